@@ -24,14 +24,14 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.live_bridge import START_S, seconds, write_site
-from edge_agent.model_folder import load_model
-from edge_agent.service.control import NotRunning, Request, ask
+from edge_agent.admin.control import NotRunning, Request, ask
 from edge_agent.site import load_site
-from firmware_bridge.player import MqttNodes
+from edge_agent.storage.model_folder import load_model
 from firmware_bridge.samples import rfc3339
+from firmware_bridge.virtual.player import MqttNodes
 from tests.broker import LocalBroker, wait_until
-from tests.service.gateway import differences, mqtt_source, replayed
-from tests.service.process import Service
+from tests.edge_agent.gateway import differences, mqtt_source, replayed
+from tests.edge_agent.process import Service
 from trainer.simulation.stream import Damage, Scenario, simulate
 
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]

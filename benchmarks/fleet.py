@@ -19,10 +19,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.fleet_gateways import RESULTS_A_DAY, make_fleet, result_id
 from benchmarks.fleet_pages import cpu_s, fetch, start, time_pages
-from dashboard.archive import schema
-from dashboard.archive.reading import Archive
-from dashboard.times import EVER
-from firmware_bridge.embedded_broker import free_port
+from firmware_bridge.virtual.embedded_broker import free_port
+from spanward.archive import schema
+from spanward.archive.reading import Archive
+from spanward.archive.times import EVER
 from tests.broker import LocalBroker
 from tests.postgres import LocalPostgres
 

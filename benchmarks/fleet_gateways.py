@@ -12,11 +12,11 @@ from collections import deque
 
 import msgspec
 
-from dashboard.times import DAY_MS, now_ms
 from edge_agent.pipeline.messages import ChannelLevels, Mode, Result, Thresholds
 from edge_agent.service.uplink import MAX_RESEND_A_MINUTE, MAX_RESEND_A_REQUEST, WINDOW, Resend
 from edge_agent.status import GroupStatus, Health, NodeStatus, Status
 from firmware_bridge.samples import rfc3339
+from spanward.archive.times import DAY_MS, now_ms
 
 RESULTS_A_DAY = 100
 THREE_YEARS = 1096 * RESULTS_A_DAY

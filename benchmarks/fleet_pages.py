@@ -18,13 +18,13 @@ import msgspec
 import psutil
 
 from benchmarks.fleet_gateways import make_fleet
-from dashboard.archive.arrival import read_message
-from dashboard.archive.filing import BATCH, file_messages
-from dashboard.archive.schema import open_archive
-from dashboard.times import now_ms
+from spanward.archive.arrival import read_message
+from spanward.archive.filing import BATCH, file_messages
+from spanward.archive.schema import open_archive
+from spanward.archive.times import now_ms
 from tests.command import SPANWARD
-from tests.dashboard.browser import chromium
 from tests.postgres import LocalPostgres
+from tests.spanward.browser import chromium
 
 PATHS = {"fleet": "", "three_years": "bridge/bridge-0000?days=1096", "thirty_days": "bridge/bridge-0000"}
 LOADS = 5

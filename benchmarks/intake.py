@@ -13,14 +13,15 @@ from pathlib import Path
 
 import numpy as np
 
-from firmware_bridge.clock import Clock
-from firmware_bridge.intake import Arrival, Intake
+from firmware_bridge.ingest.intake import Intake
+from firmware_bridge.ingest.receiver import Receiver
+from firmware_bridge.links.inbox import Arrival
 from firmware_bridge.nodes import Node
-from firmware_bridge.player import play_site
-from firmware_bridge.protocols.base_station import BaseStation
-from firmware_bridge.receiver import Receiver
 from firmware_bridge.samples import NS_PER_S, Block
 from firmware_bridge.sources import MqttSource, SerialSource
+from firmware_bridge.timing.clock import Clock
+from firmware_bridge.virtual.base_station import BaseStation
+from firmware_bridge.virtual.player import play_site
 from tests.broker import LocalBroker, wait_until
 
 SECONDS, START_S, TAKES_A_SECOND = 30, 1_704_067_200, 10

@@ -22,11 +22,11 @@ from benchmarks.live_bridge import START_S, model, write_site
 from edge_agent.pipeline.events import Settled
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.site import MB, load_site
-from firmware_bridge.player import MqttNodes, SerialNodes
 from firmware_bridge.samples import NS_PER_S, Block, Temperature
+from firmware_bridge.virtual.player import MqttNodes, SerialNodes
 from tests.broker import LocalBroker
-from tests.service.gateway import mqtt_source
-from tests.service.process import Service
+from tests.edge_agent.gateway import mqtt_source
+from tests.edge_agent.process import Service
 from trainer.simulation.stream import Scenario, simulate
 
 TRAIN_S, WARM_UP_S = 40, 20

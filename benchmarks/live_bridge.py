@@ -6,8 +6,8 @@ from functools import cache
 import msgspec
 import yaml
 
-from edge_agent.model_folder import make_model, save_model
 from edge_agent.pipeline.settings import Monitoring
+from edge_agent.storage.model_folder import make_model, save_model
 from firmware_bridge.samples import NS_PER_S, Block
 from trainer.baseline.training import train
 from trainer.simulation.stream import FIRST_OF_MAY_2024_S, Scenario, simulate

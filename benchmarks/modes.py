@@ -18,7 +18,7 @@ from pyoma2.functions import ssi
 from scipy import signal
 from threadpoolctl import threadpool_limits
 
-from edge_agent.pipeline.poles import find_poles
+from edge_agent.pipeline.features.poles import find_poles
 
 RATE_HZ, SEGMENTS = 64, 30
 TRUE_HZ, DAMPING = np.array([3.8, 4.9, 11.3, 14.3, 21.6]), 0.015

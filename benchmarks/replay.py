@@ -18,12 +18,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal
 from threadpoolctl import threadpool_limits
 
-from edge_agent.pipeline.predictor import open_session
+from edge_agent.pipeline.prediction.predictor import open_session
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.replay import replay
 from trainer.baseline.training import train
-from trainer.network import fit_network
-from trainer.onnx_export import export_predictor
+from trainer.networks.network import fit_network
+from trainer.networks.onnx_export import export_predictor
 from trainer.simulation.stream import NODES, Scenario, simulate
 
 ROAD = Scenario(40 * 120, traffic="road", every_s=120)
@@ -31,7 +31,7 @@ ROUNDS = 5
 # `ru_maxrss` would start from this process's peak.
 WITH_PEAK = """import atexit, sys
 atexit.register(lambda: print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0], file=sys.stderr))
-from spanward.cli import main
+from spanward.cli.main import main
 main()"""
 
 

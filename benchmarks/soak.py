@@ -21,14 +21,14 @@ import psutil
 
 from benchmarks.live_bridge import START_S, write_site
 from edge_agent.service.agent import Agent
-from edge_agent.service.shelf import Shelf, model_files
-from edge_agent.service.state_folder import StateFolder
 from edge_agent.site import MB, load_site
-from firmware_bridge.mqtt import Delivery
+from edge_agent.storage.models import ModelStore, model_files
+from edge_agent.storage.state_folder import StateFolder
+from firmware_bridge.links.mqtt import Delivery
 from firmware_bridge.protocols.packets import MessageDecoder, Sweeps
 from firmware_bridge.samples import NS_PER_S
 from tests.broker import LocalBroker, wait_until
-from tests.service.gateway import SetClock
+from tests.edge_agent.gateway import SetClock
 from trainer.simulation.stream import NODES, Scenario, simulate
 
 DAY_S, TRAIN_S, LOOP_S, TRUE_PACE_S = 86400, 600, 7200, 2 * 3600
@@ -74,12 +74,12 @@ class Soak:
         self._folder = StateFolder(site.state_dir)
         stack.enter_context(self._folder.locked())
         # It scores and goes on recording a baseline, so that every cap is reached.
-        shelf = Shelf(self._folder)
-        shelf.choose(shelf.add(model_files(folder / "model"), site).id, recording=True)
+        models = ModelStore(self._folder)
+        models.choose(models.add(model_files(folder / "model"), site).id, recording=True)
         self._clock, self._nodes = SetClock(START_S), Nodes()
         with (
-            patch("firmware_bridge.receiver.Client", self._nodes.as_client),
-            patch("firmware_bridge.intake.decoder_for", lambda _: self._nodes),
+            patch("firmware_bridge.ingest.receiver.Client", self._nodes.as_client),
+            patch("firmware_bridge.ingest.intake.decoder_for", lambda _: self._nodes),
         ):
             self.agent = Agent(site, stack, self._clock)
         self.agent.start()

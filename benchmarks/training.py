@@ -18,8 +18,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
 
-from edge_agent.pipeline.mahalanobis import Mahalanobis
-from trainer.network import Regression, fit_network
+from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis
+from trainer.networks.network import Regression, fit_network
 from trainer.reproduce.published import ROWS_PER_CROSSING, sampled_windows
 from trainer.simulation import skidtrask
 from trainer.simulation.railway import german_track

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from edge_agent.model_folder import load_model
+from edge_agent.pipeline.alarms.explanation import sensor_health
 from edge_agent.pipeline.events import Event, to_the_end
-from edge_agent.pipeline.explanation import sensor_health
 from edge_agent.pipeline.messages import Alarm, Result
 from edge_agent.pipeline.model import Model
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.recorded import read_batches
-from edge_agent.service.history import is_state_folder
-from edge_agent.service.playback import journal_batches, replay_journal
 from edge_agent.site import Site
+from edge_agent.storage.history import is_state_folder
+from edge_agent.storage.model_folder import load_model
+from edge_agent.storage.playback import journal_batches, replay_journal
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.table import ReadOptions
 

@@ -6,7 +6,7 @@ import msgspec
 
 from edge_agent.config_file import load_config
 from edge_agent.pipeline.settings import Monitoring, check_range
-from firmware_bridge.broker import Broker
+from firmware_bridge.links.broker import Broker
 from firmware_bridge.nodes import Settings
 from firmware_bridge.sources import Source, check_sources
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from firmware_bridge.broker import Broker
 from firmware_bridge.errors import SettingError
+from firmware_bridge.links.broker import Broker
 from firmware_bridge.nodes import Channel, Node, Settings
 
 StreamProtocol = Literal["microstrain", "witmotion", "witmotion-ble", "lines", "json"]

@@ -1,3 +1,3 @@
-from spanward.cli import main
+from spanward.cli.main import main
 
 main()

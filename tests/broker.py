@@ -10,8 +10,8 @@ import uuid
 
 import pytest
 
-from firmware_bridge.embedded_broker import EmbeddedBroker, free_port, wait_listening
-from firmware_bridge.mqtt import Broker, Client
+from firmware_bridge.links.mqtt import Broker, Client
+from firmware_bridge.virtual.embedded_broker import EmbeddedBroker, free_port, wait_listening
 
 MOSQUITTO = shutil.which("mosquitto", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/usr/local/sbin"]))
 needs_mosquitto = pytest.mark.skipif(not MOSQUITTO, reason="needs mosquitto")

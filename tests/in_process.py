@@ -2,7 +2,7 @@
 
 from click.testing import CliRunner
 
-from spanward import cli
+from spanward.cli import main as cli
 
 
 def spanward(*arguments):

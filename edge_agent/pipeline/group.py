@@ -5,16 +5,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from edge_agent.pipeline.acquisition import Acquisition, AcquisitionState
-from edge_agent.pipeline.alarms import Alarms, Records
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.acquisition.stage import Acquisition, AcquisitionState
+from edge_agent.pipeline.alarms.records import Alarms, Records
+from edge_agent.pipeline.alarms.shocks import Strikes
+from edge_agent.pipeline.detection.weather import Weather
 from edge_agent.pipeline.events import Acknowledge, Event, SensorSwap
 from edge_agent.pipeline.messages import Alarm, Fault, Result, State, worst
 from edge_agent.pipeline.model import Model, signal_settings
 from edge_agent.pipeline.scoring import Memory, Scorer
-from edge_agent.pipeline.segments import Segment
 from edge_agent.pipeline.settings import Monitoring
-from edge_agent.pipeline.strikes import Strikes
-from edge_agent.pipeline.weather import Weather
 from firmware_bridge.samples import NS_PER_S, Block
 
 _MOST_SHORT = 5  # segments in a row that are too short to judge

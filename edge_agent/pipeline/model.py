@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from edge_agent.pipeline.index import ModalBaseline
-from edge_agent.pipeline.predictor import PredictorModel
-from edge_agent.pipeline.quality import SensorBaseline
+from edge_agent.pipeline.detection.index import ModalBaseline
+from edge_agent.pipeline.prediction.predictor import PredictorModel
+from edge_agent.pipeline.quality.diagnosis import SensorBaseline
 from edge_agent.pipeline.settings import Monitoring
 
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from edge_agent.pipeline.detector import Detector, Finding
-from edge_agent.pipeline.evidence import Evidence
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.detection.detector import Detector, Finding
+from edge_agent.pipeline.detection.evidence import Evidence
+from edge_agent.pipeline.detection.verdict import Verdict
+from edge_agent.pipeline.detection.weather import Weather, follow, fresh
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import ChannelLevels, Clock, Fault, Result, State, Thresholds, message_id, worst
 from edge_agent.pipeline.model import GroupModel, Model
-from edge_agent.pipeline.predictor import Predictor
-from edge_agent.pipeline.quality import BROKEN, Levels, diagnose, measure
-from edge_agent.pipeline.segments import Segment
+from edge_agent.pipeline.prediction.predictor import Predictor
+from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, diagnose, measure
 from edge_agent.pipeline.settings import Monitoring
-from edge_agent.pipeline.verdict import Verdict
-from edge_agent.pipeline.weather import Weather, follow, fresh
 from firmware_bridge.samples import YEAR_2000_NS, Bools, rfc3339
 
 _SHORTEST_S = 2.0

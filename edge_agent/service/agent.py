@@ -7,22 +7,22 @@ from functools import partial
 
 import msgspec
 
+from edge_agent.admin.control import Control, Request
+from edge_agent.admin.upkeep import Upkeep
 from edge_agent.pipeline.events import Event
-from edge_agent.service.control import Control, Request
-from edge_agent.service.notify import Notifier
 from edge_agent.service.pace import Pace
 from edge_agent.service.reporter import Reporter
-from edge_agent.service.shelf import Shelf
-from edge_agent.service.state_folder import StateFolder
-from edge_agent.service.store import Store
-from edge_agent.service.upkeep import Upkeep
+from edge_agent.service.systemd import Notifier
 from edge_agent.service.uplink import Uplink
 from edge_agent.service.waits import Waits
 from edge_agent.site import Metrics, Site
 from edge_agent.status import Status, offline
-from firmware_bridge.clock import Clock
-from firmware_bridge.receiver import Batch, Receiver
+from edge_agent.storage.models import ModelStore
+from edge_agent.storage.state_folder import StateFolder
+from edge_agent.storage.store import Store
+from firmware_bridge.ingest.receiver import Batch, Receiver
 from firmware_bridge.samples import NS_PER_S, rfc3339
+from firmware_bridge.timing.clock import Clock
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,8 @@ class Agent:
         folder = StateFolder(site.state_dir)
         self._store = Store(folder, site)
         resources.callback(self._store.close)
-        shelf = Shelf(folder)
-        self._upkeep = Upkeep(site, self._store, shelf, clock)
+        models = ModelStore(folder)
+        self._upkeep = Upkeep(site, self._store, models, clock)
         self._monitor = self._upkeep.monitor
         receiver = partial(
             Receiver, site=site.site, rate_hz=site.rate_hz, wake=pace.urgent, heard=pace.work, clock=clock
@@ -50,7 +50,7 @@ class Agent:
         self._uplink = None
         if site.uplink:
             self._uplink = Uplink(site.uplink, site.site, self._store.outbox, self._last_will(), pace.hurry)
-        self.reporter = Reporter(site, self._store, shelf, self._upkeep, self._uplink, clock)
+        self.reporter = Reporter(site, self._store, models, self._upkeep, self._uplink, clock)
         self._control = Control(folder, pace.hurry)
         resources.callback(self._control.close)
         self._show_metrics = self._serve_metrics(site.metrics) if site.metrics else None

@@ -6,7 +6,7 @@ from edge_agent.pipeline.messages import Fault, worst
 from edge_agent.pipeline.pipeline import GroupView
 from edge_agent.site import Site
 from edge_agent.status import GroupStatus, NodeStatus
-from firmware_bridge.health import NodeHealth, SourceHealth
+from firmware_bridge.links.health import NodeHealth, SourceHealth
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, rfc3339
 
 

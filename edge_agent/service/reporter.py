@@ -8,28 +8,28 @@ from importlib.metadata import version
 
 from msgspec.structs import replace
 
+from edge_agent.admin.upkeep import Upkeep
 from edge_agent.pipeline.messages import worst
 from edge_agent.pipeline.pipeline import GroupView
 from edge_agent.service.freshness import Freshness
-from edge_agent.service.shelf import Shelf
-from edge_agent.service.store import Store
-from edge_agent.service.upkeep import Upkeep
 from edge_agent.service.uplink import Uplink
 from edge_agent.site import MB, Site
 from edge_agent.status import Health, Status
-from firmware_bridge.clock import Clock
-from firmware_bridge.health import SourceHealth
+from edge_agent.storage.models import ModelStore
+from edge_agent.storage.store import Store
+from firmware_bridge.links.health import SourceHealth
 from firmware_bridge.samples import rfc3339
+from firmware_bridge.timing.clock import Clock
 
 log = logging.getLogger(__name__)
 
 
 class Reporter:
     def __init__(
-        self, site: Site, store: Store, shelf: Shelf, upkeep: Upkeep, uplink: Uplink | None, clock: Clock
+        self, site: Site, store: Store, models: ModelStore, upkeep: Upkeep, uplink: Uplink | None, clock: Clock
     ) -> None:
         self.notices: list[str] = []  # of what happened at the start
-        self._site, self._store, self._shelf = site, store, shelf
+        self._site, self._store, self._models = site, store, models
         self._upkeep, self._uplink, self._clock = upkeep, uplink, clock
         self._version = version("spanward")
         self._gist: object = None
@@ -98,7 +98,7 @@ class Reporter:
             warnings=tuple(dict.fromkeys(warnings)),
             links=self._links(sources),
             clock="synced" if self._clock.synchronised() else "unsynced",
-            baseline_segments=len(self._upkeep.monitor.baseline) if self._shelf.choice.recording else None,
+            baseline_segments=len(self._upkeep.monitor.baseline) if self._models.choice.recording else None,
         )
 
     def _links(self, sources: Sequence[SourceHealth]) -> dict[str, str]:

@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from edge_agent.service.agent import Agent
-from edge_agent.service.salvage import set_aside
-from edge_agent.service.schema import is_corruption
-from edge_agent.service.shelf import load_checked
-from edge_agent.service.state_folder import StateFolder
 from edge_agent.site import Site
-from firmware_bridge.clock import Clock
+from edge_agent.storage.models import load_checked
+from edge_agent.storage.salvage import set_aside
+from edge_agent.storage.schema import is_corruption
+from edge_agent.storage.state_folder import StateFolder
 from firmware_bridge.errors import InputError
+from firmware_bridge.timing.clock import Clock
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from edge_agent.service.outbox import Outbox, Queue
-from firmware_bridge.mqtt import Broker, Client, Delivery, Undelivered
+from edge_agent.storage.outbox import Outbox, Queue
+from firmware_bridge.links.mqtt import Broker, Client, Delivery, Undelivered
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from edge_agent.pipeline.events import ClockStep, Event, Settled, Silence
 from edge_agent.pipeline.pipeline import GroupView
 from edge_agent.site import Site
-from firmware_bridge.health import SourceHealth
+from firmware_bridge.links.health import SourceHealth
 from firmware_bridge.samples import NS_PER_S, Block
 
 # A longer pause between two looks means that the agent was not listening.

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from firmware_bridge.clock import Clock
 from firmware_bridge.protocols.aspp import Framer, to_base
 from firmware_bridge.samples import NS_PER_S
+from firmware_bridge.timing.clock import Clock
 
 READ_EEPROM, BEACON_STATUS, SET_BEACON = b"\x00\x73", b"\xbe\xad", b"\xbe\xac"
 PROTOCOL_CELL = 1024  # 0 for LXRS, 1 for LXRS+

@@ -3,7 +3,6 @@
 import csv
 import json
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from firmware_bridge.atomic import drafting
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.arrays import PLAIN_FORMAT
 from firmware_bridge.recordings.table import CHUNK_ROWS
@@ -70,13 +70,11 @@ def write_plain(path: Path, channels: Sequence[str], temperature: str | None = N
         raise InputError(f"{path}: a recording is written as .npz or .csv; end the name with one of them")
     if path.exists():
         raise InputError(f"{path}: already exists; remove it or choose another name")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as spool:
-        writer, draft = PlainWriter(Path(spool), channels, temperature), Path(spool) / "draft"
+    with drafting(path) as draft:
+        writer = PlainWriter(draft.parent, channels, temperature)
         try:
             yield writer
             (writer._save_csv if path.suffix.lower() == ".csv" else writer._save_npz)(draft)
         finally:
             for file in writer._spools:
                 file.close()
-        draft.rename(path)

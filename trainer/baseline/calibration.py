@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_agent.pipeline.allowance import DAY_NS, Coverage, day_of_year
-from edge_agent.pipeline.expectation import Expectation
-from edge_agent.pipeline.index import Calibration, Index, ModalBaseline, Reading
+from edge_agent.pipeline.detection.allowance import DAY_NS, Coverage, day_of_year
+from edge_agent.pipeline.detection.expectation import Expectation
+from edge_agent.pipeline.detection.index import Calibration, Index, ModalBaseline, Reading
+from edge_agent.pipeline.features.modes import ModeSet, only
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.modes import ModeSet, only
 from firmware_bridge.samples import YEAR_2000_NS, Floats
 from trainer.baseline.regression import Example, fit_climate, fit_expectation, repeatable
 

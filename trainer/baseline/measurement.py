@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.detection.suspects import timing_faults
+from edge_agent.pipeline.detection.weather import Weather, follow, fresh
+from edge_agent.pipeline.features.modes import ModeSet, observe
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.modes import ModeSet, observe
-from edge_agent.pipeline.predictor import Predictor
-from edge_agent.pipeline.quality import SensorBaseline, measure
-from edge_agent.pipeline.segments import Segment
+from edge_agent.pipeline.prediction.predictor import Predictor
+from edge_agent.pipeline.quality.diagnosis import SensorBaseline, measure
 from edge_agent.pipeline.settings import Monitoring
-from edge_agent.pipeline.suspects import timing_faults
-from edge_agent.pipeline.weather import Weather, follow, fresh
 from firmware_bridge.samples import Floats
 from trainer.baseline.passes import EvenSample
 from trainer.baseline.predictors import Fitted

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edge_agent.pipeline.features.modes import MOST_ERROR, ModeSet
+from edge_agent.pipeline.features.poles import Poles
+from edge_agent.pipeline.features.ring_down import Complexes
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.modes import MOST_ERROR, ModeSet
-from edge_agent.pipeline.poles import Poles
-from edge_agent.pipeline.ring_down import Complexes
 from firmware_bridge.samples import Floats
 
 _MOST_MODES = 10
 _LEAST_SHARE = 0.4  # of segments in which a mode must show
-_CORE_SHIFT, _CORE_LIKENESS = 0.025, 0.9
+_CORE_SHIFT, _CORE_MAC = 0.025, 0.9
 # Frost moves a mode this far; such poles are the same mode, not another.
-_SAME_SHIFT, _SAME_LIKENESS = 0.15, 0.7
+_SAME_SHIFT, _SAME_MAC = 0.15, 0.7
 _LEAST_DAMPING, _MOST_DAMPING = 0.0015, 0.07  # less is a machine, or the rhythm of the coaches
 _MOST_POLES = 3000
 _DEPENDABLE_SHARE = 0.95
@@ -42,8 +42,8 @@ def find_modes(by_segment: Sequence[Poles], layout: Layout, rate_hz: float) -> M
     shapes = np.concatenate([poles.shapes[mask] for poles, mask in kept])
 
     single = shapes.astype(np.complex64)
-    likeness, apart = np.abs(single.conj() @ single.T) ** 2, np.abs(log_hz - log_hz[:, None])
-    near = ((likeness > _CORE_LIKENESS) & (apart < _CORE_SHIFT)).astype(np.float32)
+    mac, apart = np.abs(single.conj() @ single.T) ** 2, np.abs(log_hz - log_hz[:, None])
+    near = ((mac > _CORE_MAC) & (apart < _CORE_SHIFT)).astype(np.float32)
     # Precise poles vote louder, so the clearest modes are taken first.
     votes = (1 / (1 + errors / 0.003)).astype(np.float32)
     found: list[_Mode] = []
@@ -51,14 +51,14 @@ def find_modes(by_segment: Sequence[Poles], layout: Layout, rate_hz: float) -> M
         if len(found) == _MOST_MODES or not votes.any():
             break
         seed = np.argmax((near @ votes) * (votes > 0))
-        same = np.flatnonzero((votes > 0) & (likeness[seed] > _SAME_LIKENESS) & (apart[seed] < _SAME_SHIFT))
+        same = np.flatnonzero((votes > 0) & (mac[seed] > _SAME_MAC) & (apart[seed] < _SAME_SHIFT))
         # One pole per segment, so that a close neighbour of like shape is left for the next round.
         same = same[np.argsort(apart[seed, same] + errors[same])]
         same = same[np.unique(segment[same], return_index=True)[1]]
         core = same[near[seed, same] > 0]
         votes[same] = 0
         # A bridge that is frozen half the year shows each mode in two places.
-        shown = min(np.sum(likeness[seed, same] > _CORE_LIKENESS), 1.6 * len(core))
+        shown = min(np.sum(mac[seed, same] > _CORE_MAC), 1.6 * len(core))
         if shown >= _LEAST_SHARE * len(kept) and np.median(dampings[core]) > _LEAST_DAMPING:
             shape, amplitude = _mean_shape(shapes[core], errors[core]), float(np.median(amplitudes[core]))
             found.append(_Mode(float(np.exp(np.median(log_hz[core]))), shape, amplitude, len(same) / len(kept)))

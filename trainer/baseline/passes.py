@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar
 
-from edge_agent.pipeline.acquisition import Acquisition
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.acquisition.stage import Acquisition
 from edge_agent.pipeline.events import Event, to_the_end
-from edge_agent.pipeline.segments import Segment
 from edge_agent.pipeline.settings import Monitoring
 
 Item = TypeVar("Item")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.mahalanobis import Mahalanobis, SingularCovariance, held_out_distances
-from edge_agent.pipeline.predictor import PredictorModel
+from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis, SingularCovariance, held_out_distances
+from edge_agent.pipeline.prediction.predictor import PredictorModel
 from edge_agent.pipeline.settings import Predictor
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import Floats
-from trainer.network import fit_network
-from trainer.onnx_export import export_predictor
+from trainer.networks.network import fit_network
+from trainer.networks.onnx_export import export_predictor
 
 _ROWS, _ROWS_PER_INPUT = 6000, 20
 # With more channels than this, one bad channel takes a tri-axial node out, which keeps the number of stand-ins down.

@@ -6,9 +6,9 @@ from itertools import product
 
 import numpy as np
 
-from edge_agent.pipeline.expectation import UNKNOWN, Expectation, amplitude_terms
-from edge_agent.pipeline.modes import ModeSet, Observation
-from edge_agent.pipeline.weather import LAGS_H, Climate, Weather
+from edge_agent.pipeline.detection.expectation import UNKNOWN, Expectation, amplitude_terms
+from edge_agent.pipeline.detection.weather import LAGS_H, Climate, Weather
+from edge_agent.pipeline.features.modes import ModeSet, Observation
 from firmware_bridge.samples import Bools, Floats
 
 # Wander smaller than this is not believed, and a change within it would not matter.

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from edge_agent.pipeline.allowance import DAY_NS
+from edge_agent.pipeline.detection.allowance import DAY_NS
 from edge_agent.pipeline.model import GroupModel
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, parse_rfc3339, rfc3339
 from trainer.baseline.measurement import Measurement

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.features.modes import vibration_of
+from edge_agent.pipeline.features.poles import Poles, find_poles
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.modes import vibration_of
-from edge_agent.pipeline.poles import Poles, find_poles
-from edge_agent.pipeline.quality import Levels, SensorBaseline, diagnose, measure
+from edge_agent.pipeline.quality.diagnosis import Levels, SensorBaseline, diagnose, measure
 from edge_agent.pipeline.scoring import too_short
-from edge_agent.pipeline.segments import Segment
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import Floats

@@ -7,13 +7,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from edge_agent.model_folder import make_model, save_model
-from edge_agent.pipeline.allowance import DAY_NS
+from edge_agent.pipeline.detection.allowance import DAY_NS
 from edge_agent.pipeline.events import Event
+from edge_agent.pipeline.features.modes import ModeSet, modal_rate_hz
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.model import GroupModel, Model
-from edge_agent.pipeline.modes import ModeSet, modal_rate_hz
 from edge_agent.pipeline.settings import Monitoring
+from edge_agent.storage.model_folder import make_model, save_model
 from trainer.baseline.calibration import fit_modal_baseline
 from trainer.baseline.measurement import Measurement
 from trainer.baseline.mode_search import find_modes

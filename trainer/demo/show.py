@@ -19,13 +19,13 @@ import yaml
 from edge_agent.pipeline.events import Event
 from edge_agent.pipeline.messages import Alarm, Result
 from edge_agent.pipeline.settings import Monitoring
-from edge_agent.service.state_folder import StateFolder
 from edge_agent.status import Status
-from firmware_bridge.embedded_broker import EmbeddedBroker
+from edge_agent.storage.state_folder import StateFolder
 from firmware_bridge.errors import InputError
-from firmware_bridge.mqtt import Broker, Client
-from firmware_bridge.player import MqttNodes, SerialNodes, play
+from firmware_bridge.links.mqtt import Broker, Client
 from firmware_bridge.samples import NS_PER_S
+from firmware_bridge.virtual.embedded_broker import EmbeddedBroker
+from firmware_bridge.virtual.player import MqttNodes, SerialNodes, play
 from trainer.baseline.training import Progress, train
 from trainer.demo.plot import plot_indices
 from trainer.simulation.stream import FIRST_OF_MAY_2024_S, Damage, Scenario, simulate

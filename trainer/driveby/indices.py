@@ -10,10 +10,10 @@ from typing import Literal
 import numpy as np
 from scipy import fft
 
-from edge_agent.pipeline.mahalanobis import Mahalanobis
+from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis
 from firmware_bridge.samples import Floats
-from trainer.network import Network, fit_network
-from trainer.speed_model import SpeedModel
+from trainer.driveby.speed_model import SpeedModel
+from trainer.networks.network import Network, fit_network
 
 SAMPLES = 1500
 _SHRINKAGE = 0.3

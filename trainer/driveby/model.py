@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from edge_agent.model_folder import BASELINES, read_folder, read_manifest, write_folder
 from edge_agent.pipeline.arrays import decode_array, encode_array
+from edge_agent.storage.model_folder import BASELINES, read_folder, read_manifest, write_folder
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import Floats
 from trainer.driveby.baseline import Baseline

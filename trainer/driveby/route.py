@@ -8,8 +8,8 @@ import numpy as np
 
 from edge_agent.config_file import load_config
 from edge_agent.pipeline.settings import check_name, check_range
-from firmware_bridge.broker import Broker
 from firmware_bridge.errors import SettingError
+from firmware_bridge.links.broker import Broker
 from firmware_bridge.nodes import Settings, Unit
 from firmware_bridge.samples import Floats
 from trainer.driveby.scene import Bridge, Vehicle

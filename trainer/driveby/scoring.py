@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from edge_agent.pipeline.messages import ChannelLevels, Result, Thresholds, message_id
-from edge_agent.pipeline.predictor import open_session
+from edge_agent.pipeline.prediction.predictor import open_session
 from firmware_bridge.samples import YEAR_2000_NS, Floats, rfc3339
 from trainer.driveby.baseline import placed
 from trainer.driveby.crossings import Crossing

@@ -90,19 +90,19 @@ def _moved(crossing: Crossing, signature: Floats, reach_m: float) -> Crossing:
     stretches = np.lib.stride_tricks.sliding_window_view(_felt(crossing, reach_m), length + 2 * reach)[::length][:count]
     products = signal.fftconvolve(stretches, pieces[:, ::-1], "valid", axes=1)
     energies = signal.fftconvolve(stretches**2, np.ones((1, length)), "valid", axes=1)
-    likeness = products / np.sqrt(np.maximum(energies, 0) + 0.01 * energies.max() + 1e-30)
+    correlation = products / np.sqrt(np.maximum(energies, 0) + 0.01 * energies.max() + 1e-30)
 
-    lags = _best_path(likeness, round(_MOST_STRETCH * length))
+    lags = _best_path(correlation, round(_MOST_STRETCH * length))
     found_m = (np.arange(count) + 0.5) * length * _STEP_M - APPROACH_M + (lags - reach) * _STEP_M
-    weights = np.maximum(likeness[np.arange(count), lags], 1e-3 * np.abs(likeness).max() + 1e-30)
+    weights = np.maximum(correlation[np.arange(count), lags], 1e-3 * np.abs(correlation).max() + 1e-30)
     error_m = Polynomial.fit(found_m, (lags - reach) * _STEP_M, max(2, count // 2), w=weights)
     ends_m = found_m[0] - _PIECE_M / 2, found_m[-1] + _PIECE_M / 2
     return replace(crossing, x_m=np.maximum.accumulate(crossing.x_m - error_m(np.clip(crossing.x_m, *ends_m))))
 
 
-def _best_path(likeness: Floats, most_step: int) -> Ints:
+def _best_path(correlation: Floats, most_step: int) -> Ints:
     """A lag for each piece, with the greatest sum among paths that move at most `most_step` from piece to piece."""
-    totals = likeness.copy()
+    totals = correlation.copy()
     for piece in range(len(totals) - 2, -1, -1):
         totals[piece] += ndimage.maximum_filter1d(totals[piece + 1], 2 * most_step + 1, mode="nearest")
     path = [totals[0].argmax()]

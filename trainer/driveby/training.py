@@ -16,7 +16,7 @@ from trainer.driveby.model import Lane, published_form, save_model
 from trainer.driveby.route import Route
 from trainer.driveby.sensitivity import FALLS_PERCENT
 from trainer.driveby.signature import learn_signature
-from trainer.onnx_export import export_network
+from trainer.networks.onnx_export import export_network
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import msgspec
 
 from edge_agent.pipeline.messages import Result
 from firmware_bridge.errors import InputError
-from firmware_bridge.mqtt import Broker, Client, Undelivered
+from firmware_bridge.links.mqtt import Broker, Client, Undelivered
 from trainer.driveby.route import Route
 
 _AGAIN = "run the command again, since receivers know a repeat"

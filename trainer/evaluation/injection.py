@@ -9,8 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 from scipy import ndimage, signal
 
+from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.events import Event
-from edge_agent.pipeline.segments import Segment
 from edge_agent.pipeline.settings import Monitoring, Segments
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.plain import write_plain

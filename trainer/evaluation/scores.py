@@ -12,8 +12,8 @@ from edge_agent.pipeline.events import Event, Silence
 from edge_agent.pipeline.messages import Result
 from edge_agent.pipeline.model import Model
 from edge_agent.pipeline.pipeline import Pipeline
-from edge_agent.pipeline.predictor import Predictor
-from edge_agent.pipeline.quality import BROKEN
+from edge_agent.pipeline.prediction.predictor import Predictor
+from edge_agent.pipeline.quality.diagnosis import BROKEN
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Floats
 

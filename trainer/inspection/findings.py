@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
-from edge_agent.pipeline.quality import diagnose, measure
+from edge_agent.pipeline.quality.diagnosis import diagnose, measure
 from edge_agent.pipeline.scoring import too_short
 from edge_agent.pipeline.settings import MAX_GROUP_CHANNELS, Filter, Monitoring, Predictor, Segments
 from firmware_bridge.nodes import Node

@@ -12,11 +12,11 @@ from firmware_bridge.samples import Floats
 from trainer.driveby.indices import SAMPLES, Form, Projection, project, signal_of
 from trainer.driveby.interaction import simulate
 from trainer.driveby.scene import Bridge, Road, Vehicle
+from trainer.driveby.speed_model import SpeedModel
 from trainer.driveby.trips import Conditions, draw_runs
 from trainer.evaluation.roc import auc
 from trainer.output_folder import write_summary
 from trainer.reproduce import driveby_figures, driveby_logs
-from trainer.speed_model import SpeedModel
 
 log = logging.getLogger(__name__)
 

@@ -8,20 +8,20 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from edge_agent.pipeline.band import Band
+from edge_agent.pipeline.acquisition.band import Band
 from edge_agent.pipeline.events import Event
-from edge_agent.pipeline.mahalanobis import Mahalanobis, held_out_distances
-from edge_agent.pipeline.predictor import Predictor
+from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis, held_out_distances
+from edge_agent.pipeline.prediction.predictor import Predictor
 from edge_agent.pipeline.settings import Filter, Monitoring
 from firmware_bridge.samples import NS_PER_S, Block, Floats
 from trainer.baseline.training import train
+from trainer.driveby.speed_model import SpeedModel
 from trainer.evaluation.assessment import compare_di
 from trainer.evaluation.comparison import Comparison
 from trainer.evaluation.scores import score
-from trainer.network import fit_network
-from trainer.onnx_export import export_predictor
+from trainer.networks.network import fit_network
+from trainer.networks.onnx_export import export_predictor
 from trainer.simulation.stream import FIRST_OF_MAY_2024_S
-from trainer.speed_model import SpeedModel
 
 LAGS = 10
 TRAINING, HEALTHY = "training", "healthy"

@@ -1,1 +1,0 @@
-"""Messages to people: web pages, reports and the hub that collects many gateways."""

@@ -1,0 +1,122 @@
+"""What an operator can ask of the running agent. Each change goes into the audit trail with who, when and why."""
+
+import logging
+
+from edge_agent.admin.control import Request
+from edge_agent.pipeline.events import Acknowledge, SensorSwap
+from edge_agent.pipeline.model import Model
+from edge_agent.site import Site
+from edge_agent.storage.durable_pipeline import DurablePipeline
+from edge_agent.storage.history import AuditEntry
+from edge_agent.storage.models import ModelStore, RuntimeMissing, load_checked, model_files
+from edge_agent.storage.store import Store
+from firmware_bridge.errors import InputError
+from firmware_bridge.samples import rfc3339
+from firmware_bridge.timing.clock import Clock
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    """Making one settles which model to start with."""
+
+    def __init__(self, site: Site, store: Store, models: ModelStore, clock: Clock) -> None:
+        self._site, self._store, self._models, self._clock = site, store, models, clock
+        self.model_problems: list[str] = []
+        self.monitor = DurablePipeline(site, store, models, self._starting_model())
+
+    def handle(self, request: Request) -> str:
+        match request.action:
+            case "acknowledge":
+                done = self._acknowledge(request)
+            case "sensor_swap":
+                done = self._swap_sensor(request.subject)
+            case "model_install":
+                done = self._install(request)
+            case "model_rollback":
+                done = self._roll_back()
+            case "rebaseline":
+                done = self._rebaseline(request.unload)
+            case _:
+                done = f"Copied to {request.subject}."
+        self._audit(request.action, request.by, request.note, done)
+        return done
+
+    def _starting_model(self) -> Model | None:
+        """Refuses to start only if the site file names a bad model, and there is no other."""
+        refusal = None
+        try:
+            self._take_from_site_file()
+        except RuntimeMissing as error:
+            self.model_problems.append(str(error))
+            return None
+        except InputError as error:
+            refusal = error
+            self.model_problems.append(f"the site file's model is not used: {error}")
+        try:
+            model = self._models.load(self._models.choice.current, self._site)
+        except InputError as error:
+            model = None
+            self.model_problems.append(f"the installed model is not used: {error}")
+        if refusal and not model:
+            raise refusal
+        return model
+
+    def _take_from_site_file(self) -> None:
+        """Only when it has changed, or a restart would undo `model install` and `model rollback`."""
+        folder = self._site.model
+        if folder is None:
+            return
+        if not folder.exists():
+            if not self._models.choice.current:
+                self.model_problems.append(f"there is no model at {folder} yet; train one, or mend `model`")
+        elif load_checked(folder, self._site).id != self._models.choice.from_site_file:
+            model = self._models.add(model_files(folder), self._site)
+            self._models.choose(model.id, from_site_file=model.id, recording=False)
+            self._audit("model_install", "site file", f"model: {folder}", f"Model {model.id} is in use.")
+
+    def _acknowledge(self, request: Request) -> str:
+        open_alarms = self.monitor.open_alarms
+        matches = [alarm for alarm in open_alarms if alarm.startswith(request.subject.lower())]
+        if len(matches) != 1 or not request.subject:
+            remedy = f"name one of {', '.join(open_alarms)}" if open_alarms else "none is open"
+            raise InputError(f"{request.subject!r} is not the id of one open alarm; {remedy}")
+        self.monitor.acknowledge(Acknowledge(matches[0], self._clock.now_ns(), request.by, request.note))
+        return f"Alarm {matches[0]} is acknowledged."
+
+    def _swap_sensor(self, node: str) -> str:
+        if node not in self._site.nodes:
+            raise InputError(f"there is no node {node!r}; name one of {', '.join(self._site.nodes)}")
+        self.monitor.feed([SensorSwap(node)])
+        return f"Node {node} starts with no faults held against it."
+
+    def _install(self, request: Request) -> str:
+        model = self._models.add(request.files, self._site)
+        self._models.choose(model.id, recording=request.keep_recording)
+        return self._use(model)
+
+    def _roll_back(self) -> str:
+        if not (earlier := self._models.choice.earlier):
+            raise InputError("there is no earlier model; `spanward model install` takes any other")
+        model = self._models.load(earlier[-1], self._site)
+        self._models.note(current=earlier[-1], earlier=earlier[:-1], recording=False)
+        return self._use(model)
+
+    def _rebaseline(self, unload: bool) -> str:
+        old_name = f"baseline-until-{rfc3339(self._clock.now_ns()).replace(':', '')}"
+        moved = f" The earlier segments are in {old_name}." if len(self.monitor.baseline) else ""
+        self.monitor.begin_baseline(old_name)
+        self._models.choose(None if unload else self._models.choice.current, recording=True)
+        return f"A new baseline is being recorded.{moved} {self._use(None if unload else self.monitor.model)}"
+
+    def _use(self, model: Model | None) -> str:
+        before = self.monitor.model_id
+        self.monitor.swap_model(model)
+        if model or not self._models.choice.current:
+            self.model_problems.clear()
+        replaced = f", in place of {before}" if before not in (None, self.monitor.model_id) else ""
+        return f"Model {model.id} is in use{replaced}." if model else "No model is in use."
+
+    def _audit(self, action: str, by: str, note: str, done: str) -> None:
+        log.info("%s by %r: %s", action, by, done)
+        self._store.audit(AuditEntry(rfc3339(self._clock.now_ns()), action, by, note, done))

@@ -1,0 +1,1 @@
+"""Blocks of samples to segments: resample, align, filter and cut."""

@@ -1,0 +1,128 @@
+"""Blocks to segments for one group: align, filter, cut. The agent and the trainer share it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.pipeline.acquisition.align import Aligner, Timeline
+from edge_agent.pipeline.acquisition.band import Band, Delays
+from edge_agent.pipeline.acquisition.dead_channels import STUCK_S, DeadChannels
+from edge_agent.pipeline.acquisition.grid import FILTERED, NEAREST, SAMPLES, Grid, Rows
+from edge_agent.pipeline.acquisition.segments import Run, Segment, Segmenter
+from edge_agent.pipeline.acquisition.thermometer import Thermometer
+from edge_agent.pipeline.acquisition.trigger import Quiet
+from edge_agent.pipeline.events import ClockStep, Event, Settled, Silence
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.messages import Fault
+from edge_agent.pipeline.settings import Monitoring
+from firmware_bridge.samples import Block, Temperature
+
+
+@dataclass
+class AcquisitionState:
+    timeline: Timeline
+    delays: Delays
+    run: Run | None
+    quiet: Quiet | None
+    thermometer: Thermometer
+    pulse: DeadChannels
+    next_tick: int | None
+
+
+class Acquisition:
+    def __init__(self, site: Monitoring, group: str) -> None:
+        self.layout = layout = Layout.of(site, group)
+        self._grid = Grid(site.rate_hz)
+        self.aligner = Aligner(self._grid, {node: len(at) for node, at in layout.nodes.items()}, site.max_lateness_s)
+        self._band = Band(site.filter, site.rate_hz, len(layout.channels))
+        self._segmenter = Segmenter(site.segments, self._grid, len(layout.channels))
+        self._thermometer = Thermometer()
+        self._dead = DeadChannels.start(len(layout.channels))
+        self._next_tick: int | None = None
+
+    def take(self, event: Event) -> list[Segment]:
+        """Queues a block or a reading; an event that ends a wait may close segments at once."""
+        match event:
+            case Block() if event.node in self.layout.nodes and len(event.samples):
+                self.aligner.accept(event)
+            case Temperature():
+                self._thermometer.add(event)
+            case Settled() if event.node in self.layout.nodes:
+                self.aligner.settle(event.node)
+            case Silence() | ClockStep() if event.group in (None, self.layout.group):
+                cuts = [*self._cut(self.aligner.advance() + self.aligner.flush()), *self._segmenter.close()]
+                segments = self._segments(cuts)
+                if isinstance(event, ClockStep):
+                    self.aligner.restart()
+                return segments
+        return []
+
+    def advance(self) -> list[Segment]:
+        cuts = [*self._cut(self.aligner.advance()), *self._segmenter.reach(self.aligner.state.watermark)]
+        return self._segments(cuts)
+
+    @property
+    def dead_channels(self) -> list[Fault]:
+        """What is wrong right now, whether or not a segment has shown it."""
+        limit, left_out = self._grid.ticks(STUCK_S), self.aligner.left_out
+        missing = self._dead.missing >= limit
+        stuck = self._dead.stuck - self._dead.missing >= limit
+        for node in left_out:
+            missing[self.layout.nodes[node]] = True
+        return [
+            *self.layout.faults(missing, "gap", "no samples arrive"),
+            *self.layout.faults(~missing & stuck, "flat", "the value does not change"),
+        ]
+
+    @property
+    def state(self) -> AcquisitionState:
+        trigger = self._segmenter.trigger
+        return AcquisitionState(
+            self.aligner.state,
+            self._band.state,
+            self._segmenter.state,
+            trigger.state if trigger else None,
+            self._thermometer,
+            self._dead,
+            self._next_tick,
+        )
+
+    @state.setter
+    def state(self, state: AcquisitionState) -> None:
+        self.aligner.state, self._band.state, self._segmenter.state = state.timeline, state.delays, state.run
+        self._thermometer, self._dead, self._next_tick = state.thermometer, state.pulse, state.next_tick
+        if self._segmenter.trigger and state.quiet:
+            self._segmenter.trigger.state = state.quiet
+
+    def _cut(self, runs: list[Rows]) -> Iterator[Rows]:
+        for rows in runs:
+            if rows.tick != self._next_tick:
+                self._band.restart()
+            self._next_tick = rows.end
+            rows.values[:, FILTERED] = self._band.apply(rows.values[:, SAMPLES])
+            self._dead.take(rows.values[:, NEAREST])
+            yield from self._segmenter.push(rows)
+
+    def _segments(self, cuts: list[Rows]) -> list[Segment]:
+        segments = [self._segment(rows) for rows in cuts]
+        if self._next_tick is not None:
+            self._thermometer.prune(self._grid.time_ns(self._next_tick))
+        return segments
+
+    def _segment(self, rows: Rows) -> Segment:
+        # Column by column in memory: nearly every later step reduces along time.
+        samples, nearest, filtered = (np.asfortranarray(rows.values[:, at]) for at in (SAMPLES, NEAREST, FILTERED))
+        end_ns = self._grid.time_ns(rows.end)
+        return Segment(
+            t_ns=self._grid.time_ns(rows.tick),
+            end_ns=end_ns,
+            rate_hz=self._grid.rate_hz,
+            channels=self.layout.channels,
+            samples=samples,
+            nearest=nearest,
+            filtered=filtered,
+            temperature=self._thermometer.before(end_ns),
+            boot=rows.boot,
+            lap=self.aligner.lap(rows.tick),
+        )

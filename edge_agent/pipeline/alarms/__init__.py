@@ -1,0 +1,1 @@
+"""Alarm records, their explanations, and shocks."""

@@ -1,0 +1,137 @@
+"""The alarm records of one group: raised, cleared when the evidence goes, and open until acknowledged."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec.structs import replace
+
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.alarms import explanation
+from edge_agent.pipeline.alarms.shocks import Strike
+from edge_agent.pipeline.events import Acknowledge
+from edge_agent.pipeline.messages import Alarm, Cause, Explanation, Result, Waveform, message_id
+from firmware_bridge.samples import NS_PER_S, parse_rfc3339, rfc3339
+
+_WEEK_NS = 7 * 86400 * NS_PER_S
+_MOST_OPEN = 200
+# A fault or a watch that comes and goes is still one: only this many normal results in a row end it.
+_CALM_RESULTS = 3
+
+Subject = Literal["change", "peak", "tilt", "lasting"]
+_CAUSES: dict[Subject, Cause] = {"change": "change", "peak": "peak", "tilt": "attention", "lasting": "attention"}
+
+
+@dataclass
+class Records:
+    active: dict[Subject, Alarm] = field(default_factory=dict)
+    open: dict[str, Alarm] = field(default_factory=dict)  # by alarm_id, oldest first
+    struck_ns: int = 0
+    uneasy_since_ns: int | None = None
+    calm: int = 0
+    forgotten: int = 0  # open records beyond the bound
+
+
+class Alarms:
+    def __init__(self, site: str, group: str) -> None:
+        self._site, self._group = site, group
+        self.state = Records()
+
+    def on_strike(self, strike: Strike, names: tuple[str, ...], limit_m_s2: float) -> list[Alarm]:
+        channel, around = names[strike.column], strike.around
+        summary = f"{channel} reached {strike.peak_m_s2:.3g} m/s2, above the limit of {limit_m_s2:g} m/s2."
+        cleared = self._clear("peak", strike.t_ns, Explanation(summary="Another peak follows."))
+        self.state.struck_ns = strike.t_ns
+        shown = explanation.waveform(around.t_ns, around.rate_hz, names, around.samples)
+        told = Explanation(summary=summary, channels=(channel,))
+        return [*cleared, self._raise("peak", strike.t_ns, strike.t_ns, around.boot, None, told, shown)]
+
+    def on_result(
+        self, result: Result, segment: Segment, changed_ns: int | None, channels: tuple[str, ...]
+    ) -> list[Alarm]:
+        """`changed_ns` is since when the response has changed, if that is an alarm."""
+        state = self.state
+        state.calm = state.calm + 1 if result.state in ("normal", "learning") else 0
+        if state.calm >= _CALM_RESULTS:
+            state.uneasy_since_ns = None
+        elif state.uneasy_since_ns is None and result.state in ("watch", "sensor_fault", "outside_baseline"):
+            state.uneasy_since_ns = segment.t_ns
+        lasting = state.uneasy_since_ns is not None and segment.t_ns - state.uneasy_since_ns >= _WEEK_NS
+        lasting &= "lasting" in state.active or result.state in ("watch", "sensor_fault", "outside_baseline")
+        # A turned node that falls silent has not turned back.
+        earlier = state.active["tilt"].explanation.faults if "tilt" in state.active else ()
+        turned = {fault.node for fault in earlier if fault.kind == "orientation"}
+        tilted = any(fault.kind == "orientation" or fault.node in turned for fault in result.faults)
+        conditions: list[tuple[Subject, int | None, Callable[[], Explanation]]] = [
+            ("change", changed_ns, lambda: explanation.of_change(result, changed_ns or segment.t_ns, channels)),
+            ("tilt", segment.t_ns if tilted else None, lambda: explanation.of_tilt(result)),
+            ("lasting", state.uneasy_since_ns if lasting else None, lambda: explanation.of_lasting(result)),
+        ]
+        messages = []
+        for subject, since_ns, explain in conditions:
+            if since_ns is None and subject in state.active:
+                told = explanation.explain(result, "What raised this alarm no longer shows.")
+                messages += self._clear(subject, segment.end_ns, told)
+            elif since_ns is not None and subject not in state.active:
+                shown = explanation.waveform(segment.t_ns, segment.rate_hz, segment.channels, segment.samples)
+                messages.append(
+                    self._raise(subject, since_ns, segment.end_ns, segment.era, result.model, explain(), shown)
+                )
+        return messages
+
+    def unanswered_change_ns(self) -> int | None:
+        raised = self.state.active.get("change")
+        return parse_rfc3339(raised.since) if raised and raised.alarm_id in self.state.open else None
+
+    def after_strike(self, result: Result, segment: Segment) -> list[Alarm]:
+        """Call with a segment that holds no strike."""
+        if "peak" not in self.state.active or segment.t_ns <= self.state.struck_ns:
+            return []
+        return self._clear(
+            "peak", segment.end_ns, explanation.explain(result, "A later segment stayed below the limit.")
+        )
+
+    def acknowledge(self, event: Acknowledge) -> list[Alarm]:
+        raised = self.state.open.pop(event.alarm_id, None)
+        return [acknowledged(raised, event)] if raised else []
+
+    def _raise(
+        self,
+        subject: Subject,
+        since_ns: int,
+        t_ns: int,
+        era: str | None,
+        model: str | None,
+        told: Explanation,
+        shown: Waveform,
+    ) -> Alarm:
+        alarm_id = message_id(self._site, self._group, subject, model, t_ns, era)
+        record = Alarm(
+            site=self._site,
+            group=self._group,
+            id=message_id(alarm_id, "raised"),
+            alarm_id=alarm_id,
+            cause=_CAUSES[subject],
+            event="raised",
+            since=rfc3339(since_ns),
+            time=rfc3339(t_ns),
+            model=model,
+            explanation=told,
+        )
+        self.state.active[subject] = self.state.open[alarm_id] = record
+        if len(self.state.open) > _MOST_OPEN:
+            del self.state.open[next(iter(self.state.open))]
+            self.state.forgotten += 1
+        return replace(record, waveform=shown)
+
+    def _clear(self, subject: Subject, t_ns: int, told: Explanation) -> list[Alarm]:
+        raised = self.state.active.pop(subject, None)
+        return [replace(_event(raised, "cleared", t_ns), explanation=told)] if raised else []
+
+
+def acknowledged(raised: Alarm, event: Acknowledge) -> Alarm:
+    return replace(_event(raised, "acknowledged", event.t_ns), by=event.by, note=event.note)
+
+
+def _event(raised: Alarm, event: Literal["cleared", "acknowledged"], t_ns: int) -> Alarm:
+    return replace(raised, id=message_id(raised.alarm_id, event), event=event, time=rfc3339(t_ns))

@@ -1,0 +1,1 @@
+"""Features to evidence about the bridge, and evidence to a decision."""

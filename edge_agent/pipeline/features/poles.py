@@ -1,0 +1,179 @@
+"""Frequencies and damping of one segment, from a vector autoregression fitted where the bridge rings freely.
+
+A vehicle on the deck adds its mass and its own rhythm, and shows as a large prediction error. The fit is repeated with
+such samples weighted down until it rests on the ring-down. Steady ambient vibration keeps even weights.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import linalg, ndimage
+
+from edge_agent.pipeline.features.ring_down import Complexes, sharpen
+from firmware_bridge.samples import Floats, Ints
+
+_STATES = 72
+_MOST_LAGS = 32
+_MOST_DIRECTIONS = 6
+_ROWS_PER_STATE = 4
+_REFITS = 5
+_SMOOTHING_ROWS = 7
+# Noise makes a weak mode look more damped than it is, until the ring-down is fitted.
+_MOST_DAMPING, _MOST_FIRST_DAMPING = 0.1, 0.2
+_SHORTEST_RING_DOWN, _LONGEST_RING_DOWN = 96, 640  # samples
+_SHORTEST_FORCED, _FORCED_POWER = 64, 30  # samples, and times the quiet
+_DITHER = 1e-5
+# Products are in single precision, in chunks that stay in the cache and keep their rounding far below the dither.
+_CHUNK_ROWS = 512
+_LONG_ROWS, _ENOUGH_ROWS = 5000, 1000  # for weights and standard errors; the last fit uses every row
+
+
+@dataclass(frozen=True)
+class Poles:
+    frequency_hz: Floats
+    damping_ratio: Floats
+    error: Floats  # standard error of the frequency, as a share of it
+    amplitude_m_s2: Floats  # at which the frequency was measured
+    shapes: Complexes  # poles by channels, of unit length
+
+
+@dataclass(frozen=True)
+class _Fit:
+    inverse: Floats  # of the normal equations
+    coefficients: Floats
+    weights: Floats
+
+
+def find_poles(vibration: Floats, rate_hz: float) -> Poles:
+    """Takes samples by channels about their mean. Rows with a NaN are left out."""
+    directions = _directions(vibration)
+    width = directions.shape[1]
+    lags = min(math.ceil(_STATES / width), _MOST_LAGS, len(vibration) // (_ROWS_PER_STATE * width + 1))
+    series, states = vibration @ directions, lags * width
+    rows, starts = _lagged(series, lags)
+    energies = np.einsum("ij,ij->i", rows[:, states:], rows[:, states:], dtype=float)
+    if lags < 2 or len(rows) < 2 * states or not energies.any():
+        none = np.empty(0)
+        return Poles(none, none, none, none, np.empty((0, vibration.shape[1]), complex))
+    fit = _reweighted_fit(rows, states, energies)
+
+    companion = np.eye(states, k=width)
+    companion[-width:] = fit.coefficients.T
+    roots, right = linalg.eig(companion, check_finite=False)
+    exponents = np.log(np.where(roots.imag > 0, roots, 1e-9))
+    damping = -exponents.real / np.abs(exponents)
+    kept = np.flatnonzero((roots.imag > 0) & (damping < _MOST_FIRST_DAMPING) & (damping > -0.01))
+    left = np.linalg.solve(right.T, np.eye(states)[:, kept])
+    roots, exponents, right = roots[kept], exponents[kept], right[:, kept]
+    shapes = right[-width:].T @ directions.T
+    lengths = np.linalg.norm(shapes, axis=1)
+
+    # How far each row pulls on each frequency; the squares add up to its variance.
+    counted = np.flatnonzero(fit.weights > 1e-3)
+    step = _step(len(counted))
+    some, weights = rows[counted[::step]], fit.weights[counted[::step]]
+    past, errors = some[:, :states], _errors(some, fit.coefficients)
+    pulls = _times(past, fit.inverse @ right / roots / np.abs(exponents)) * _times(errors, left[-width:])
+    error = np.sqrt(step * weights**2 @ pulls.imag.astype(float) ** 2)
+    powers = np.abs(_times(past, left * lengths)).astype(float) ** 2
+    amplitude_m_s2 = 2 * np.sqrt((weights @ powers**2) / (weights @ powers))
+
+    if len(ticks := lags + starts[_ring_down(fit.weights, energies)]):
+        exponents, error = sharpen(series[ticks], ticks - ticks[0], exponents, error, right[-width:].T)
+    damping = -exponents.real / np.abs(exponents)
+    frequency_hz, light = np.abs(exponents) * rate_hz / (2 * np.pi), damping < _MOST_DAMPING
+    shapes /= lengths[:, None]
+    return Poles(frequency_hz[light], damping[light], error[light], amplitude_m_s2[light], shapes[light])
+
+
+def _ring_down(weights: Floats, energies: Floats) -> slice:
+    """The longest stretch of rows that follows a load, if most of the free vibration is in it."""
+    loaded = np.flatnonzero(weights < 0.1)
+    lengths = np.diff(loaded, append=len(weights)) - 1
+    if lengths.max(initial=0) < _SHORTEST_RING_DOWN:
+        return slice(0)
+    first = loaded[lengths.argmax()] + 1
+    rows = slice(first, first + min(lengths.max(), _LONGEST_RING_DOWN))
+    return rows if weights[rows] @ energies[rows] > weights @ energies / 2 else slice(0)
+
+
+def _directions(vibration: Floats) -> Floats:
+    """Many channels say little more than their strongest few combinations."""
+    if vibration.shape[1] <= _MOST_DIRECTIONS:
+        return np.eye(vibration.shape[1])
+    present = np.nan_to_num(vibration)
+    return np.linalg.eigh(present.T @ present).eigenvectors[:, -_MOST_DIRECTIONS:]
+
+
+def _lagged(series: Floats, lags: int) -> tuple[Floats, Ints]:
+    """Each row is `lags` samples and the one that follows them. Also where each row starts."""
+    width = series.shape[1]
+    rows = sliding_window_view(series.astype(np.float32).ravel(), (lags + 1) * width)[::width]
+    starts = np.flatnonzero(np.isfinite(rows).all(axis=1)) if np.isnan(series).any() else np.arange(len(rows))
+    return rows[starts], starts
+
+
+def _reweighted_fit(rows: Floats, states: int, energies: Floats) -> _Fit:
+    # A long segment has much quiet to go by, and its weights settle sooner.
+    long = len(rows) > _LONG_ROWS
+    fit = _fit(rows, states, np.ones(len(rows)), thinned=long)
+    for remaining in reversed(range(2 if long else _REFITS)):
+        weights = _without_forced(_weights(_errors(rows, fit.coefficients)), energies)
+        if not long and np.abs(weights - fit.weights) @ energies < 0.05 * weights @ energies:
+            break
+        fit = _fit(rows, states, weights, thinned=long and remaining > 0)
+    return fit
+
+
+def _fit(rows: Floats, states: int, weights: Floats, thinned: bool) -> _Fit:
+    counted = np.flatnonzero(weights > 1e-6)
+    counted = counted[:: _step(len(counted)) if thinned else 1]
+    gram, roots = np.zeros((rows.shape[1], rows.shape[1])), np.sqrt(weights, dtype=np.float32)
+    for first in range(0, len(counted), _CHUNK_ROWS):
+        at = counted[first : first + _CHUNK_ROWS]
+        weighted = rows[at]
+        weighted *= roots[at, None]
+        gram += weighted.T @ weighted
+    # As faint noise would, this stops a very clean signal from splitting a mode into several poles.
+    ridge = (_DITHER * np.trace(gram) / len(gram) + 1e-30) * np.eye(states)
+    inverse = np.linalg.inv(gram[:states, :states] + ridge)
+    return _Fit(inverse, inverse @ gram[:states, states:], weights)
+
+
+def _step(rows: int) -> int:
+    return max(rows // _ENOUGH_ROWS, 1)
+
+
+def _errors(rows: Floats, coefficients: Floats) -> Floats:
+    return rows @ np.vstack([-coefficients, np.eye(coefficients.shape[1])], dtype=np.float32)
+
+
+def _weights(errors: Floats) -> Floats:
+    # Few channels need more rows for a steady estimate of the error's power.
+    span = max(_SMOOTHING_ROWS, 24 // errors.shape[1] | 1)
+    power = ndimage.uniform_filter1d(np.einsum("ij,ij->i", errors, errors), span, output=float)
+    floor = 3 * np.partition(power, len(power) // 7)[len(power) // 7] + 1e-9 * power.max() + 1e-30
+    ratio: Floats = floor / np.maximum(ndimage.maximum_filter1d(power, span), floor)
+    return ratio * ratio * ratio
+
+
+def _without_forced(weights: Floats, energies: Floats) -> Floats:
+    """A train of like coaches is predictable between its arrival and its leaving, but its vibration does not decay."""
+    starts, ends = np.flatnonzero(np.diff(weights > 0.5, prepend=False, append=False)).reshape(-1, 2).T
+    between_loads = (ends - starts >= _SHORTEST_FORCED) & (ends < len(weights))
+    if between_loads.any():
+        starts, ends, sums = starts[between_loads], ends[between_loads], np.r_[0, energies.cumsum()]
+        middles = (starts + ends + 1) // 2
+        early, late = ((sums[b] - sums[a]) / (b - a) for a, b in ((starts, middles), (middles, ends)))
+        loud = _FORCED_POWER * np.quantile(ndimage.uniform_filter1d(energies, _SHORTEST_FORCED), 0.1)
+        for at in np.flatnonzero(late > np.maximum(0.6 * early, loud)):
+            weights[starts[at] : ends[at]] = 0
+    return weights
+
+
+def _times(real: Floats, other: Complexes) -> Complexes:
+    """A real matrix times a complex one, without making the large real one complex first."""
+    product: Complexes = (real @ np.ascontiguousarray(other, np.complex64).view(np.float32)).view(np.complex64)
+    return product

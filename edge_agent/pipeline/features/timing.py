@@ -1,0 +1,37 @@
+"""Clock skew between nodes, which turns each mode's phase in proportion to its frequency."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.pipeline.features.ring_down import Complexes
+from firmware_bridge.samples import Floats
+
+_SEARCHED_SAMPLES = np.linspace(-16, 16, 321)
+_PHASE_FLOOR_RAD = 0.02
+
+
+@dataclass(frozen=True)
+class Skew:
+    delay_samples: float = 0.0
+    reversed: bool = False  # every mode has turned by half a cycle: the node reads with the wrong sign
+    certainty: float = 0.0  # how much better this explains the phases than no skew, as a chi-square
+
+
+def find_skew(turns: Complexes, variances: Floats, rad_per_sample: Floats) -> Skew:
+    """From each mode's phase at one node against another, where the baseline had none."""
+    weights = 2 / (variances + _PHASE_FLOOR_RAD**2)
+    phasors = weights * np.exp(1j * np.angle(turns))
+    fits = (np.exp(1j * np.outer(_SEARCHED_SAMPLES, rad_per_sample)) @ phasors).real
+    # One mode fits a delay of any whole number of its periods: prefer the shortest.
+    delay = float(_SEARCHED_SAMPLES[np.argmax(fits - 4 * np.sqrt(np.abs(_SEARCHED_SAMPLES)))])
+    left = np.angle(turns * np.exp(1j * delay * rad_per_sample))
+    delay -= float(weights @ (rad_per_sample * left) / (weights @ rad_per_sample**2 + 10))
+    fit, unskewed = float((phasors @ np.exp(1j * delay * rad_per_sample)).real), float(phasors.real.sum())
+    perfect = float(weights.sum())
+    if -unskewed > max(fit - 10, 0.8 * perfect):
+        return Skew(0.0, True, -2 * unskewed)
+    # A delay that suits some modes and not the others is one odd mode's doing.
+    if perfect - fit > 0.1 * (perfect - unskewed) + 3 * len(turns):
+        return Skew()
+    return Skew(delay, False, fit - unskewed)

@@ -1,0 +1,1 @@
+"""The ONNX predictor and the published damage index."""

@@ -1,0 +1,1 @@
+"""Sensor faults that a segment's samples show."""

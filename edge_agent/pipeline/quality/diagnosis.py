@@ -1,0 +1,197 @@
+"""Sensor faults that one segment's samples show by themselves, or beside the baseline's levels and gravity."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.messages import Fault, FaultKind
+from firmware_bridge.nodes import M_S2_PER_UNIT
+from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
+
+# Such a channel's samples are of no use. With the other kinds they still give frequencies.
+BROKEN: frozenset[FaultKind] = frozenset({"gap", "flat", "clip", "spikes", "noise", "rate"})
+
+_LEAST_COVERAGE = 0.8
+_FRAME_S = 0.5
+_QUIET_FRAMES = 8
+_CLIPPED_SAMPLES = 6
+_SPIKE_RATIO, _SPIKE_NEIGHBOURS = 6.0, np.r_[-8:0, 1:9]
+_NOISE_RATIO, _DEAF_RATIO = 5.0, 8.0
+_LONE_SPIKE_M_S2 = 2.0
+_MOST_GAIN_ERROR, _MOST_TILT_DEG = 0.06, 3.0
+_UNIT_RATIOS = {a / b for a in M_S2_PER_UNIT.values() for b in M_S2_PER_UNIT.values() if not 0.9 < a / b < 1.1}
+
+
+@dataclass(frozen=True)
+class Levels:
+    """By channel, in m/s2 but for the coverage."""
+
+    coverage: Floats
+    mean: Floats
+    peak: Floats
+    rms: Floats
+    quiet: Floats  # RMS of the quietest frames
+    noise: Floats  # the part of that which is spread evenly over the spectrum
+    stuck: Bools  # constant for most of the segment, and while the others moved most
+
+
+@dataclass(frozen=True)
+class SensorBaseline:
+    """The medians of `Levels` over the baseline."""
+
+    mean: Floats
+    rms: Floats
+    noise: Floats
+    most_noise: Floats
+    least_load: float
+    most_load: float
+
+    def load(self, levels: Levels, trusted: Bools) -> float:
+        """The segment's strength as a multiple of the usual one."""
+        return float(np.median(levels.rms[trusted] / self.rms[trusted])) if trusted.any() else 1.0
+
+
+def measure(segment: Segment) -> Levels:
+    present = np.isfinite(segment.samples.T)
+    counts = present.sum(axis=1)
+    values = np.where(present, segment.samples.T, 0).astype(float)
+    mean = values.sum(axis=1) / counts.clip(1)
+    vibration = (values - mean[:, None]) * present
+    rms = np.sqrt(np.einsum("ij,ij->i", vibration, vibration) / counts.clip(1))
+    absent = np.where(counts, 0, np.nan)
+    peak = np.abs(vibration).max(axis=1)
+    return Levels(counts / present.shape[1], mean + absent, peak + absent, rms + absent, *_frame_levels(segment))
+
+
+def _frame_levels(segment: Segment) -> tuple[Floats, Floats, Bools]:
+    size = min(max(round(_FRAME_S * segment.rate_hz), 8), len(segment.samples))
+    count = len(segment.samples) // size
+    frames = segment.samples.T[:, : count * size].reshape(-1, count, size)
+    frames = frames - frames[:, :, :1]
+    powers = frames.var(axis=2)
+    still = powers == 0
+    stuck = (still.mean(axis=1) >= 0.5) & still[:, np.nansum(powers, axis=0).argmax()]
+    quietest = np.take_along_axis(frames, powers.argsort(axis=1)[:, :_QUIET_FRAMES, None], axis=1)
+    quietest -= quietest.mean(axis=2, keepdims=True)
+    window = np.hanning(size + 2)[1:-1]
+    spectra = np.mean(np.abs(fft.rfft(quietest * window)) ** 2, axis=1) / (window @ window)
+    return np.sqrt(np.mean(quietest**2, axis=(1, 2))), np.sqrt(np.sort(spectra)[:, size // 6]), stuck
+
+
+def diagnose(segment: Segment, levels: Levels, layout: Layout, baseline: SensorBaseline | None) -> list[Fault]:
+    """A channel gets the first kind of fault that it shows."""
+    checks: list[tuple[FaultKind, Bools, str]] = [
+        ("gap", levels.coverage < _LEAST_COVERAGE, f"over {1 - _LEAST_COVERAGE:.0%} of the samples are missing"),
+        ("flat", levels.stuck, "the value does not change"),
+        ("flat", _dead(levels, baseline), "it stays silent while the others move"),
+        ("clip", _clipped(segment.nearest), "samples pile up at the end of its range"),
+        ("spikes", _spiky(segment.nearest, levels, layout), "single samples jump far from their neighbours"),
+    ]
+    faults: list[Fault] = []
+    sound = np.ones(len(layout.channels), bool)
+    for kind, shown, detail in checks:
+        faults += layout.faults(shown & sound, kind, detail)
+        sound &= ~shown
+    # A stuck, missing or spiky channel has no say on gravity.
+    weighs = ~layout.affected(fault for fault in faults if fault.kind in ("gap", "flat", "spikes"))
+    for node, columns in layout.nodes.items():
+        if weighs[columns].all() and (
+            fault := _gravity(node, levels.mean[columns], baseline.mean[columns] if baseline else None)
+        ):
+            faults.append(fault)
+            sound[columns] = False
+    if baseline:
+        noisy = _noisy(levels, baseline) & sound
+        faults += layout.faults(noisy, "noise", "its noise is far above the baseline's")
+        deaf = _deaf(levels, baseline, sound & ~noisy)
+        faults += layout.faults(deaf, "flat", "it shows only its own noise while the others move")
+    return faults
+
+
+def _dead(levels: Levels, baseline: SensorBaseline | None) -> Bools:
+    """A cut cable leaves the converter's own faint noise."""
+    alive = np.flatnonzero(~levels.stuck & (levels.quiet > 0))
+    dead = np.zeros(len(levels.rms), bool)
+    if baseline:
+        return (levels.rms < 0.2 * baseline.noise) & (levels.rms < 0.03 * baseline.rms) & (baseline.mean**2 < 1)
+    if len(alive) > 1:
+        faintest, *others = alive[levels.rms[alive].argsort()]
+        rms = levels.rms[faintest]
+        dead[faintest] = rms < 0.1 * levels.quiet[others].min() and rms < 0.03 * levels.rms[others].min()
+    return dead
+
+
+def _deaf(levels: Levels, baseline: SensorBaseline, sound: Bools) -> Bools:
+    """A sensor that has come off the bridge still has its noise, and gravity."""
+    moving = sound & (levels.rms > 3 * baseline.noise)
+    expected = baseline.load(levels, moving) * baseline.rms if moving.any() else 0.0
+    deaf: Bools = sound & (levels.rms < 2 * baseline.noise) & (expected > _DEAF_RATIO * levels.rms)
+    return deaf
+
+
+def _clipped(nearest: Floats) -> Bools:
+    highest, lowest = np.fmax.reduce(nearest), np.fmin.reduce(nearest)
+    piled = (nearest == highest).sum(axis=0) + (nearest == lowest).sum(axis=0)
+    clipped = np.zeros(nearest.shape[1], bool)
+    for channel in np.flatnonzero(piled >= _CLIPPED_SAMPLES):
+        counts = np.unique(nearest[np.isfinite(nearest[:, channel]), channel], return_counts=True)[1]
+        # A coarse sensor repeats every value, and a pure tone its peaks; only a limit collects more than those near.
+        near = max(len(counts) // 4, 3)
+        ends = [(side[0], side[1 : 1 + near].max()) for side in (counts, counts[::-1]) if len(counts) > 2]
+        clipped[channel] = sum(end for end, inner in ends if end > 2 * inner) >= _CLIPPED_SAMPLES
+    return clipped
+
+
+def _spiky(nearest: Floats, levels: Levels, layout: Layout) -> Bools:
+    size = np.abs(nearest.T - levels.mean[:, None].astype(np.float32))
+    sharp = size[:, 1:-1] > 2 * (size[:, :-2] + size[:, 2:]) + 2.5 * levels.rms[:, None].astype(np.float32)
+    channels, rows = np.nonzero(sharp)
+    around = size[channels[:, None], (rows[:, None] + 1 + _SPIKE_NEIGHBOURS).clip(0, len(nearest) - 1)]
+    local = np.sort(around)[:, -2]
+    # Among equal neighbours it is one count of a coarse sensor, unless it is far more than the usual motion.
+    coarse = (np.ptp(around, axis=1) == 0) & (size[channels, rows + 1] < 0.2)
+    lone = (size[channels, rows + 1] > _SPIKE_RATIO * local) & ~coarse
+    channels, rows = channels[lone], rows[lone]
+    # A blow that several nodes feel at once is the bridge's.
+    felt = [np.unique(rows[np.isin(channels, columns)]) for columns in layout.nodes.values()] if len(rows) else [rows]
+    moments, nodes = np.unique(np.concatenate(felt), return_counts=True)
+    own = np.isin(rows, moments[nodes == 1])
+    counts = 1 + (size[channels[own], rows[own] + 1] > _LONE_SPIKE_M_S2)
+    return np.bincount(channels[own], counts, nearest.shape[1]) >= 2
+
+
+def _noisy(levels: Levels, baseline: SensorBaseline) -> Bools:
+    rise = levels.noise / baseline.noise
+    risen = (rise > _NOISE_RATIO) & (levels.noise > 2 * baseline.most_noise)
+    # Heavier traffic lifts every channel, and has peaks in its spectrum.
+    alone = rise > _NOISE_RATIO * np.fmin.reduce(np.where(levels.stuck, np.nan, rise))
+    noisy: Bools = risen & (alone | (levels.quiet < 1.6 * levels.noise))
+    return noisy
+
+
+def _gravity(node: str, mean: Floats, usual: Floats | None) -> Fault | None:
+    size = float(np.linalg.norm(mean))
+    if usual is None:
+        # Without a baseline only three axes are known to hold all of gravity, and an offset may look like a small one.
+        ratio = size / GRAVITY_M_S2
+        wrong = len(mean) == 3 and ratio > 0.05 and _is_unit_ratio(ratio)
+        return Fault(node, None, "unit", f"gravity reads {size:.3g} m/s2") if wrong else None
+    usual_size = float(np.linalg.norm(usual))
+    if usual_size < GRAVITY_M_S2 / 2:
+        return None
+    ratio = size / usual_size
+    if abs(ratio - 1) > _MOST_GAIN_ERROR:
+        kind: FaultKind = "unit" if _is_unit_ratio(ratio) else "gain"
+        return Fault(node, None, kind, f"gravity reads {ratio:.3g} times the baseline's")
+    tilt_deg = math.degrees(math.acos(np.clip(mean @ usual / size / usual_size, -1, 1)))
+    if tilt_deg > _MOST_TILT_DEG:
+        return Fault(node, None, "orientation", f"gravity has turned by {tilt_deg:.0f} degrees")
+    return None
+
+
+def _is_unit_ratio(ratio: float) -> bool:
+    return any(abs(ratio / known - 1) < 0.08 for known in _UNIT_RATIOS)

@@ -1,0 +1,166 @@
+"""The pipeline made durable: whatever enters it is journalled, and whatever leaves it is posted and kept."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.alarms.records import acknowledged
+from edge_agent.pipeline.events import Acknowledge, Event
+from edge_agent.pipeline.messages import Alarm, Result
+from edge_agent.pipeline.model import Model
+from edge_agent.pipeline.pipeline import Outcome, Pipeline
+from edge_agent.pipeline.settings import Monitoring
+from edge_agent.site import MB, Site
+from edge_agent.storage.journal import Checkpoint, ModelSwap
+from edge_agent.storage.kept_segments import KeptSegments
+from edge_agent.storage.models import ModelStore
+from edge_agent.storage.playback import Playback
+from edge_agent.storage.state_folder import StateFolder
+from edge_agent.storage.store import Store
+from firmware_bridge.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_MOST_ORPHANS = 200
+
+
+class DurablePipeline:
+    def __init__(self, site: Site, store: Store, models: ModelStore, model: Model | None) -> None:
+        self.model = model
+        self.pipeline = Pipeline(site.monitoring, model)
+        self.scored: dict[str, Result] = {}  # the last of each group in this run
+        # Open alarms that the pipeline does not know: their group was renamed, or their checkpoint was corrupt.
+        self.orphans: dict[str, Alarm] = {}
+        self._site, self._store, self._models = site, store, models
+        self._folder = StateFolder(site.state_dir)
+        self.baseline = self._baseline_segments()
+        self._waveforms = KeptSegments(self._folder.alarms, site.storage.alarms_mb * MB, site.temperature)
+        self._struck: set[str] = set()  # groups whose peak alarm came before its segment had ended
+        self._snapshot = b""  # of the last checkpoint
+
+    @property
+    def model_id(self) -> str | None:
+        return self.model.id if self.model else None
+
+    @property
+    def open_alarms(self) -> list[str]:
+        return [*self.orphans, *(alarm for view in self.pipeline.views().values() for alarm in view.open_alarms)]
+
+    def recover(self, alive: Callable[[], object]) -> None:
+        """Carries on from where the journal ends. What its records gave was committed with them."""
+        self._resume(alive)
+        known = set(self.open_alarms)
+        orphans = [alarm for alarm in self._store.unanswered_alarms().values() if alarm.alarm_id not in known]
+        self.orphans = {alarm.alarm_id: alarm for alarm in orphans[-_MOST_ORPHANS:]}
+
+    def acknowledge(self, event: Acknowledge) -> None:
+        if (raised := self.orphans.pop(event.alarm_id, None)) is None:
+            return self.feed([event])
+        self._store.post(acknowledged(raised, event))
+
+    def feed(self, events: list[Event]) -> None:
+        if not events:
+            return
+        try:
+            outcomes = self.pipeline.feed(events)
+        except Exception:
+            return self._start_afresh()
+        self._store.record(events)
+        self._keep(outcomes)
+
+    def swap_model(self, model: Model | None) -> None:
+        if (model.id if model else None) != self.model_id:
+            self.model = model
+            self._store.record(ModelSwap(self.model_id))
+            self.pipeline.swap_model(model)
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        self._snapshot = self.pipeline.snapshot()
+        self._store.record(Checkpoint(msgspec.json.encode(self._site.monitoring), self.model_id, self._snapshot))
+
+    def begin_baseline(self, old_name: str) -> None:
+        """Puts the segments recorded so far aside."""
+        if len(self.baseline):
+            self._folder.baseline.rename(self._folder.path / old_name)
+        self.baseline = self._baseline_segments()
+
+    def _resume(self, alive: Callable[[], object]) -> None:
+        records = self._store.last_chapter()
+        if not records or not isinstance(records[0], Checkpoint):
+            return self.checkpoint()
+        self._snapshot = records[0].snapshot
+        try:
+            playback = Playback(records[0], self._model_or_none)
+            for record in records[1:]:
+                playback.apply(record)
+                alive()
+        except InputError:
+            raise
+        except Exception:
+            return self._start_afresh()
+        wanted = self.model
+        if playback.settings != self._site.monitoring:
+            log.info("the site file has changed")
+            self.pipeline.restore(playback.pipeline.snapshot())
+            return self.checkpoint()
+        self.pipeline, self.model = playback.pipeline, playback.model
+        if self.model_id != playback.model_id:
+            self.checkpoint()
+        self.swap_model(wanted)
+
+    def _keep(self, outcomes: list[Outcome]) -> None:
+        for outcome in outcomes:
+            self._store.post(outcome.message)
+            self._keep_segment(outcome)
+            if isinstance(outcome.message, Result) and outcome.message.di_rmse is not None:
+                self.scored[outcome.message.group] = outcome.message
+        alarms = [outcome.message for outcome in outcomes if isinstance(outcome.message, Alarm)]
+        for alarm in alarms:
+            log.warning("alarm %s in %s %s: %s", alarm.alarm_id, alarm.group, alarm.event, alarm.explanation.summary)
+        # Starting afresh must never forget an alarm.
+        if alarms or self._store.wants_checkpoint:
+            self.checkpoint()
+
+    def _keep_segment(self, outcome: Outcome) -> None:
+        message, segment = outcome.message, outcome.segment
+        if isinstance(message, Alarm):
+            if message.event == "raised" and segment:
+                self._add_segment(self._waveforms, message.group, segment)
+            elif message.event == "raised" and message.cause == "peak":
+                self._struck.add(message.group)
+        elif segment:
+            if self._models.choice.recording:
+                self._add_segment(self.baseline, message.group, segment)
+            if message.group in self._struck:
+                self._struck.remove(message.group)
+                self._add_segment(self._waveforms, message.group, segment)
+
+    def _add_segment(self, kept: KeptSegments, group: str, segment: Segment) -> None:
+        try:
+            self._store.counters["pins_thinned"] += kept.add(group, segment)
+        except OSError:
+            self._store.counters["pins_dropped"] += 1
+
+    def _start_afresh(self) -> None:
+        """Crashing would not help: the broker would deliver the same input again, for ever."""
+        log.exception("the pipeline failed, and starts afresh without this input; please report this")
+        self._store.counters["pipeline_failures"] += 1
+        self.pipeline = Pipeline(self._site.monitoring, self.model)
+        with suppress(msgspec.DecodeError):
+            self.pipeline.restore(self._snapshot, alarms_only=True)
+        self.checkpoint()
+
+    def _model_or_none(self, model_id: str | None, settings: Monitoring) -> Model | None:
+        if model_id == self.model_id and settings == self._site.monitoring:
+            return self.model
+        try:
+            return self._models.load(model_id, settings)
+        except InputError:
+            return None
+
+    def _baseline_segments(self) -> KeptSegments:
+        return KeptSegments(self._folder.baseline, self._site.storage.baseline_mb * MB, self._site.temperature)

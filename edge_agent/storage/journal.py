@@ -1,0 +1,104 @@
+"""Everything that entered the pipeline, in the order and the batches in which it did."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from edge_agent.pipeline.events import Acknowledge, ClockStep, Event, SensorSwap, Settled, Silence
+from edge_agent.storage.schema import CorruptStore
+from firmware_bridge.samples import Block, Temperature
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that is needed to carry on from here."""
+
+    settings: bytes  # `Monitoring` as JSON
+    model: str | None
+    snapshot: bytes
+
+
+@dataclass(frozen=True)
+class ModelSwap:
+    model: str | None
+
+
+Record = list[Event] | Checkpoint | ModelSwap
+LAST_ROW = 2**63 - 1
+
+# These tags, and the order of each kind's fields, are part of the store's format.
+_KINDS: dict[str, type] = {
+    "temperature": Temperature,
+    "settled": Settled,
+    "silence": Silence,
+    "clock_step": ClockStep,
+    "acknowledge": Acknowledge,
+    "sensor_swap": SensorSwap,
+    "checkpoint": Checkpoint,
+    "model_swap": ModelSwap,
+}
+_TAGS = {kind: tag for tag, kind in _KINDS.items()}
+
+
+@dataclass
+class Chapter:
+    """The journal since the last checkpoint."""
+
+    first_ns: int | None = None
+    last_ns: int | None = None
+    checkpoint_bytes: int = 0
+    input_bytes: int = 0
+
+    def extend(self, record: Record, size: int) -> None:
+        if isinstance(record, Checkpoint):
+            self.checkpoint_bytes = size
+            return
+        self.input_bytes += size
+        if isinstance(record, list) and (blocks := [event for event in record if isinstance(event, Block)]):
+            first_ns, last_ns = min(block.t_ns for block in blocks), max(block.end_ns for block in blocks)
+            self.first_ns = first_ns if self.first_ns is None else min(self.first_ns, first_ns)
+            self.last_ns = last_ns if self.last_ns is None else max(self.last_ns, last_ns)
+
+
+def encode(record: Record) -> bytes:
+    return msgspec.msgpack.encode(_pack(record))
+
+
+def append(database: sqlite3.Connection, encoded: list[bytes]) -> int:
+    """Adds one row, and returns its number."""
+    body = msgspec.msgpack.encode([msgspec.Raw(record) for record in encoded])
+    return database.execute("INSERT INTO journal VALUES (NULL, ?, ?)", (zlib.crc32(body), body)).lastrowid or 0
+
+
+def read(database: sqlite3.Connection, first_row: int = 0, last_row: int = LAST_ROW) -> Iterator[Record]:
+    query = "SELECT n, crc, body FROM journal WHERE n BETWEEN ? AND ? ORDER BY n"
+    for n, crc, body in database.execute(query, (first_row, last_row)):
+        if not isinstance(body, bytes) or zlib.crc32(body) != crc:
+            raise CorruptStore(f"journal row {n} fails its checksum")
+        yield from map(_unpack, msgspec.msgpack.decode(body))
+
+
+def _pack(item: Record | Event) -> tuple[Any, ...]:
+    match item:
+        case Block():
+            values = item.samples.astype("<f4", copy=False).tobytes()
+            return "block", item.node, int(item.t_ns), float(item.rate_hz), item.boot, item.samples.shape[1], values
+        case list():
+            return "batch", *map(_pack, item)
+        case _:
+            return _TAGS[type(item)], *astuple(item)
+
+
+def _unpack(packed: list[Any]) -> Any:
+    match packed:
+        case ["block", node, t_ns, rate_hz, boot, width, values]:
+            return Block(node, t_ns, rate_hz, np.frombuffer(values, "<f4").reshape(-1, width), boot)
+        case ["batch", *events]:
+            return list(map(_unpack, events))
+        case _:
+            return _KINDS[packed[0]](*packed[1:])

@@ -1,0 +1,180 @@
+"""What the agent remembers. Input and the messages that it caused reach the disk in one commit, or not at all."""
+
+import logging
+import secrets
+import sqlite3
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import msgspec
+
+from edge_agent.pipeline.messages import Alarm, Result
+from edge_agent.site import MB, Site
+from edge_agent.storage import journal
+from edge_agent.storage.history import AuditEntry
+from edge_agent.storage.journal import Chapter
+from edge_agent.storage.outbox import Outbox
+from edge_agent.storage.retention import Retention
+from edge_agent.storage.schema import facts, is_corruption, open_to_write
+from edge_agent.storage.state_folder import StateFolder
+from firmware_bridge.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# What may wait in memory while the disk refuses it.
+MAX_HELD_BYTES = 64 * MB
+MAX_HELD_MESSAGES = 10_000
+
+
+@dataclass(frozen=True)
+class _NewChapter:
+    checkpoint: bytes
+    ended: Chapter
+
+
+class Store:
+    def __init__(self, folder: StateFolder, site: Site) -> None:
+        self.database = open_to_write(folder.store)
+        try:
+            self.stream = _claim(self.database, folder, site.site)
+            self.outbox = Outbox(self.database, self.stream)
+            self.counters = Counter(dict(self.database.execute("SELECT name, value FROM counters")))
+        except BaseException:
+            self.database.close()
+            raise
+        self.chapter = Chapter()
+        self.problem: str | None = None  # why the last commit failed
+        self._retention = Retention(self.database, folder, site)
+        self._entries: list[bytes | _NewChapter | Result | Alarm] = []
+        self._audit: list[AuditEntry] = []
+        self._status: str | None = None
+        self._held_bytes = 0
+        self._broken = False  # input was dropped, so the journal cannot go on without a checkpoint
+
+    def close(self) -> None:
+        self.database.close()
+
+    def last_chapter(self) -> list[journal.Record]:
+        """The last checkpoint and all that followed it. The store carries on in that chapter."""
+        records = list(journal.read(self.database, self._chapter_row()))
+        for record in records:
+            self.chapter.extend(record, len(journal.encode(record)))
+        return records
+
+    def unanswered_alarms(self) -> dict[str, Alarm]:
+        """By `alarm_id`, oldest first: those that the stored messages raise and never acknowledge."""
+        raised: dict[str, Alarm] = {}
+        for (body,) in self.database.execute("SELECT body FROM messages WHERE type = 'alarm' ORDER BY n"):
+            with suppress(msgspec.DecodeError):
+                alarm = msgspec.json.decode(body, type=Alarm)
+                if alarm.event == "raised":
+                    raised[alarm.alarm_id] = msgspec.structs.replace(alarm, waveform=None)
+                elif alarm.event == "acknowledged":
+                    raised.pop(alarm.alarm_id, None)
+        return raised
+
+    def record(self, record: journal.Record) -> None:
+        encoded = journal.encode(record)
+        if self._held_bytes > MAX_HELD_BYTES:
+            self._drop_held()
+        if isinstance(record, journal.Checkpoint):
+            self._entries.append(_NewChapter(encoded, replace(self.chapter)))
+            self.chapter, self._broken = Chapter(), False
+        elif not self._broken:
+            self._entries.append(encoded)
+        self._held_bytes += len(encoded)
+        self.chapter.extend(record, len(encoded))
+
+    def post(self, message: Result | Alarm) -> None:
+        self._entries.append(message)
+
+    def audit(self, entry: AuditEntry) -> None:
+        self._audit.append(entry)
+
+    def set_status(self, status: bytes) -> None:
+        self._status = status.decode()
+
+    @property
+    def wants_checkpoint(self) -> bool:
+        """Often enough for a quick recovery, and seldom enough to add little to what is written."""
+        return self._broken or self.chapter.input_bytes >= max(MB, 4 * self.chapter.checkpoint_bytes)
+
+    @property
+    def has_messages(self) -> bool:
+        """Whether a result or an alarm waits for the commit."""
+        return any(isinstance(entry, Result | Alarm) for entry in self._entries)
+
+    def commit(self) -> bool:
+        """Where the disk refuses, everything stays held for the next try."""
+        try:
+            with self.database:
+                self._write()
+        except sqlite3.Error as error:
+            if is_corruption(error) or not isinstance(error, sqlite3.OperationalError):
+                raise
+            self._refused(error)
+            return False
+        if self.problem:
+            log.info("the disk takes writes again")
+        tidy = any(isinstance(entry, _NewChapter) for entry in self._entries)
+        self._entries, self._audit, self._status, self._held_bytes, self.problem = [], [], None, 0, None
+        self.outbox.committed()
+        if tidy:
+            self.counters += self._retention.tidy()
+        return True
+
+    def _write(self) -> None:
+        execute = self.database.execute
+        chapter_row = self._chapter_row()
+        for is_input, run in groupby(self._entries, key=lambda entry: isinstance(entry, bytes)):
+            entries = list(run)
+            if is_input:
+                journal.append(self.database, [entry for entry in entries if isinstance(entry, bytes)])
+            for entry in entries:
+                if isinstance(entry, _NewChapter):
+                    times = entry.ended.first_ns, entry.ended.last_ns
+                    execute("UPDATE chapters SET first_ns = ?, last_ns = ? WHERE n = ?", (*times, chapter_row))
+                    chapter_row = journal.append(self.database, [entry.checkpoint])
+                    execute("INSERT INTO chapters (n) VALUES (?)", (chapter_row,))
+                elif isinstance(entry, Result | Alarm):
+                    self.outbox.add(entry, chapter_row)
+        self.outbox.write_receipts()
+        add_audit(self.database, self._audit)
+        if self._status:
+            execute("REPLACE INTO facts VALUES ('status', ?)", (self._status,))
+            self.database.executemany("REPLACE INTO counters VALUES (?, ?)", self.counters.items())
+
+    def _chapter_row(self) -> int:
+        return self.database.execute("SELECT max(n) FROM chapters").fetchone()[0] or 0
+
+    def _refused(self, error: sqlite3.Error) -> None:
+        remedy = "check the disk and its free space"
+        problem = f"the store cannot be written ({error}), so input and messages wait; {remedy}"
+        if not self.problem:
+            log.error("%s", problem)
+        self.problem = problem
+        self.counters["commits_failed"] += 1
+        self.counters += self._retention.make_room()
+
+    def _drop_held(self) -> None:
+        messages = [entry for entry in self._entries if isinstance(entry, Result | Alarm)]
+        self.counters["raw_bytes_dropped"] += self._held_bytes
+        self.counters["messages_dropped"] += max(len(messages) - MAX_HELD_MESSAGES, 0)
+        self._entries, self._held_bytes, self._broken = [*messages[-MAX_HELD_MESSAGES:]], 0, True
+
+
+def add_audit(database: sqlite3.Connection, entries: list[AuditEntry]) -> None:
+    database.executemany("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?)", entries)
+
+
+def _claim(database: sqlite3.Connection, folder: StateFolder, site: str) -> str:
+    """Ties a new store to its site, and returns the name of its stream. A backup has none, so it starts its own."""
+    known = facts(database)
+    if known.get("site", site) != site:
+        raise InputError(f"{folder.path}: belongs to site {known['site']}, not {site}; give each its own state_dir")
+    if "stream" not in known:
+        with database:
+            database.executemany("REPLACE INTO facts VALUES (?, ?)", [("site", site), ("stream", secrets.token_hex(8))])
+    return facts(database)["stream"]

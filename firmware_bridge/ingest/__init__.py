@@ -1,0 +1,1 @@
+"""Joins a link, a protocol and timing into blocks of samples in SI."""

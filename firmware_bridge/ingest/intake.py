@@ -1,0 +1,288 @@
+"""What arrives on one source, turned into blocks and temperatures. It reads a clock, but does no other I/O."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from firmware_bridge.ingest.track import Track
+from firmware_bridge.links.health import NodeHealth
+from firmware_bridge.links.inbox import Arrival
+from firmware_bridge.nodes import Node, Unit
+from firmware_bridge.protocols import decoder_for
+from firmware_bridge.protocols.packets import Diagnostic, Malformed, Packet, Reading, Sweeps, TooEarly
+from firmware_bridge.samples import NS_PER_S, Block, Floats, Temperature, rfc3339
+from firmware_bridge.sources import MAX_RATE_HZ, MqttSource, Source, StreamSource, addresses
+from firmware_bridge.timing.clock import Clock
+from firmware_bridge.timing.quarantine import Quarantine
+from firmware_bridge.timing.sample_clock import Span
+from firmware_bridge.timing.timebase import Timed
+
+log = logging.getLogger(__name__)
+
+MAX_PACKET_S = 3600
+MAX_UPSAMPLING = 8  # or a few bytes could become hours of samples at the site's rate
+_OPENEEW_HZ = 31.25
+_METADATA_WAIT_NS = 15 * NS_PER_S
+_COMPLAINT_NS = 600 * NS_PER_S
+_CLOCK_STEP_NS = NS_PER_S // 50
+_TEMPERATURE_EVERY_NS = 10 * NS_PER_S
+
+
+@dataclass(slots=True)
+class Batch:
+    events: list[Block | Temperature] = field(default_factory=list)
+    acks: list[Callable[[], object]] = field(default_factory=list)  # of the messages that these events settle
+
+
+class _Stamped(NamedTuple):
+    track: Track
+    sweeps: Sweeps
+    samples: Floats
+    t_ns: int
+    rate_hz: float
+    arrival: Arrival
+
+
+class Intake:
+    """A message that has to wait here is not settled, so its broker still has it after a crash."""
+
+    def __init__(
+        self,
+        source: Source,
+        nodes: Mapping[str, Node],
+        unit: Unit,
+        clock: Clock,
+        site_hz: float = 64.0,
+        max_waiting: int = 1000,
+    ) -> None:
+        self.valid_ns: int | None = None  # when the last packet that could be decoded arrived
+        self._source, self._nodes, self._unit, self._clock = source, nodes, unit, clock
+        self._stream = source if isinstance(source, StreamSource) else None
+        self._decoder = decoder_for(source)
+        self._names = addresses(nodes)
+        self._tracks: dict[str, Track] = {}
+        self._quarantine = Quarantine[_Stamped]()
+        self._early: list[tuple[Arrival, str]] = []
+        self._max_waiting, self._slowest_hz = max_waiting, site_hz / MAX_UPSAMPLING
+        self._counters: Counter[str] = Counter()
+        self._complaints: dict[str, tuple[int, str]] = {}
+        self._batch = Batch()
+        self._now_ns = self._offset_ns = self._clock_read_ns = 0
+        self._boot: str | None = None
+
+    def feed(self, arrivals: Sequence[Arrival], last: bool = False) -> Batch:
+        """Call it with no arrivals too, as waits run out. With `last`, samples that wait for their time are let go."""
+        self._read_clock()
+        with np.errstate(all="ignore"):
+            for arrival in arrivals:
+                self._decode_guarded(arrival)
+            self._retry_early()
+        for stamped in self._quarantine.expire(self._now_ns):
+            self._pass(stamped)
+        self._refuse_leaps()
+        for track in self._tracks.values():
+            self._add_arrived(track, track.arrivals.flush() if last else track.arrivals.expire(self._now_ns))
+            self._batch.events += track.take()
+        batch, self._batch = self._batch, Batch()
+        return batch
+
+    @property
+    def counters(self) -> dict[str, int]:
+        untimed = Counter(untimed_samples=sum(track.arrivals.untimed for track in self._tracks.values()))
+        return {"packets": 0, "malformed": 0} | (self._counters + self._decoder.counters + untimed)
+
+    @property
+    def nodes(self) -> dict[str, NodeHealth]:
+        now_ns = self._clock.monotonic_ns()
+        return {name: track.report(now_ns) for name, track in self._tracks.items()}
+
+    @property
+    def complaints(self) -> list[str]:
+        """Why packets were refused in the last ten minutes."""
+        since_ns = self._clock.monotonic_ns() - _COMPLAINT_NS
+        return [text for t_ns, text in self._complaints.values() if t_ns > since_ns]
+
+    @property
+    def waiting(self) -> int:
+        """How many packets are held here, unsettled."""
+        return len(self._early) + len(self._quarantine)
+
+    @property
+    def last_malformed(self) -> str:
+        return self._decoder.complaint
+
+    def _read_clock(self) -> None:
+        self._now_ns, offset_ns = self._clock.monotonic_ns(), self._clock.offset_ns()
+        # Slewing moves both clocks alike, so short of a step the offset only differs by noise.
+        if stepped := abs(offset_ns - self._offset_ns) > _CLOCK_STEP_NS:
+            self._offset_ns = offset_ns
+        if stepped or self._now_ns - self._clock_read_ns > NS_PER_S:
+            self._boot, self._clock_read_ns = self._clock.boot(), self._now_ns
+
+    def _decode_guarded(self, arrival: Arrival) -> None:
+        try:
+            self._decode(arrival)
+        except Exception as error:
+            # Left unacknowledged, the message would come back after every restart and end the agent again.
+            self._refuse("decoder_faults", f"skipped input on which the decoder failed ({error!r}); please report this")
+            self._decoder.restart()
+            self._settle(arrival)
+
+    def _decode(self, arrival: Arrival) -> None:
+        if self._stream and not arrival.data:
+            return self._decoder.restart()
+        malformed = self._decoder.counters["malformed"]
+        try:
+            packets = self._decoder.feed(arrival.data, arrival.topic)
+        except TooEarly as why:
+            return self._early.append((arrival, str(why)))
+        if not self._stream and self._decoder.counters["malformed"] > malformed:
+            self._complain("malformed", f"skipped a message on {arrival.topic[:100]!r}: {self._decoder.complaint}")
+        if packets:
+            self.valid_ns = max(self.valid_ns or 0, arrival.monotonic_ns)
+            self._counters["packets"] += len(packets)
+        # Only a message can be acknowledged, and it holds one packet at most.
+        quarantined = [self._route(packet, arrival) for packet in packets]
+        return None if any(quarantined) else self._settle(arrival)
+
+    def _retry_early(self) -> None:
+        early, self._early = self._early, []
+        for arrival, _ in early:
+            self._decode_guarded(arrival)
+        # Those that wait must leave room in the broker's window for what they wait for.
+        while self._early and (
+            len(self._early) > self._max_waiting or self._now_ns - self._early[0][0].monotonic_ns > _METADATA_WAIT_NS
+        ):
+            arrival, why = self._early.pop(0)
+            self._refuse("undescribed", why)
+            self._settle(arrival)
+
+    def _route(self, packet: Packet, arrival: Arrival) -> bool:
+        """Returns whether the packet went to the quarantine, which then answers for its acknowledgement."""
+        if not isinstance(packet, Diagnostic) and packet.played and not self._source.accept_played:
+            self._refuse("played", "refused a played recording; only a test instance should set accept_played: true")
+        elif isinstance(packet, Reading):
+            self._read_temperature(packet, arrival)
+        elif (track := self._track(packet.address)) is None:
+            # A node's first words go out on every radio channel, so the neighbours' are heard too.
+            if isinstance(packet, Sweeps):
+                remedy = "if it is yours, give it to one of `nodes` as its `address`"
+                self._refuse("unknown_node", f"heard the unknown node {str(packet.address)[:100]!r}; {remedy}")
+        elif isinstance(packet, Diagnostic):
+            track.diagnose(packet)
+            if self._source.temperature_node == track.name and "celsius" in packet.items:
+                self._read_temperature(Reading(None, None, float(packet.items["celsius"])), arrival)
+        else:
+            try:
+                return self._admit(track, packet, arrival)
+            except Malformed as why:
+                self._refuse("malformed", f"skipped samples of {track.name}: {why}", track.name)
+        return False
+
+    def _track(self, address: int | str | None) -> Track | None:
+        if address is None:
+            name = (self._stream and self._stream.node) or next(iter(self._nodes))
+        elif (name := self._names.get(str(address), "")) not in self._nodes:
+            return None
+        if name not in self._tracks:
+            channel = (
+                self._stream.temperature_channel if self._stream and self._stream.temperature_node == name else None
+            )
+            self._tracks[name] = Track(name, self._nodes[name], self._unit, channel, patient=bool(self._stream))
+        return self._tracks[name]
+
+    def _admit(self, track: Track, sweeps: Sweeps, arrival: Arrival) -> bool:
+        source = self._source
+        samples = track.to_si(sweeps, needs_own_unit=source.protocol == "microstrain")
+        rate_hz = self._declared_rate_hz(sweeps)
+        track.hear(sweeps)
+        if source.clock == "gateway" or (sweeps.t_ns is None and source.protocol != "json"):
+            if not arrival.retained:
+                self._add_arrived(track, track.arrivals.add(samples, arrival.monotonic_ns, rate_hz, sweeps.counter))
+                self._add_node_temperature(track, sweeps, arrival.monotonic_ns + self._offset_ns)
+            return False
+        if sweeps.t_ns is None:
+            raise Malformed("it sends no time; add `t`, or set clock: gateway for this source")
+        if rate_hz is None:
+            self._counters["untimed_samples"] += len(samples)
+            return False
+        stamped = _Stamped(track, sweeps, samples, sweeps.t_ns, rate_hz, arrival)
+        now_ns, date_known = arrival.monotonic_ns + self._offset_ns, self._boot is None
+        for passed in self._quarantine.admit(
+            track.name, sweeps.t_ns, stamped, arrival.monotonic_ns, now_ns, date_known
+        ):
+            self._pass(passed)
+        return True
+
+    def _declared_rate_hz(self, sweeps: Sweeps) -> float | None:
+        source = self._source
+        rate_hz = sweeps.rate_hz if sweeps.rate_hz is not None else source.rate_hz
+        if rate_hz is None and source.protocol == "openeew":
+            rate_hz = _OPENEEW_HZ
+        if rate_hz is None and (isinstance(source, MqttSource) or source.protocol == "json"):
+            raise Malformed("it states no rate; send one, or set rate_hz for this source")
+        if rate_hz is not None and not self._slowest_hz <= rate_hz <= MAX_RATE_HZ:
+            raise Malformed(f"its rate is {rate_hz:g} Hz; it must be from {self._slowest_hz:g} to {MAX_RATE_HZ}")
+        if rate_hz is not None and len(sweeps.values) > MAX_PACKET_S * rate_hz:
+            raise Malformed(f"one packet lasts {len(sweeps.values) / rate_hz:.0f} s; send at most {MAX_PACKET_S} s")
+        return rate_hz
+
+    def _pass(self, stamped: _Stamped) -> None:
+        track, sweeps, samples, t_ns, rate_hz, arrival = stamped
+        # A recording's times have been through a timebase already.
+        span = Span(t_ns, rate_hz) if sweeps.played else track.stamps.place(sweeps, t_ns, rate_hz)
+        block = Block(track.name, span.t_ns, span.rate_hz, samples)
+        track.add(block, arrival.monotonic_ns, smoothed=track.stamps.clock is not None)
+        self._add_node_temperature(track, sweeps, block.t_ns, block.end_ns)
+        self._settle(arrival)
+
+    def _refuse_leaps(self) -> None:
+        for stamped in self._quarantine.refused:
+            name, date = stamped.track.name, rfc3339(stamped.t_ns)
+            self._refuse("far_ahead", f"skipped a packet of {name} stamped {date}; if it recurs, check its clock", name)
+            self._settle(stamped.arrival)
+        self._quarantine.refused.clear()
+
+    def _add_arrived(self, track: Track, timed: list[Timed]) -> None:
+        for span, samples in timed:
+            block = Block(track.name, span.t_ns + self._offset_ns, span.rate_hz, samples, self._boot)
+            track.add(block, block.end_ns - self._offset_ns, smoothed=True)
+
+    def _add_node_temperature(self, track: Track, sweeps: Sweeps, t_ns: int, end_ns: int | None = None) -> None:
+        chosen = self._source.temperature_node
+        if chosen not in (None, track.name):
+            return
+        celsius = track.own_celsius(sweeps) if chosen else sweeps.celsius
+        if celsius is None or not math.isfinite(celsius):
+            return
+        # One that comes with every sweep is thinned, by time alone so that a restart changes nothing.
+        if sweeps.celsius is not None or -t_ns % _TEMPERATURE_EVERY_NS < (end_ns or t_ns + NS_PER_S // 2) - t_ns:
+            self._batch.events.append(Temperature(t_ns, celsius))
+
+    def _read_temperature(self, reading: Reading, arrival: Arrival) -> None:
+        chosen = self._source.temperature_node
+        if chosen and reading.address is not None and self._names.get(str(reading.address)) != chosen:
+            return
+        if reading.t_ns is not None and self._source.clock == "node":
+            self._batch.events.append(Temperature(reading.t_ns, reading.celsius))
+        elif not arrival.retained:  # which could be of any age
+            self._batch.events.append(Temperature(arrival.monotonic_ns + self._offset_ns, reading.celsius))
+
+    def _settle(self, arrival: Arrival) -> None:
+        if arrival.ack:
+            self._batch.acks.append(arrival.ack)
+
+    def _refuse(self, counter: str, why: str, node: str = "") -> None:
+        self._counters[counter] += 1
+        self._complain(f"{counter} {node}", why)
+
+    def _complain(self, key: str, why: str) -> None:
+        last_ns, _ = self._complaints.get(key, (None, ""))
+        if last_ns is None or self._now_ns - last_ns > _COMPLAINT_NS:
+            log.warning("%s %s", self._source.name, why)
+        self._complaints[key] = self._now_ns, why

@@ -1,0 +1,1 @@
+"""The connections that bytes arrive on: serial ports, TCP and MQTT."""

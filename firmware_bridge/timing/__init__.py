@@ -1,0 +1,1 @@
+"""Gives samples their true times, whatever the clocks of nodes and gateway do."""

@@ -1,0 +1,1 @@
+"""Virtual nodes, base stations and a broker, for trying Spanward without hardware."""

@@ -1,0 +1,73 @@
+"""Checks a message once, on the way in, so that nothing stored can break a batch or a page."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+
+from edge_agent.pipeline.messages import SCHEMA, Alarm, Result
+from edge_agent.status import Status
+from spanward.archive.times import parse_ms
+
+MAX_MESSAGE_BYTES = 1 << 20
+MAX_SEQ = 1 << 53
+NAME = re.compile(r"\w[\w.-]{0,63}")
+_ID = re.compile(r"[!-~]{1,128}")
+_decode = msgspec.json.Decoder(Result | Alarm | Status).decode
+
+
+class Arrival(NamedTuple):
+    site: str
+    message: Result | Alarm | Status
+    body: str
+    time_ms: int  # by the gateway's clock
+    arrived_ms: int  # by ours
+
+
+def read_message(payload: bytes, arrived_ms: int, site: str | None = None) -> Arrival:
+    """Raises ValueError with the cause. `site` overrules what the message says of itself."""
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise ValueError(f"it has {len(payload)} bytes, over the limit of {MAX_MESSAGE_BYTES}")
+    try:
+        message: Result | Alarm | Status = _decode(payload)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)[:200]) from None
+    if message.schema > SCHEMA:
+        raise ValueError(f"it has schema {message.schema}, and this release reads {SCHEMA}; upgrade Spanward")
+    site = message.site if site is None else site
+    _check(NAME, "site", site)
+    time_ms = _check_status(message) if isinstance(message, Status) else _check_numbered(message)
+    return Arrival(site, message, payload.decode(), time_ms, arrived_ms)
+
+
+def _check_status(status: Status) -> int:
+    _check_place(status.stream, status.last_seq)
+    for alarm_id in status.open_alarms:
+        _check(_ID, "alarm_id", alarm_id)
+    times = [status.last_scored, *(group.last_scored for group in status.groups.values())]
+    for text in filter(None, times + [node.last_sample for node in status.health.nodes.values()]):
+        parse_ms(text)
+    return parse_ms(status.time)
+
+
+def _check_numbered(message: Result | Alarm) -> int:
+    _check(_ID, "id", message.id)
+    _check(NAME, "group", message.group)
+    _check_place(message.stream, message.seq)
+    if isinstance(message, Result):
+        return parse_ms(message.start)
+    _check(_ID, "alarm_id", message.alarm_id)
+    parse_ms(message.since)
+    return parse_ms(message.time)
+
+
+def _check_place(stream: str, seq: int) -> None:
+    if stream:
+        _check(_ID, "stream", stream)
+    if not 0 <= seq <= MAX_SEQ:
+        raise ValueError("its seq is out of range")
+
+
+def _check(pattern: re.Pattern[str], field: str, value: str) -> None:
+    if not pattern.fullmatch(value):
+        raise ValueError(f"{value[:80]!r} cannot be its {field}")

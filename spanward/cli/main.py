@@ -1,0 +1,74 @@
+"""The `spanward` entry point: finds the commands and turns a user's mistake into one line."""
+
+import importlib
+import os
+import pkgutil
+import sys
+from typing import Any
+
+import click
+
+from firmware_bridge.errors import InputError
+from spanward.cli import commands
+
+# The systemd unit does not restart on this code: the same input would fail again.
+EXIT_BAD_INPUT = 2
+
+EXTRA_OF_MODULE = {
+    "amqtt": "demo",
+    "flask": "dashboard",
+    "matplotlib": "train",
+    "nptdms": "formats",
+    "onnx": "train",
+    "psycopg": "postgres",
+    "pyarrow": "formats",
+    "pymseed": "formats",
+    "pyuff": "formats",
+    "sqlalchemy": "dashboard",
+    "threadpoolctl": "train",
+    "waitress": "dashboard",
+}
+
+
+class Refusal(click.ClickException):
+    exit_code = EXIT_BAD_INPUT
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise Refusal(" ".join(str(error).splitlines())) from None
+        except ModuleNotFoundError as error:
+            extra = EXTRA_OF_MODULE.get((error.name or "").partition(".")[0])
+            if extra is None:
+                raise
+            remedy = f'run pip install ".[{extra}]" in the Spanward checkout'
+            raise Refusal(f"this needs the '{extra}' extra, as {error.name} is missing; {remedy}") from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{place}{error.strerror or error}") from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="spanward")
+def spanward() -> None:
+    """Watch a bridge through its accelerometers, and say when its response has changed."""
+
+
+def main() -> None:
+    # The matrices are small: a BLAS thread pool only spins on them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    spanward(sys.argv[1:], prog_name="spanward")

@@ -1,0 +1,209 @@
+"""The hub's loop: take a batch from the broker, commit it, acknowledge it, and look for holes and silence."""
+
+import logging
+import queue
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+import sqlalchemy as sql
+from prometheus_client import start_http_server
+
+from edge_agent.status import Status
+from firmware_bridge.links.mqtt import SESSION_EXPIRY_S, Client, Delivery
+from spanward.archive.arrival import Arrival, read_message
+from spanward.archive.filing import BATCH, editing, file_messages
+from spanward.archive.schema import archive_name, cause
+from spanward.archive.times import DAY_MS, MINUTE_MS, now_ms
+from spanward.hub import notices
+from spanward.hub.hearing import Hearing
+from spanward.hub.metrics import Metrics
+from spanward.hub.resend import Asker
+from spanward.hub.settings import HubSettings
+from spanward.hub.webhook import Caller
+
+log = logging.getLogger(__name__)
+
+# Deliveries ahead of their acknowledgements, which do not count against the broker's queue limit. Mosquitto 2.0
+# searches through all of them for each acknowledgement: with 20,000 it passed on about 500 messages a CPU second.
+WINDOW = 2500
+MAX_WAITING_BYTES = 256 << 20
+_LULL_S, _GATHER_S, _ROUNDS_S = 0.02, 1.0, 0.5
+Outcome = TypeVar("Outcome")
+
+
+class Hub:
+    def __init__(self, settings: HubSettings, engine: sql.Engine) -> None:
+        settings.broker.check_files()
+        self.stopping = threading.Event()
+        self.metrics = Metrics(engine, settings.retired)
+        self._settings, self._engine = settings, engine
+        self._caller = Caller(settings.webhook, engine, self.metrics) if settings.webhook else None
+        self._client = self._make_client()
+        self._asker = Asker()
+        self._inbox: queue.SimpleQueue[tuple[Delivery, int]] = queue.SimpleQueue()
+        self._bytes_in = self._bytes_out = 0  # each is written by one thread
+        self._hearing = Hearing()
+        self._connected_ms: int | None = now_ms()  # None once the loss of the broker is announced
+        self._logged_ms: dict[str, int] = {}
+        self.metrics.connected.set_function(lambda: self._client.connected)
+
+    def run(self) -> None:
+        """Until `stopping` is set."""
+        if self._settings.metrics_port:
+            start_http_server(self._settings.metrics_port, "127.0.0.1", self.metrics.registry)
+        self._commit(self._enrol)
+        helpers = [threading.Thread(target=self._caller.run, args=[self.stopping])] if self._caller else []
+        for helper in helpers:
+            helper.start()
+        try:
+            with self._client:
+                self._collect()
+        finally:
+            self.stopping.set()
+            for helper in helpers:
+                helper.join()
+
+    def _make_client(self) -> Client:
+        name, shared = f"spanward-hub-{archive_name(self._engine)}", self._settings.postgresql is not None
+        prefix = f"$share/{name}/" if shared else ""
+        return Client(
+            self._settings.broker,
+            f"{name}-{secrets.token_hex(4)}" if shared else name,
+            topics=[f"{prefix}spanward/+/{kind}" for kind in ("result", "alarm", "status")],
+            on_delivery=self._hear,
+            persistent=True,
+            # While a dead hub's session lasts, the broker goes on dealing it a share of every message and resend.
+            session_expiry_s=0 if shared else SESSION_EXPIRY_S,
+            window=WINDOW,
+        )
+
+    def _hear(self, delivery: Delivery) -> None:
+        if self._bytes_in - self._bytes_out > MAX_WAITING_BYTES:
+            self.metrics.messages.labels("overflow").inc()
+            delivery.ack()  # it leaves a hole, which is asked for later
+            return
+        self._bytes_in += _weight(delivery)
+        self._inbox.put((delivery, now_ms()))
+
+    def _collect(self) -> None:
+        rounds_due = 0.0
+        while not self.stopping.is_set():
+            batch = self._gather()
+            if batch:
+                self._store(batch)
+            # With a backlog of its own, the hub cannot tell what is missing or who is silent.
+            if len(batch) < BATCH and time.monotonic() >= rounds_due:
+                self._make_rounds()
+                rounds_due = time.monotonic() + _ROUNDS_S
+
+    def _gather(self) -> list[tuple[Delivery, int]]:
+        batch: list[tuple[Delivery, int]] = []
+        deadline = time.monotonic() + _GATHER_S
+        while len(batch) < BATCH and time.monotonic() < deadline:
+            # Sleeping, not waiting on the queue: waking for each message would cost more than storing it.
+            time.sleep(_LULL_S if batch or self._inbox.empty() else 0)
+            if self._inbox.empty():
+                break
+            batch += [self._inbox.get() for _ in range(min(self._inbox.qsize(), BATCH - len(batch)))]
+        return batch
+
+    def _store(self, batch: list[tuple[Delivery, int]]) -> None:
+        arrivals = [arrival for delivery, arrived_ms in batch if (arrival := self._read(delivery, arrived_ms))]
+        stored = self._commit(lambda database: self._file(database, arrivals))
+        if stored is None:
+            return
+        for delivery, _ in batch:
+            delivery.ack()
+            self._bytes_out += _weight(delivery)
+        statuses = sum(isinstance(arrival.message, Status) for arrival in arrivals)
+        self._asker.received(len(arrivals) - statuses)
+        for outcome, count in ("stored", stored), ("status", statuses), ("repeat", len(arrivals) - statuses - stored):
+            self.metrics.messages.labels(outcome).inc(count)
+
+    def _read(self, delivery: Delivery, arrived_ms: int) -> Arrival | None:
+        try:
+            _, site, kind = delivery.topic.split("/")
+            arrival = read_message(delivery.payload, arrived_ms, site)
+            if arrival.message.__struct_config__.tag != kind:
+                raise ValueError("its type is not its topic's")
+        except ValueError as error:
+            if delivery.payload:  # an empty one only clears a retained status
+                self.metrics.messages.labels("refused").inc()
+                self._warn("refused", MINUTE_MS, f"refused a message on {delivery.topic[:100]!r}: {error}")
+            return None
+        # A retained status from the future may be of any age.
+        return None if delivery.retained and arrival.time_ms > arrived_ms + MINUTE_MS else arrival
+
+    def _file(self, database: sql.Connection, arrivals: list[Arrival]) -> int:
+        new = file_messages(database, arrivals)
+        self._tell(database, notices.alarm_notices(database, new, now_ms()))
+        if self._caller:
+            notices.queue_listed_alarms(database, arrivals, now_ms())
+        return len(new)
+
+    def _enrol(self, database: sql.Connection) -> None:
+        with editing(database, self._settings.expected, now_ms()):
+            pass
+
+    def _make_rounds(self) -> None:
+        now, silence_ms = now_ms(), round(self._settings.silence_s * 1000)
+        for warning in self._certificate_warnings(now):
+            log.warning("%s", warning)
+        if not self._client.connected:
+            self._hearing.interrupt()
+            if self._connected_ms is not None and now - self._connected_ms > silence_ms:
+                notice = notices.broker_notice(self._client.problem or "no connection", self._connected_ms)
+                self._commit(lambda database: self._tell(database, [notice]))
+                self._connected_ms = None
+            return
+        self._connected_ms = now
+        for site, request in self._commit(lambda database: self._asker.due(database, now)) or []:
+            self._client.publish(f"spanward/{site}/resend", msgspec.json.encode(request))
+            self.metrics.requests.inc()
+        if (before_ms := self._hearing.listened_ms(now, silence_ms)) is not None:
+            retired = self._settings.retired
+            self._commit(
+                lambda database: self._tell(database, notices.silence_notices(database, now, before_ms, retired))
+            )
+
+    def _certificate_warnings(self, now: int) -> list[str]:
+        return (
+            self._settings.broker.certificate_warnings(now * 1_000_000) if self._is_due("certificates", DAY_MS) else []
+        )
+
+    def _tell(self, database: sql.Connection, news: list[notices.Notice]) -> None:
+        for notice in news:
+            log.warning("%r", notice.text)
+        if self._caller:
+            notices.queue(database, news, now_ms())
+
+    def _commit(self, work: Callable[[sql.Connection], Outcome]) -> Outcome | None:
+        """Tries until the database takes it. None if the hub is stopped first."""
+        while True:
+            try:
+                with self._engine.begin() as database:
+                    return work(database)
+            except sql.exc.SQLAlchemyError as error:
+                self.metrics.database_errors.inc()
+                self._hearing.interrupt()
+                self._warn("database", MINUTE_MS, f"the database failed, so nothing is acknowledged: {cause(error)}")
+                if self.stopping.wait(1):
+                    return None
+
+    def _warn(self, subject: str, every_ms: int, words: str) -> None:
+        if self._is_due(subject, every_ms):
+            log.warning("%s", words)
+
+    def _is_due(self, subject: str, every_ms: int) -> bool:
+        due = now_ms() - self._logged_ms.get(subject, 0) >= every_ms
+        if due:
+            self._logged_ms[subject] = now_ms()
+        return due
+
+
+def _weight(delivery: Delivery) -> int:
+    return len(delivery.payload) + len(delivery.topic) + 500  # with the objects that hold it

@@ -1,0 +1,56 @@
+"""The hub's Prometheus metrics: its own work, and the fleet as the database has it."""
+
+from collections import Counter as Tally
+from collections.abc import Collection, Iterator
+
+import sqlalchemy as sql
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from edge_agent.pipeline.messages import STATES_BY_PRECEDENCE
+from spanward.archive.condition import conditions
+from spanward.archive.reading import Archive
+from spanward.archive.schema import notices
+from spanward.archive.times import now_ms
+
+
+class Metrics:
+    def __init__(self, engine: sql.Engine, retired: Collection[str] = ()) -> None:
+        self.registry = registry = CollectorRegistry()
+        self.messages = Counter("spanward_hub_messages", "Messages received", ["outcome"], registry=registry)
+        self.requests = Counter("spanward_hub_resend_requests", "Requests for missing messages", registry=registry)
+        self.webhook_calls = Counter(
+            "spanward_hub_webhook_calls", "Calls of the webhook", ["outcome"], registry=registry
+        )
+        self.database_errors = Counter("spanward_hub_database_errors", "Transactions that failed", registry=registry)
+        self.connected = Gauge("spanward_hub_connected", "1 while subscribed at the broker", registry=registry)
+        for outcome in "stored", "repeat", "status", "refused", "overflow":
+            self.messages.labels(outcome)
+        ProcessCollector(registry=registry)
+        registry.register(_Fleet(Archive(engine, retired=retired)))
+
+
+class _Fleet(Collector):
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            fleet = conditions(self._archive, now_ms())
+            with self._archive.engine.connect() as database:
+                waiting = database.scalar(sql.select(sql.func.count()).where(notices.c.due_ms.is_not(None)))
+        except sql.exc.SQLAlchemyError:
+            return  # the hub's own counters still answer, and say that the database is failing
+        bridges = GaugeMetricFamily("spanward_fleet_bridges", "Bridges in each state", labels=["state"])
+        tally = Tally(bridge.state for bridge in fleet)
+        for state in STATES_BY_PRECEDENCE:
+            bridges.add_metric([state], tally[state])
+        yield bridges
+        for name, meaning, value in (
+            ("open_alarms", "Alarms that nobody has acknowledged", sum(len(bridge.open_alarms) for bridge in fleet)),
+            ("missing_messages", "Known of and not yet received", sum(bridge.record.missing for bridge in fleet)),
+            ("lost_messages", "Gone from the gateway before they arrived", sum(bridge.record.lost for bridge in fleet)),
+            ("waiting_notices", "Not yet taken by the webhook", waiting or 0),
+        ):
+            yield GaugeMetricFamily(f"spanward_fleet_{name}", meaning, value)

@@ -1,0 +1,174 @@
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pytest
+
+from edge_agent.pipeline.detection.verdict import Verdict
+from edge_agent.pipeline.events import Acknowledge, Silence
+from edge_agent.pipeline.pipeline import Pipeline
+from edge_agent.pipeline.settings import Alarms
+from firmware_bridge.samples import NS_PER_S, rfc3339
+from tests.edge_agent.pipeline.bridge import SITE, START_NS, model, noise, passages, site, split, spoilt, watch
+from trainer.simulation.skidtrask import HEALTHY, bridge_modes
+from trainer.simulation.stream import Damage
+
+
+def feed(pipeline, takes):
+    return split(outcome.message for take in takes for outcome in pipeline.feed([*take.events(), Silence()]))
+
+
+def test_an_alarm_says_since_when_and_what_changed():
+    results, (alarm,) = watch([*passages(10), *passages(8, loss=0.5, day=12)])
+    states = [result.state for result in results]
+    assert set(states[:10]) == {"normal"}
+    assert set(states[15:]) == {"alarm"}
+    assert (alarm.cause, alarm.event) == ("change", "raised")
+    assert alarm.since in [result.start for result in results[10:13]]
+
+    cracked, whole = (bridge_modes(crack, 1).omega_rad_s[0] for crack in (Damage(0.5).crack(0), HEALTHY))
+    assert alarm.explanation.modes[0].shift_percent == pytest.approx(100 * (cracked / whole - 1), abs=0.6)
+    summary = alarm.explanation.summary
+    assert all(part in summary for part in ("has changed since", "% at", " C.", "No sensor fault", ".z"))
+    assert "safe" not in summary
+    assert 0 < sum(map(len, alarm.waveform.channels.values())) <= 6000
+
+
+def test_the_state_leaves_with_the_evidence_and_the_record_stays_until_acknowledged():
+    pipeline = Pipeline(SITE, model())
+    (raised,) = feed(pipeline, passages(8, loss=0.5))[1]
+    results, (cleared,) = feed(pipeline, passages(24, day=12))
+    assert (results[-1].state, cleared.event, cleared.alarm_id) == ("normal", "cleared", raised.alarm_id)
+    assert pipeline.views()["all"].open_alarms == (raised.alarm_id,)
+
+    signed = Acknowledge(raised.alarm_id, START_NS, "duty engineer", "inspected")
+    (outcome,) = pipeline.feed([signed, signed])
+    assert (outcome.message.event, outcome.message.by) == ("acknowledged", "duty engineer")
+    assert pipeline.views()["all"].open_alarms == ()
+
+
+def test_one_odd_passage_raises_nothing():
+    healthy = list(passages(10))
+    healthy[4] = passages(8, loss=0.5)[4]
+    results, alarms = watch(healthy)
+    assert results[4].di > results[4].thresholds.di
+    assert ({result.state for result in results}, alarms) == ({"normal"}, [])
+
+
+def test_frost_that_the_baseline_never_saw_is_outside_it_and_large_damage_still_alarms():
+    results, alarms = watch(passages(12, day=260))
+    assert ({result.state for result in results}, alarms) == ({"outside_baseline"}, [])
+    assert "colder than in any of the baseline" in results[-1].outside
+    assert watch(passages(12, loss=0.7, day=260))[0][-1].state == "alarm"
+
+
+def test_a_week_of_a_fault_asks_for_attention_once():
+    takes = spoilt(passages(10), lambda x: x[:, 5].fill(9.8))
+    daily = [replace(take, t_ns=takes[0].t_ns + day * 86400 * NS_PER_S) for day, take in enumerate(takes)]
+    results, (alarm,) = watch(daily)
+    assert (alarm.cause, alarm.since) == ("attention", results[0].start)
+    assert alarm.time in (results[7].end, results[8].end)
+
+
+def test_a_strike_alerts_at_once_with_no_model_and_no_other_node():
+    pipeline, struck = Pipeline(site(alarms=Alarms(peak_m_s2=2))), noise("north", 10, 1)
+    struck.samples[32:36, 1] += [3, -4, 2.5, -1]
+    assert pipeline.feed([noise("north", 0, 10)]) == []
+    (outcome,) = pipeline.feed([struck])
+    alarm = outcome.message
+    assert (alarm.cause, alarm.since) == ("peak", rfc3339(struck.t_ns + NS_PER_S // 2))
+    assert alarm.explanation.channels == ("north.y",)
+    assert min(alarm.waveform.channels["north.y"]) == pytest.approx(-4, abs=0.05)
+    assert pipeline.views()["all"].state == "alarm"
+    assert pipeline.feed([replace(struck, t_ns=struck.end_ns)]) == []
+
+
+def test_gravity_is_no_strike():
+    assert Pipeline(site(alarms=Alarms(peak_m_s2=2))).feed([noise("north", 0, 1)]) == []
+
+
+def test_losing_the_evidence_does_not_clear_an_alarm():
+    pipeline, fresh, damaged = Pipeline(SITE, model()), Pipeline(SITE, model()), passages(24, loss=0.5)
+    (raised,) = feed(pipeline, damaged[:6])[1]
+    fresh.restore(pipeline.snapshot(), alarms_only=True)
+    results, alarms = feed(fresh, damaged[6:14])
+    assert ({result.state for result in results}, alarms) == ({"alarm"}, [])
+
+    fresh.swap_model(None)
+    assert feed(fresh, damaged[14:22])[1] == []
+    fresh.feed([Acknowledge(raised.alarm_id, START_NS, "duty engineer", "repaired")])
+    (result,), (cleared,) = feed(fresh, damaged[22:23])
+    assert (result.state, cleared.event) == ("learning", "cleared")
+
+
+def test_a_turned_node_that_dies_keeps_its_alarm():
+    turned = spoilt(passages(10)[:2], lambda x: np.copyto(x[:, 3:], x[:, [3, 5, 4]]))
+    _, alarms = watch([*turned, *spoilt(passages(10)[2:], lambda x: x[:, 3:].fill(np.nan))])
+    assert [(alarm.cause, alarm.event) for alarm in alarms] == [("attention", "raised")]
+
+
+def test_days_of_samples_with_nothing_to_score_are_not_normal():
+    pipeline, take = Pipeline(SITE, model()), passages(10)[0]
+    feed(pipeline, [take])
+    states = []
+    for hours in 70, 74:
+        quiet = np.random.default_rng(0).normal(take.samples.mean(axis=0), 0.0014, (640, 6)).astype(np.float32)
+        assert feed(pipeline, [replace(take, t_ns=take.t_ns + hours * 3600 * NS_PER_S, samples=quiet)]) == ([], [])
+        states.append(pipeline.views()["all"].state)
+    assert states == ["normal", "no_data"]
+
+
+def test_a_dead_thermometer_is_told_and_its_last_reading_is_not_believed():
+    pipeline = Pipeline(SITE, model())
+    feed(pipeline, passages(12, day=-100)[:2])
+    results, _ = split(outcome.message for take in passages(10) for outcome in pipeline.feed(take.events()[1:]))
+    assert {(result.state, result.outside) for result in results} == {
+        ("outside_baseline", "no temperature is known, where the baseline had one")
+    }
+
+
+def test_a_mode_that_no_longer_shows_is_watched():
+    def notch(x):
+        spectrum, hz = np.fft.rfft(x, axis=0), np.fft.rfftfreq(len(x), 1 / 64)
+        spectrum[(hz > 1) & (hz < 5.5)] = 0
+        x[:] = np.fft.irfft(spectrum, axis=0) + np.random.default_rng(0).normal(0, 0.0014, x.shape)
+
+    last = watch(spoilt(passages(10), notch))[0][-1]
+    assert (last.state, last.modes[0].frequency_hz) == ("watch", None)
+
+
+def test_a_far_higher_peak_soon_after_a_strike_is_told_too():
+    pipeline, blocks = Pipeline(site(alarms=Alarms(peak_m_s2=2))), [noise("north", s, 1) for s in (0, 1, 20, 40)]
+    for block, peak_m_s2 in zip(blocks, (0, 2.5, 3, 50), strict=True):
+        block.samples[9, 0] = peak_m_s2
+    told = [
+        o.message.explanation.summary for block in blocks for o in pipeline.feed([block]) if o.message.event == "raised"
+    ]
+    assert [summary.split()[2] for summary in told] == ["2.5", "50"]
+
+
+def test_a_lower_bound_on_false_alarms_raises_the_limit():
+    limits = [watch(passages(10)[:1], site(alarms=Alarms(bound)))[0][0].thresholds.alarm for bound in (0.2, 0.001)]
+    assert limits[0] < limits[1]
+
+
+def test_messages_are_strict_json():
+    results, _ = watch(spoilt(passages(10)[:1], lambda x: x[:, 3:].fill(np.nan)))
+    assert msgspec.json.decode(msgspec.json.encode(results[0]))["channels"]["south.z"]["rms_m_s2"] is None
+
+
+@pytest.mark.parametrize(
+    ("evidence", "agrees", "levels"),
+    [
+        ([9, 9, 9, 9], True, "nwaa"),
+        ([9, 9, 9, 9], False, "nnnn"),
+        ([5, 5, 5, 5], True, "nwww"),
+        ([9, 9, 9, 5, 4, 3.5, 3], True, "nwaawwn"),
+    ],
+)
+def test_a_state_needs_agreeing_segments_and_is_left_well_below_its_limit(evidence, agrees, levels):
+    verdict, found = Verdict(), ""
+    for t_ns, value in enumerate(evidence):
+        verdict.update(t_ns, value, agrees, watch=4, alarm=6)
+        found += verdict.level[0]
+    assert found == levels

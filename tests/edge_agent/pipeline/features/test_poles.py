@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import signal
+
+from edge_agent.pipeline.features.poles import find_poles
+
+HZ, DAMPING = np.array([3.1, 7.7, 16.4]), np.array([0.015, 0.01, 0.02])
+SHAPES = np.array([[1, 0.9, 0.1], [0.8, -0.7, 0.3], [0.2, 0.3, -1]])
+
+
+def response(loads, rng, noise):
+    roots = np.exp(2 * np.pi * HZ / 64 * (-DAMPING + 1j * np.sqrt(1 - DAMPING**2)))
+    modal = [
+        signal.lfilter([1], np.poly([root, root.conj()]).real, load) for root, load in zip(roots, loads, strict=True)
+    ]
+    return np.transpose(modal) @ SHAPES + rng.normal(0, noise, (loads.shape[1], 3))
+
+
+def passage(seed):
+    rng, loads = np.random.default_rng(seed), np.zeros((3, 1300))
+    loads[:, 250:600] = rng.normal(size=(3, 350))
+    return response(loads, rng, 0.02)
+
+
+def nearest(poles):
+    return [np.argmin(np.abs(np.log(poles.frequency_hz / hz)) + poles.error) for hz in HZ]
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000))
+def test_a_ring_down_gives_frequency_damping_and_shape(seed):
+    poles = find_poles(passage(seed), 64)
+    at = nearest(poles)
+    np.testing.assert_allclose(poles.frequency_hz[at], HZ, rtol=0.004)
+    np.testing.assert_allclose(poles.damping_ratio[at], DAMPING, rtol=0.3)
+    assert (np.abs(np.sum(poles.shapes[at] * SHAPES, axis=1)) / np.linalg.norm(SHAPES, axis=1) > 0.99).all()
+
+
+def test_ambient_vibration_gives_frequencies_within_their_standard_errors():
+    rng, scores = np.random.default_rng(1), []
+    for _ in range(12):
+        poles = find_poles(response(rng.normal(size=(3, 7680)), rng, 0.1), 64)
+        at = nearest(poles)
+        scores.append(np.log(poles.frequency_hz[at] / HZ) / poles.error[at])
+        assert poles.error[at].max() < 0.005
+    assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.4)
+
+
+def test_the_rhythm_of_like_coaches_is_not_taken_for_a_mode():
+    loads = np.zeros((3, 1300))
+    loads[:, 100:700] = sum(np.cos(2 * np.pi * hz * np.arange(600) / 64) for hz in (2.5, 5, 10))
+    poles = find_poles(response(loads, np.random.default_rng(0), 0.02), 64)
+    clear_hz = poles.frequency_hz[(poles.error < 0.003) & (poles.frequency_hz < 20)]
+    np.testing.assert_allclose(np.sort(clear_hz), HZ, rtol=0.004)
+
+
+def test_a_lost_packet_in_the_ring_down_does_no_harm():
+    samples = passage(3)
+    samples[700:730, 1] = np.nan
+    poles = find_poles(samples, 64)
+    np.testing.assert_allclose(poles.frequency_hz[nearest(poles)], HZ, rtol=0.004)
+
+
+@pytest.mark.parametrize("samples", [np.zeros((500, 3)), np.full((500, 3), np.nan), np.ones((9, 3))])
+def test_nothing_gives_no_poles(samples):
+    assert len(find_poles(samples, 64).frequency_hz) == 0

@@ -1,0 +1,117 @@
+"""A sensor's fault is named as such, and never blamed on the bridge."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy import signal
+
+from edge_agent.replay import replay_files
+from tests.edge_agent.pipeline.bridge import SITE, STORED, passages, spoilt, watch
+
+
+def vibration(x):
+    return x - x.mean(axis=0)
+
+
+def run_fast(x):
+    faster = signal.resample_poly(x[:, 3:], 50, 51, axis=0, padtype="mean")
+    x[: len(faster), 3:] = faster
+
+
+def setting(columns, make):
+    def spoil(x):
+        x[:, columns] = make(x[:, columns])
+
+    return spoil
+
+
+SOUTH, Z = slice(3, 6), 5
+RNG = np.random.default_rng(0)
+FAULTS = [
+    ("flat", "south.z", setting(Z, lambda z: z[0])),
+    ("clip", "south.z", setting(Z, lambda z: z.clip(z[0] - 0.04, z[0] + 0.04))),
+    ("spikes", "south.z", setting(Z, lambda z: z + 5 * (np.arange(len(z)) % 97 == 0))),
+    ("noise", None, setting(SOUTH, lambda x: x + RNG.normal(0, 0.03, x.shape))),
+    ("gain", None, setting(SOUTH, lambda x: 1.2 * x)),
+    ("orientation", None, setting(SOUTH, lambda x: x[:, [0, 2, 1]])),
+    ("unit", None, setting(SOUTH, lambda x: x / 9.80665)),
+    ("gap", "south.z", setting(Z, lambda z: np.nan)),
+    ("rate", None, run_fast),
+    ("flat", "south.z", setting(Z, lambda z: RNG.normal(z.mean(), 0.0014, z.shape))),
+    ("spikes", "south.z", setting(Z, lambda z: z + 1000 * (np.arange(len(z)) == np.abs(z - 9.8).argmax()))),
+]
+
+
+@pytest.mark.parametrize(("kind", "channel", "spoil"), FAULTS, ids=[fault[0] for fault in FAULTS])
+def test_each_kind_is_named_on_its_sensor_and_the_rest_is_still_scored(kind, channel, spoil):
+    results, alarms = watch(spoilt(passages(10), spoil))
+    for result in results[3:]:
+        assert [(fault.node, fault.channel, fault.kind) for fault in result.faults] == [("south", channel, kind)]
+        assert result.state == "sensor_fault"
+        assert None not in (result.di, result.di_rmse)
+    assert [alarm.cause for alarm in alarms] == ["attention"] * (kind == "orientation")
+
+
+def test_one_sample_of_skew_between_two_nodes_names_both():
+    results, alarms = watch(spoilt(passages(10), setting(SOUTH, lambda x: np.roll(x, 1, axis=0))))
+    assert {(fault.node, fault.kind) for fault in results[-1].faults} == {("north", "skew"), ("south", "skew")}
+    assert re.search("1[56] ms", results[-1].faults[0].detail)
+    assert alarms == []
+
+
+@pytest.mark.parametrize("gain", [0.7, 1.15, 1.5])
+def test_a_gain_that_gravity_does_not_show_names_both_of_two_nodes(gain):
+    results, alarms = watch(spoilt(passages(10), setting(SOUTH, lambda x: x + (gain - 1) * vibration(x))))
+    assert {(fault.node, fault.kind) for fault in results[-1].faults} == {("north", "gain"), ("south", "gain")}
+    assert alarms == []
+
+
+def test_a_reseated_sensor_is_normal():
+    results, _ = watch(spoilt(passages(10), setting(Z, lambda z: z - 0.045 * vibration(z))))
+    assert {result.state for result in results} == {"normal"}
+
+
+def test_a_node_that_has_come_off_the_bridge_is_named():
+    results, alarms = watch(spoilt(passages(10), setting(SOUTH, lambda x: RNG.normal(x.mean(axis=0), 0.0014, x.shape))))
+    assert {(fault.node, fault.kind) for result in results for fault in result.faults} == {("south", "flat")}
+    assert ({result.state for result in results}, alarms) == ({"sensor_fault"}, [])
+
+
+def test_a_node_that_turns_coarse_raises_no_alarm():
+    assert watch(spoilt(passages(24, day=12), setting(SOUTH, lambda x: 0.08 * np.round(x / 0.08))))[1] == []
+
+
+def test_a_healthy_bridge_has_no_faults():
+    assert {(result.state, result.faults) for result in watch(passages(10))[0]} == {("normal", ())}
+
+
+@pytest.mark.parametrize("spoil", [setting(Z, lambda z: z[0]), setting(SOUTH, lambda x: np.nan)])
+def test_damage_is_found_with_a_channel_or_node_out(spoil):
+    results, (alarm,) = watch(spoilt(passages(8, loss=0.5), spoil))
+    assert results[-1].state == "alarm"
+    assert results[-1].faults[0].node == "south"
+    assert "Sensor faults: south" in alarm.explanation.summary
+
+
+def test_damage_is_not_blamed_on_a_sensor():
+    assert {result.faults for result in watch(passages(8, loss=0.5))[0]} == {()}
+
+
+@pytest.mark.parametrize(("kind", "channel", "spoil"), [FAULTS[at] for at in (0, 1, 2, 6, 7)])
+def test_plain_faults_are_named_with_no_model(kind, channel, spoil):
+    result = watch(spoilt(passages(10)[:2], spoil), with_model=False)[0][-1]
+    assert (result.state, [(fault.channel, fault.kind) for fault in result.faults]) == (
+        "sensor_fault",
+        [(channel, kind)],
+    )
+
+
+def test_a_damaged_number_in_a_recording_is_a_missing_sample(tmp_path):
+    take = spoilt(passages(10)[:1], lambda x: x.put(6 * np.abs(x[:, Z] - 9.8).argmax() + Z, 1e20))[0]
+    columns = dict(zip(SITE.channels, take.samples.T, strict=True))
+    time_s = take.t_ns / 1e9 + np.arange(len(take.samples)) / 64
+    np.savez(tmp_path / "damaged.npz", time=time_s, temperature=np.full(len(time_s), take.celsius), **columns)
+    (result,) = replay_files(SITE, [tmp_path / "damaged.npz"], STORED / "model")
+    assert (result.state, result.faults) == ("normal", ())
+    assert 0.999 < result.coverage < 1

@@ -1,0 +1,42 @@
+"""Never green when blind."""
+
+import msgspec
+import pytest
+
+from edge_agent.pipeline.pipeline import GroupView
+from edge_agent.service.freshness import Freshness
+from edge_agent.site import Site
+from firmware_bridge.links.health import NodeHealth, SourceHealth
+from firmware_bridge.samples import NS_PER_S
+from tests.edge_agent.gateway import SITE, START_S
+
+
+def node(heard_s_ago=1, age_s=1, packet_s=1):
+    return NodeHealth(heard_s_ago=heard_s_ago, end_ns=(START_S - age_s) * NS_PER_S, packet_s=packet_s)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "north", "south", "state", "stale"),
+    [
+        ("normal", node(), node(), "normal", []),
+        ("normal", node(), node(age_s=300), "normal", []),
+        ("normal", node(100, 100, packet_s=120), node(100, 100, packet_s=120), "normal", []),
+        ("normal", node(age_s=START_S - 5), node(age_s=START_S - 5), "normal", []),  # time since the node started
+        ("normal", node(), node(70, 70), "sensor_fault", ["south"]),
+        ("normal", node(), node(age_s=3600), "sensor_fault", ["south"]),
+        ("learning", node(), None, "sensor_fault", ["south"]),
+        ("normal", node(70, 70), node(70, 70), "no_data", ["north", "south"]),
+        ("normal", node(age_s=86400), node(age_s=86400), "no_data", ["north", "south"]),  # a backlog
+        ("normal", node(age_s=200), node(age_s=200), "no_data", []),
+        ("watch", None, None, "no_data", ["north", "south"]),
+        ("alarm", None, None, "alarm", ["north", "south"]),
+    ],
+)
+def test_the_state_follows_the_age_of_the_samples(verdict, north, south, state, stale):
+    nodes = {name: health for name, health in {"north": north, "south": south}.items() if health}
+    sources = [SourceHealth("other", True, "ok"), SourceHealth("broker", True, "ok", nodes=nodes)]
+    freshness = Freshness(msgspec.convert(SITE, Site), sources, START_S * NS_PER_S)
+    group = freshness.group("all", GroupView(verdict, (), None, (), None, (), (), True, {}))
+    assert group.state == state
+    assert [fault.node for fault in group.faults] == stale
+    assert [name for name in SITE["nodes"] if freshness.node(name).stale] == stale

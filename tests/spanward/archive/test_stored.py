@@ -1,0 +1,37 @@
+"""A hub's database, once written, opens in every later release. Never regenerate a file under stored/."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+
+from edge_agent.service.uplink import Resend
+from spanward.archive import schema
+from spanward.archive.reading import Archive
+from spanward.archive.times import EVER, now_ms
+from spanward.hub.resend import Asker
+from tests.spanward.made import file, result
+from tests.spanward.serving import get
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_the_present_format_has_a_file():
+    assert (STORED / f"hub-{schema.FORMAT}.sql").is_file()
+
+
+def test_format_1_is_shown_and_carried_on(place):
+    script = (STORED / "hub-1.sql").read_text("utf-8")
+    with closing(sqlite3.connect(place) if isinstance(place, Path) else psycopg.connect(place)) as database:
+        (database.executescript if isinstance(place, Path) else database.execute)(script)
+    archive = Archive(schema.open_archive(place, create=True))
+    text = get(archive, "/bridge/ash?days=all").text
+    for words in "Segments scored 2 of 2", "The first mode fell by 2 %.", "Mode at 4.00 Hz", "1 message still to come":
+        assert words in text
+    with archive.engine.begin() as database:
+        assert Asker().due(database, now_ms()) == [("ash", Resend("s", 2, 2))]
+    assert len(file(archive, result(1), result(2, di=5.0))) == 1
+    assert [(day.di.count, day.di.mean) for _, _, day in archive.days(EVER)] == [(3, 3.0)]
+    assert archive.records()["ash"].missing == 0
+    archive.engine.dispose()

@@ -1,0 +1,1 @@
+"""The predictor's networks: their fitting and their export to ONNX."""
