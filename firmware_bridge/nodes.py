@@ -29,6 +29,8 @@ class Node(Settings, frozen=True):
     scale: float | None = None
     offset: float | None = None
     wire: tuple[int, ...] | None = None  # the channels' numbers on the wire, where it carries more than these
+    at_m: float | None = None  # along the bridge, from the first support
+    across_m: float = 0.0  # from the centre line
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -27,6 +27,7 @@ class ChannelLevels(msgspec.Struct, frozen=True):
     peak_m_s2: float | None
     rms_m_s2: float | None
     rmse_m_s2: float | None = None  # of the predictor
+    tilt_mrad: float | None = None  # of this axis towards the sky, from what the baseline expects
 
 
 class Mode(msgspec.Struct, frozen=True):
@@ -36,6 +37,14 @@ class Mode(msgspec.Struct, frozen=True):
     frequency_hz: float | None
     damping_ratio: float | None
     shift_percent: float | None  # from what the baseline expects at this temperature and load
+
+
+class Place(msgspec.Struct, frozen=True):
+    """A stretch of the bridge, from its first support, where a change of this kind would fit the evidence."""
+
+    from_m: float
+    to_m: float
+    kind: Literal["stiffness", "support", "bearing"]
 
 
 class Thresholds(msgspec.Struct, frozen=True):
@@ -69,6 +78,9 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="r
     temperature: float | None = None
     channels: dict[str, ChannelLevels] = {}
     modes: tuple[Mode, ...] = ()
+    senses: dict[str, float] = {}  # each one's share of the evidence
+    tilt: dict[str, float] = {}  # by node, mrad from what the baseline expects
+    places: tuple[Place, ...] = ()
 
 
 class Explanation(msgspec.Struct, frozen=True, kw_only=True):
@@ -77,6 +89,8 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     modes: tuple[Mode, ...] = ()
     temperature: float | None = None
     faults: tuple[Fault, ...] = ()
+    tilt: dict[str, float] = {}
+    places: tuple[Place, ...] = ()
 
 
 class Waveform(msgspec.Struct, frozen=True):

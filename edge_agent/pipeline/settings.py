@@ -12,6 +12,7 @@ from firmware_bridge.nodes import Node, Settings, Unit
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 MAX_GROUP_CHANNELS = 48
 MAX_SEGMENT_S = 3600
+MAX_SPANS = 40
 
 
 class Filter(Settings, frozen=True):
@@ -39,6 +40,12 @@ class Alarms(Settings, frozen=True):
     peak_m_s2: float | None = None
 
 
+class Structure(Settings, frozen=True):
+    spans_m: tuple[float, ...]
+    width_m: float | None = None
+    continuous: bool = True  # over the inner supports
+
+
 class Monitoring(Settings, frozen=True):
     site: str
     rate_hz: float
@@ -46,6 +53,7 @@ class Monitoring(Settings, frozen=True):
     nodes: dict[str, Node]
     temperature: str | None = None
     groups: dict[str, tuple[str, ...]] | None = None
+    structure: Structure | None = None
     segments: Segments = Segments()
     filter: Filter = Filter()
     predictor: Predictor = Predictor()
@@ -71,6 +79,7 @@ class Monitoring(Settings, frozen=True):
             raise SettingError("filter.cutoff_hz", f"is {self.filter.cutoff_hz:g}; {limit}")
         self._check_nodes()
         self._check_groups()
+        self._check_structure()
 
     @property
     def group_nodes(self) -> dict[str, tuple[str, ...]]:
@@ -99,6 +108,22 @@ class Monitoring(Settings, frozen=True):
             for channel in listed or ():
                 if channel not in self.channels:
                     raise SettingError(f"predictor.{key}", f"names {channel!r}; use {', '.join(self.channels)}")
+
+    def _check_structure(self) -> None:
+        if not self.structure:
+            return
+        if not 1 <= len(self.structure.spans_m) <= MAX_SPANS:
+            raise SettingError("structure.spans_m", f"has {len(self.structure.spans_m)} spans; list 1 to {MAX_SPANS}")
+        for span_m in self.structure.spans_m:
+            check_range("structure.spans_m", span_m, 0.1, 3000)
+        if self.structure.width_m is not None:
+            check_range("structure.width_m", self.structure.width_m, 0.01, 100)
+        for name, node in self.nodes.items():
+            if node.at_m is not None:
+                # A node on an end bearing may sit a little beyond the span.
+                length_m = sum(self.structure.spans_m)
+                check_range(f"nodes.{name}.at_m", node.at_m, -0.02 * length_m, 1.02 * length_m)
+            check_range(f"nodes.{name}.across_m", node.across_m, -50, 50)
 
     def _check_groups(self) -> None:
         for group, nodes in self.group_nodes.items():

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import jinja2
 
-from spanward.archive.condition import fault_words
 from spanward.archive import wording
+from spanward.archive.condition import fault_words
 from spanward.pages import charts
 from spanward.pages.bridge import waveforms
 
