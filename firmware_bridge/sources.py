@@ -2,23 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from firmware_bridge.errors import SettingError
 from firmware_bridge.links.broker import Broker
 from firmware_bridge.nodes import Channel, Node, Settings
+from firmware_bridge.protocols import MESSAGES, PROTOCOLS, STREAMS, StreamOptions
+from firmware_bridge.protocols.lines import Lines
+from firmware_bridge.protocols.packets import Decoder
 
-StreamProtocol = Literal["microstrain", "witmotion", "witmotion-ble", "lines", "json"]
-MessageProtocol = Literal["json", "cpsens", "openeew", "temperature"]
+if TYPE_CHECKING:
+    StreamProtocol = str
+    MessageProtocol = str
+else:
+    StreamProtocol = Literal[*STREAMS]
+    MessageProtocol = Literal[*MESSAGES]
 MIN_RATE_HZ, MAX_RATE_HZ = 0.1, 20_000
-# These carry no address, so a link has one node.
-ANONYMOUS = ("witmotion", "witmotion-ble", "lines")
-
-
-class Lines(Settings, frozen=True):
-    prefix: str = ""  # lines that start otherwise are passed over
-    time_column: int | None = None  # among the numbers of a line, from 1
-    time_unit: Literal["s", "ms", "us"] = "ms"
 
 
 class StreamSource(Settings, frozen=True, kw_only=True, tag_field="type"):
@@ -68,6 +67,12 @@ class MqttSource(Broker, frozen=True, kw_only=True, tag_field="type", tag="mqtt"
 
 
 Source = SerialSource | TcpSource | MqttSource
+
+
+def decoder_for(source: Source) -> Decoder:
+    if isinstance(source, MqttSource):
+        return MESSAGES[source.protocol]()
+    return STREAMS[source.protocol](StreamOptions(source.full_scale_g, source.lines))
 
 
 def addresses(nodes: Mapping[str, Node]) -> dict[str, str]:
@@ -133,14 +138,15 @@ def _check_topic(key: str, topic: str) -> None:
 
 
 def _check_stream(key: str, source: StreamSource, nodes: Mapping[str, Node]) -> None:
-    if source.protocol in ANONYMOUS and source.node not in nodes and (source.node is not None or len(nodes) > 1):
+    protocol = PROTOCOLS[source.protocol]
+    if not protocol.has_address and source.node not in nodes and (source.node is not None or len(nodes) > 1):
         found = "is missing" if source.node is None else f"is {source.node!r}"
         raise SettingError(f"{key}.node", f"{found}; say which node is on this link: {', '.join(nodes)}")
-    if source.beacon and source.protocol != "microstrain":
+    if source.beacon and not protocol.has_beacon:
         raise SettingError(f"{key}.beacon", f"is set, but {source.protocol} has no beacon; remove it")
     if source.temperature_channel and not source.temperature_node:
         raise SettingError(f"{key}.temperature_node", "is missing; say whose channel temperature_channel is")
-    if source.protocol == "microstrain":
+    if protocol.needs_node_settings:
         addressed = {name: node for name, node in nodes.items() if str(node.address or name).isdecimal()}
         if not addressed:
             raise SettingError("nodes", "have no numeric address; give each MicroStrain node its own: address: 1234")

@@ -9,12 +9,11 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from firmware_bridge.protocols import MESSAGES, STREAMS
+from firmware_bridge.protocols import MESSAGES, STREAMS, StreamOptions
 from firmware_bridge.protocols.json_payload import JsonLines
-from firmware_bridge.protocols.lines import TextLines
-from firmware_bridge.protocols.packets import Decoder, Diagnostic, Packet, Reading, Sweeps
+from firmware_bridge.protocols.lines import Lines
+from firmware_bridge.protocols.packets import Diagnostic, Packet, Reading, Sweeps
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS
-from firmware_bridge.sources import Lines, StreamSource
 
 _AHEAD_NS = 3600 * NS_PER_S
 
@@ -23,13 +22,8 @@ class Capture:
     def __init__(self, file: BinaryIO, protocol: str, layout: Lines) -> None:
         self._file, self._protocol = file, protocol
         self._counters: Counter[str] = Counter(sweeps=0)
-        self._decoder: Decoder
-        if protocol == "lines":
-            self._decoder = TextLines(layout, midstream=False)
-        elif protocol in MESSAGES:
-            self._decoder = JsonLines(MESSAGES[protocol]())
-        else:
-            self._decoder = STREAMS[protocol](msgspec.convert({"protocol": protocol}, StreamSource))
+        options = StreamOptions(lines=layout, midstream=False)
+        self._decoder = STREAMS[protocol](options) if protocol in STREAMS else JsonLines(MESSAGES[protocol]())
 
     def json_lines(self, diagnostics: bool) -> Iterator[bytes]:
         for packet in self._packets():

@@ -13,10 +13,10 @@ from firmware_bridge.ingest.track import Track
 from firmware_bridge.links.health import NodeHealth
 from firmware_bridge.links.inbox import Arrival
 from firmware_bridge.nodes import Node, Unit
-from firmware_bridge.protocols import decoder_for
+from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.protocols.packets import Diagnostic, Malformed, Packet, Reading, Sweeps, TooEarly
 from firmware_bridge.samples import NS_PER_S, Block, Floats, Temperature, rfc3339
-from firmware_bridge.sources import MAX_RATE_HZ, MqttSource, Source, StreamSource, addresses
+from firmware_bridge.sources import MAX_RATE_HZ, MqttSource, Source, StreamSource, addresses, decoder_for
 from firmware_bridge.timing.clock import Clock
 from firmware_bridge.timing.quarantine import Quarantine
 from firmware_bridge.timing.sample_clock import Span
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 
 MAX_PACKET_S = 3600
 MAX_UPSAMPLING = 8  # or a few bytes could become hours of samples at the site's rate
-_OPENEEW_HZ = 31.25
 _METADATA_WAIT_NS = 15 * NS_PER_S
 _COMPLAINT_NS = 600 * NS_PER_S
 _CLOCK_STEP_NS = NS_PER_S // 50
@@ -63,7 +62,7 @@ class Intake:
         self.valid_ns: int | None = None  # when the last packet that could be decoded arrived
         self._source, self._nodes, self._unit, self._clock = source, nodes, unit, clock
         self._stream = source if isinstance(source, StreamSource) else None
-        self._decoder = decoder_for(source)
+        self._protocol, self._decoder = PROTOCOLS[source.protocol], decoder_for(source)
         self._names = addresses(nodes)
         self._tracks: dict[str, Track] = {}
         self._quarantine = Quarantine[_Stamped]()
@@ -198,10 +197,10 @@ class Intake:
 
     def _admit(self, track: Track, sweeps: Sweeps, arrival: Arrival) -> bool:
         source = self._source
-        samples = track.to_si(sweeps, needs_own_unit=source.protocol == "microstrain")
+        samples = track.to_si(sweeps, needs_own_unit=self._protocol.needs_node_settings)
         rate_hz = self._declared_rate_hz(sweeps)
         track.hear(sweeps)
-        if source.clock == "gateway" or (sweeps.t_ns is None and source.protocol != "json"):
+        if source.clock == "gateway" or (sweeps.t_ns is None and not self._protocol.needs_time):
             if not arrival.retained:
                 self._add_arrived(track, track.arrivals.add(samples, arrival.monotonic_ns, rate_hz, sweeps.counter))
                 self._add_node_temperature(track, sweeps, arrival.monotonic_ns + self._offset_ns)
@@ -221,10 +220,8 @@ class Intake:
 
     def _declared_rate_hz(self, sweeps: Sweeps) -> float | None:
         source = self._source
-        rate_hz = sweeps.rate_hz if sweeps.rate_hz is not None else source.rate_hz
-        if rate_hz is None and source.protocol == "openeew":
-            rate_hz = _OPENEEW_HZ
-        if rate_hz is None and (isinstance(source, MqttSource) or source.protocol == "json"):
+        rate_hz = sweeps.rate_hz if sweeps.rate_hz is not None else source.rate_hz or self._protocol.default_rate_hz
+        if rate_hz is None and (isinstance(source, MqttSource) or self._protocol.needs_rate):
             raise Malformed("it states no rate; send one, or set rate_hz for this source")
         if rate_hz is not None and not self._slowest_hz <= rate_hz <= MAX_RATE_HZ:
             raise Malformed(f"its rate is {rate_hz:g} Hz; it must be from {self._slowest_hz:g} to {MAX_RATE_HZ}")

@@ -14,6 +14,7 @@ from firmware_bridge.links.health import LinkState, SourceHealth
 from firmware_bridge.links.inbox import MAX_ARRIVALS, Arrival, Inbox
 from firmware_bridge.links.mqtt import WINDOW, Client, Delivery
 from firmware_bridge.nodes import Node, Unit
+from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.samples import NS_PER_S
 from firmware_bridge.sources import MqttSource, SerialSource, Source
 from firmware_bridge.timing.clock import Clock
@@ -25,11 +26,6 @@ log = logging.getLogger(__name__)
 _WINDOW_3_1_1 = 20  # mosquitto's default; that version has no way to ask for more
 _FIRST_BYTES_S = 10.0
 _GARBAGE_S = 3.0
-_USUAL_BAUDS = {
-    "microstrain": (921_600, 3_000_000, 115_200),
-    "witmotion": (9600, 115_200),
-    "witmotion-ble": (115_200, 9600),
-}
 
 
 class Receiver:
@@ -151,7 +147,9 @@ class Receiver:
                 return "ok", None
             return "silent", f"{source.name} has fallen silent; check the nodes' power and their radio link"
         # A thermometer may report only every few minutes.
-        patience_s = source.silence_s if source.protocol == "temperature" else min(_FIRST_BYTES_S, source.silence_s)
+        patience_s = (
+            min(_FIRST_BYTES_S, source.silence_s) if PROTOCOLS[source.protocol].carries_samples else source.silence_s
+        )
         if self._garbage_since_ns or quiet_s < patience_s:
             return "starting", None
         suspect = "topic" if isinstance(source, MqttSource) else "cable"
@@ -164,7 +162,7 @@ class Receiver:
         last = f" ({self._intake.last_malformed})" if self._intake.last_malformed else ""
         if not isinstance(self.source, SerialSource):
             return f"{last}; check `protocol`"
-        usual = _USUAL_BAUDS.get(self.source.protocol, (115_200, 9600, 921_600))
+        usual = PROTOCOLS[self.source.protocol].usual_bauds
         others = " or ".join(str(baud) for baud in usual if baud != self.source.baud)
         return f"{last}; the baud rate {self.source.baud} may be wrong: try {others}, then check `protocol`"
 

@@ -69,3 +69,12 @@ class JsonLines(LineDecoder):
         if not (packets := self._messages.feed(line)):
             self.reject(self._messages.complaint)
         return packets
+
+
+def encode(packet: Sweeps | Reading) -> bytes:
+    if isinstance(packet, Reading):
+        message = Payload(packet.address, temperature=packet.celsius)
+    else:
+        message = Payload(packet.address, rate_hz=packet.rate_hz, samples=packet.values.tolist(), unit=packet.unit)
+    message.t_ns, message.played = packet.t_ns, packet.played
+    return msgspec.json.encode(message)

@@ -4,12 +4,13 @@ import math
 import re
 import statistics
 from collections import deque
+from typing import Literal
 
 import numpy as np
 
+from firmware_bridge.nodes import Settings
 from firmware_bridge.protocols.packets import LineDecoder, Malformed, Packet, Sweeps, stamp_ns
 from firmware_bridge.samples import YEAR_2000_NS
-from firmware_bridge.sources import Lines
 
 MAX_LINE_BYTES = 512
 _PRINTABLE = re.compile(rb"[\t\x20-\x7e\xb0-\xb5\xc2]*")  # with the degree, squared and micro signs
@@ -19,6 +20,12 @@ _DECIMAL_COMMAS = re.compile(rb"[^,.]*\d,\d(?:[^,.;\t]*[;\t][^,.]*\d,\d)+[^,.]*"
 _TICKS_PER_S = {"s": 1, "ms": 1000, "us": 1_000_000}
 _WRAP = 2**32  # of millis() and micros()
 _LINES_TO_CHANGE_SHAPE = 3
+
+
+class Lines(Settings, frozen=True):
+    prefix: str = ""  # lines that start otherwise are passed over
+    time_column: int | None = None  # among the numbers of a line, from 1
+    time_unit: Literal["s", "ms", "us"] = "ms"
 
 
 class TextLines(LineDecoder):

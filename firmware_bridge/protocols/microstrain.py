@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_bridge.protocols.aspp import Frame, Framer
+from firmware_bridge.protocols.aspp import Frame, Framer, to_host
 from firmware_bridge.protocols.packets import Decoder, Diagnostic, Malformed, Packet, Sweeps, stamp_ns
 from firmware_bridge.samples import NS_PER_S
 
@@ -52,6 +52,8 @@ _DIAGNOSTIC_ITEMS = {
 _IN_HUNDREDTHS = (0x0B, 0x0C)
 _WORDS = {"state": ("idle", "asleep", "sampling", "beacon lost", "inactive"), "battery": ("good", "low", "critical")}
 _REMEMBERED_PACKETS = 2048
+_G_LINK_200 = 63056000
+_DATA_BYTES = {1: 96, 3: 207}  # that fit a radio packet, by frame version
 
 
 class _Header(NamedTuple):
@@ -196,3 +198,24 @@ def _discovery(frame: Frame) -> Diagnostic:
     radio_channel, model, option, serial, self_test = struct.unpack_from(">2xB2xHHI10xI", frame.payload)
     items = {"model": model * 10_000 + option, "serial": serial, "radio_channel": radio_channel, "self_test": self_test}
     return Diagnostic(frame.address, frame.rssi_dbm, {"state": "powered up", **items})
+
+
+def rate_code(rate_hz: float) -> int | None:
+    return next((code for code, nominal_hz in RATES_HZ.items() if abs(rate_hz / nominal_hz - 1) < 1e-4), None)
+
+
+def encode(sweeps: Sweeps, version: int = 3) -> bytes:
+    """Synchronised sampling packets of calibrated floats. They need an address, a time and a rate with a code."""
+    assert sweeps.address is not None and sweeps.t_ns is not None and sweeps.rate_hz is not None
+    code, mask = rate_code(sweeps.rate_hz), sum(1 << number - 1 for number in sweeps.numbers)
+    wire = sweeps.values[:, np.argsort(sweeps.numbers)].astype(">f4")
+    step, frames = _DATA_BYTES[version] // (4 * wire.shape[1]), []
+    for at in range(0, len(wire), step):
+        first_ns = sweeps.t_ns + round(at * NS_PER_S / sweeps.rate_hz)
+        tick = round(first_ns * sweeps.rate_hz / NS_PER_S) % 2**16
+        if version == 3:
+            header = SYNC_HEADER_3.pack(_G_LINK_200, mask, code, FLOAT, tick, first_ns)
+        else:
+            header = SYNC_HEADER.pack(mask, code, CONTINUOUS << 4 | FLOAT, tick, *divmod(first_ns, NS_PER_S))
+        frames.append(to_host(version, SYNC, int(sweeps.address), header + wire[at : at + step].tobytes()))
+    return b"".join(frames)

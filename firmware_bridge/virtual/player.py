@@ -18,9 +18,11 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.links.byte_stream import cause
 from firmware_bridge.links.mqtt import Broker, Client, Undelivered
 from firmware_bridge.nodes import Node, Unit
-from firmware_bridge.protocols.json_payload import Payload
+from firmware_bridge.protocols.json_payload import encode
+from firmware_bridge.protocols.microstrain import rate_code
+from firmware_bridge.protocols.packets import Reading, Sweeps
 from firmware_bridge.samples import NS_PER_S, Block, Temperature
-from firmware_bridge.virtual.base_station import BaseStation, rate_code
+from firmware_bridge.virtual.base_station import BaseStation
 from firmware_bridge.virtual.virtual_port import VirtualPort
 
 NEW_PORT = "new"
@@ -138,15 +140,15 @@ class MqttNodes:
 
     def send(self, event: Played) -> None:
         if isinstance(event, Temperature):
-            level, payload = "temperature", Payload(t_ns=event.t_ns, temperature=event.celsius, played=True)
+            level, payload = "temperature", encode(Reading(None, event.t_ns, event.celsius, played=True))
         elif self._nodes is None or event.node in self._nodes:
             level = event.node.replace("+", "_").replace("#", "_")
-            payload = Payload(event.node, None, event.t_ns, event.rate_hz, event.samples.tolist(), "m/s2", played=True)
+            payload = encode(Sweeps(event.node, event.samples, event.t_ns, event.rate_hz, "m/s2", played=True))
         else:
             return
         while len(self._pending) >= _PUBLISH_WINDOW:
             self._confirm_oldest()
-        self._publish(f"{self._topic}/{level}", msgspec.json.encode(payload))
+        self._publish(f"{self._topic}/{level}", payload)
 
     def _publish(self, topic: str, payload: bytes) -> None:
         self._pending.append((topic, payload, self._client.publish(topic, payload)))

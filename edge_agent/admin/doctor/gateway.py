@@ -10,6 +10,7 @@ from edge_agent.site import MB, Site
 from edge_agent.storage.models import ModelStore, load_checked
 from edge_agent.storage.state_folder import StateFolder
 from firmware_bridge.errors import InputError
+from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.samples import rfc3339
 from firmware_bridge.timing.clock import Clock
 
@@ -20,7 +21,7 @@ def links(site: Site, hearing: Hearing) -> Iterator[Finding]:
     if not site.uplink:
         yield Finding("warn", "broker", UPLINK, "there is none, so alarms stay on this gateway; add `uplink`")
     others = list(hearing.problems)
-    thermometers = {source.name for source in site.sources if source.protocol == "temperature"}
+    thermometers = {source.name for source in site.sources if not PROTOCOLS[source.protocol].carries_samples}
     for name in [source.name for source in site.sources] + [UPLINK] * bool(site.uplink):
         check, state = "broker" if name == UPLINK else "link", hearing.links.get(name)
         own = [problem for problem in others if problem.startswith((f"{name} ", f"{name}: "))]

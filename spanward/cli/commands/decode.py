@@ -3,6 +3,7 @@ from typing import BinaryIO, Literal
 
 import click
 
+# Spelled out, as the table of protocols imports numpy, which `--help` should not wait for.
 PROTOCOLS = ["microstrain", "witmotion", "witmotion-ble", "lines", "json", "openeew"]
 
 
@@ -26,7 +27,7 @@ def command(
     Values are as the wire has them, without a site's unit or scale. FILE may be - for standard input.
     """
     from firmware_bridge.ingest.capture import Capture
-    from firmware_bridge.sources import Lines
+    from firmware_bridge.protocols.lines import Lines
 
     capture = Capture(file, protocol, Lines(prefix, time_column, time_unit))
     sys.stdout.buffer.writelines(capture.json_lines(diagnostics))

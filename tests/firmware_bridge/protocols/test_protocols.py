@@ -9,15 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from firmware_bridge.nodes import Node
-from firmware_bridge.protocols import MESSAGES, STREAMS
+from firmware_bridge.protocols import MESSAGES, PROTOCOLS, STREAMS
 from firmware_bridge.protocols.aspp import to_host
 from firmware_bridge.protocols.json_payload import Payload
 from firmware_bridge.protocols.lines import TextLines
-from firmware_bridge.protocols.packets import MAX_PAYLOAD_BYTES
+from firmware_bridge.protocols.packets import MAX_PAYLOAD_BYTES, Sweeps
 from firmware_bridge.protocols.witmotion import WitMotion, WitMotionBle
 from firmware_bridge.samples import NS_PER_S, Temperature
-from firmware_bridge.sources import Lines, TcpSource
+from firmware_bridge.sources import Lines, TcpSource, decoder_for
 from firmware_bridge.virtual.base_station import BaseStation
+from spanward.cli.commands import decode
 from tests.firmware_bridge.bench import NODES, T0_NS, T0_S, Bench, SetClock, mqtt_source, payload, runs, witmotion_frame
 
 AXIS = "cpsens/daq/module/1/acc/raw"
@@ -199,20 +200,31 @@ GARBAGE = st.lists(st.binary(max_size=40) | st.sampled_from(HEADERS), max_size=2
 @given(garbage=GARBAGE, cut=st.integers(0, 10), step=st.integers(1, 200))
 def test_a_stream_is_found_again_after_garbage(protocol, garbage, cut, step):
     before, after = (b"".join(map(SWEEP[protocol], numbers)) for numbers in (range(6), range(6, 18)))
-    got = rows(STREAMS[protocol](stream_source(protocol)), before[: len(before) - cut] + garbage + after, step)
+    got = rows(decoder_for(stream_source(protocol)), before[: len(before) - cut] + garbage + after, step)
     assert got[-8:] == [[n] * 3 for n in range(10, 18)]
 
 
 @pytest.mark.parametrize("protocol", STREAMS)
 @pytest.mark.parametrize("filler", [b"1", b"".join(HEADERS) + bytes(400)], ids=["digits", "headers"])
 def test_endless_garbage_takes_bounded_memory(protocol, filler):
-    decoder, chunk = STREAMS[protocol](stream_source(protocol)), filler * (2**16 // len(filler))
+    decoder, chunk = decoder_for(stream_source(protocol)), filler * (2**16 // len(filler))
     tracemalloc.start()
     for _ in range(40):
         decoder.feed(chunk)
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < (1.3 * MAX_PAYLOAD_BYTES if protocol == "json" else 200_000)
+
+
+@pytest.mark.parametrize("name", [name for name, protocol in PROTOCOLS.items() if protocol.encode])
+def test_what_is_encoded_is_decoded(name):
+    values, decoder = np.arange(12.0).reshape(4, 3) / 8, decoder_for(stream_source(name))
+    [back] = decoder.feed(PROTOCOLS[name].encode(Sweeps(1234, values, T0_NS, 64))) + decoder.finish()
+    assert (back.address, back.t_ns, back.rate_hz, back.values.tolist()) == (1234, T0_NS, 64, values.tolist())
+
+
+def test_every_protocol_of_a_byte_stream_can_be_decoded_from_a_file():
+    assert set(STREAMS) <= set(decode.PROTOCOLS) <= set(PROTOCOLS)
 
 
 def test_a_fault_in_a_decoder_costs_one_message(monkeypatch):
