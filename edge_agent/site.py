@@ -36,7 +36,19 @@ class Metrics(Settings, frozen=True):
     host: str = "127.0.0.1"
 
 
+class Position(Settings, frozen=True):
+    """In degrees, north and east."""
+
+    latitude: float
+    longitude: float
+
+    def __post_init__(self) -> None:
+        check_range("position.latitude", self.latitude, -90, 90)
+        check_range("position.longitude", self.longitude, -180, 180)
+
+
 class Site(Monitoring, frozen=True):
+    position: Position | None = None  # for the fleet's map
     sources: tuple[Source, ...] = ()
     uplink: Broker | None = None
     model: Path | None = None

@@ -85,11 +85,12 @@ class LocalBroker:
         return client
 
     def listen(self, topic):
-        """A list that grows by each JSON message on a topic, also across restarts of mosquitto."""
+        """A list that grows by each JSON message on a topic, also across restarts. No wildcard hears a profile."""
         heard = []
 
         def hear(delivery):
-            heard.append(json.loads(delivery.payload))
+            if topic.endswith("/profile") or not delivery.topic.endswith("/profile"):
+                heard.append(json.loads(delivery.payload))
             delivery.ack()
 
         self.client(topics=[topic], on_delivery=hear, persistent=True)

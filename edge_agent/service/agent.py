@@ -11,6 +11,7 @@ from edge_agent.admin.control import Control, Request
 from edge_agent.admin.upkeep import Upkeep
 from edge_agent.pipeline.events import Event
 from edge_agent.service.pace import Pace
+from edge_agent.service.profile_sender import ProfileSender
 from edge_agent.service.reporter import Reporter
 from edge_agent.service.systemd import Notifier
 from edge_agent.service.uplink import Uplink
@@ -51,6 +52,7 @@ class Agent:
         if site.uplink:
             self._uplink = Uplink(site.uplink, site.site, self._store.outbox, self._last_will(), pace.hurry)
         self.reporter = Reporter(site, self._store, models, self._upkeep, self._uplink, clock)
+        self._profile = ProfileSender(site, self._uplink.send_profile if self._uplink else None)
         self._control = Control(folder, pace.hurry)
         resources.callback(self._control.close)
         self._show_metrics = self._serve_metrics(site.metrics) if site.metrics else None
@@ -120,6 +122,7 @@ class Agent:
 
     def _look(self, now_s: float) -> None:
         self._looked_s = now_s
+        self._profile.step(self._monitor.model)
         views, sources = self._monitor.pipeline.views(), [receiver.health() for receiver in self._receivers]
         # While the disk refuses, nothing is acknowledged, so a broker falls silent too.
         if events := self._waits.due(views, sources, now_s, deaf=self._store.problem is not None):

@@ -88,6 +88,9 @@ class Uplink:
     def send_status(self, status: bytes) -> None:
         self._status = self._client.publish(f"{self._prefix}/status", status, retain=True)
 
+    def send_profile(self, profile: bytes) -> Future[None]:
+        return self._client.publish(f"{self._prefix}/profile", profile, retain=True)
+
     def pump(self) -> None:
         now_s = time.monotonic()
         self._collect_receipts(now_s)

@@ -30,6 +30,15 @@ class StateFolder:
         return self.path / "alarms"
 
     @property
+    def profile(self) -> Path:
+        return self.path / "profile.json"
+
+    @property
+    def pages(self) -> Path:
+        """The accounts and notes of the gateway's own pages."""
+        return self.path / "pages.sqlite"
+
+    @property
     def reserve(self) -> Path:
         return self.path / "reserve"
 

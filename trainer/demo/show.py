@@ -87,7 +87,8 @@ class _Upstream:
     def __init__(self, broker: Broker, agent: subprocess.Popen[bytes], out: Path) -> None:
         self._agent, self._log = agent, out / "agent.log"
         self._heard: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._client = Client(broker, "demo", topics=["spanward/#"], on_delivery=lambda d: self._heard.put(d.payload))
+        topics = [f"spanward/demo/{kind}" for kind in ("result", "alarm", "status")]
+        self._client = Client(broker, "demo", topics=topics, on_delivery=lambda d: self._heard.put(d.payload))
 
     def __enter__(self) -> "_Upstream":
         self._client.start()
