@@ -66,6 +66,45 @@ notices = Table(
     Column("due_ms", BigInteger, index=True),  # null once delivered
     Column("tries", Integer, nullable=False),
 )
+# The newest `profile` message, with what the fleet page needs of it.
+profiles = Table(
+    "profiles",
+    tables,
+    Column("site", Text, primary_key=True),
+    Column("max_unscored_h", sql.Double, nullable=False),
+    Column("latitude", sql.Double),
+    Column("longitude", sql.Double),
+    Column("body", Text, nullable=False),
+)
+heartbeats = Table(
+    "heartbeats", tables, Column("name", Text, primary_key=True), Column("time_ms", BigInteger, nullable=False)
+)
+
+# The pages write these four. A gateway keeps them in a file of their own.
+accounts = Table(
+    "accounts",
+    tables,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("password_hash", Text, nullable=False),
+)
+sessions = Table(
+    "sessions",
+    tables,
+    Column("token_hash", Text, primary_key=True),
+    Column("account", Text, nullable=False),
+    Column("expires_ms", BigInteger, nullable=False),
+)
+cookie_keys = Table("cookie_keys", tables, Column("name", Text, primary_key=True), Column("key", Text, nullable=False))
+notes = Table(
+    "notes",
+    tables,
+    Column("id", Text, primary_key=True),
+    Column("site", Text, nullable=False, index=True),
+    Column("first_day", Integer, nullable=False),
+    Column("last_day", Integer, nullable=False),
+    Column("body", Text, nullable=False),
+)
 
 
 def insert(database: sql.Connection, table: Table) -> postgresql.Insert | sqlite.Insert:

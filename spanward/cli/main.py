@@ -16,7 +16,11 @@ EXIT_BAD_INPUT = 2
 
 EXTRA_OF_MODULE = {
     "amqtt": "demo",
+    "argon2": "dashboard",
     "flask": "dashboard",
+    "flask_login": "dashboard",
+    "flask_wtf": "dashboard",
+    "limits": "dashboard",
     "matplotlib": "train",
     "nptdms": "formats",
     "onnx": "train",

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from edge_agent.config_file import load_config
 from edge_agent.pipeline.settings import check_range
+from edge_agent.site import Position
 from firmware_bridge.errors import InputError, SettingError
 from firmware_bridge.links.broker import Broker, is_loopback
 from firmware_bridge.nodes import Settings
@@ -43,6 +44,7 @@ class HubSettings(Settings, frozen=True):
     silence_s: float = 900.0
     expected: tuple[str, ...] = ()  # sites that count as silent even if they were never heard
     retired: tuple[str, ...] = ()  # sites that do not
+    positions: dict[str, Position] | None = None  # for the map, in place of those in the site files
     metrics_port: int | None = None
 
     def __post_init__(self) -> None:
