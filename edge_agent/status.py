@@ -12,6 +12,7 @@ class GroupStatus(msgspec.Struct, frozen=True, kw_only=True):
     faults: tuple[Fault, ...] = ()
     di: float | None = None  # of the last segment scored since the agent started
     di_rmse: float | None = None
+    silent: bool = False  # none of its nodes sends fresh samples, which `state` hides during an alarm
 
 
 class NodeStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,6 +46,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="s
     stream: str = ""
     first_seq: int = 0  # the oldest that `resend` can still give
     last_seq: int = 0
+    audit_seq: int = 0  # of the last entry in the audit trail
+    takes_commands: bool = False  # its site file lists keys
     model: str | None = None
     open_alarms: tuple[str, ...] = ()  # raised and not yet acknowledged
     health: Health = Health()

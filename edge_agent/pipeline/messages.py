@@ -1,7 +1,7 @@
 """The `result` and `alarm` messages. msgspec writes a number that is not finite as null."""
 
 import hashlib
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 import msgspec
 
@@ -12,6 +12,11 @@ STATES_BY_PRECEDENCE: tuple[State, ...] = get_args(State)
 FaultKind = Literal["flat", "clip", "spikes", "noise", "gain", "skew", "orientation", "unit", "rate", "gap"]
 Clock = Literal["synced", "unsynced", "relative"]
 Cause = Literal["change", "peak", "attention"]
+PlaceKind = Literal["stiffness", "support", "bearing"]
+if not TYPE_CHECKING:
+    # This release writes only the words above, and reads any: a hub must keep the alarm of a newer gateway.
+    # A hub of release 0.1 refuses a message with any other state, fault kind, clock or cause.
+    State = FaultKind = Clock = Cause = PlaceKind = str
 
 
 class Fault(msgspec.Struct, frozen=True):
@@ -44,7 +49,7 @@ class Place(msgspec.Struct, frozen=True):
 
     from_m: float
     to_m: float
-    kind: Literal["stiffness", "support", "bearing"]
+    kind: PlaceKind
 
 
 class Thresholds(msgspec.Struct, frozen=True):
@@ -123,5 +128,11 @@ def message_id(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:24]
 
 
+def precedence(state: State) -> float:
+    """Lowest for the worst. A state that this release does not know comes just before `watch`."""
+    known = state in STATES_BY_PRECEDENCE
+    return STATES_BY_PRECEDENCE.index(state) if known else STATES_BY_PRECEDENCE.index("watch") - 0.5
+
+
 def worst(*states: State) -> State:
-    return min(states, key=STATES_BY_PRECEDENCE.index)
+    return min(states, key=precedence)

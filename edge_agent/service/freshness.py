@@ -19,11 +19,11 @@ class Freshness:
         nodes = self._site.group_nodes[name]
         named = {fault.node for fault in view.faults if fault.kind == "gap"}
         gaps = [Fault(node, None, "gap", why) for node in nodes if node not in named and (why := self._stale(node))]
-        if all(self._stale(node, may_trail_s=0) for node in nodes):
+        if silent := all(self._stale(node, may_trail_s=0) for node in nodes):
             state = worst(view.state, "no_data")
         else:
             state = worst(view.state, "sensor_fault") if gaps else view.state
-        return GroupStatus(state=state, last_scored=view.last_scored, faults=(*gaps, *view.faults))
+        return GroupStatus(state=state, last_scored=view.last_scored, faults=(*gaps, *view.faults), silent=silent)
 
     def node(self, name: str) -> NodeStatus:
         health = self._nodes[name]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from edge_agent.pipeline.messages import SCHEMA, Alarm, Result
+from edge_agent.remote.messages import Audit
 from edge_agent.status import Status
 from spanward.archive.times import parse_ms
 
@@ -13,12 +14,13 @@ MAX_MESSAGE_BYTES = 1 << 20
 MAX_SEQ = 1 << 53
 NAME = re.compile(r"\w[\w.-]{0,63}")
 _ID = re.compile(r"[!-~]{1,128}")
-_decode = msgspec.json.Decoder(Result | Alarm | Status).decode
+Message = Result | Alarm | Audit | Status  # each has a topic, named by its tag
+_decode = msgspec.json.Decoder(Message).decode
 
 
 class Arrival(NamedTuple):
     site: str
-    message: Result | Alarm | Status
+    message: Message
     body: str
     time_ms: int  # by the gateway's clock
     arrived_ms: int  # by ours
@@ -29,7 +31,7 @@ def read_message(payload: bytes, arrived_ms: int, site: str | None = None) -> Ar
     if len(payload) > MAX_MESSAGE_BYTES:
         raise ValueError(f"it has {len(payload)} bytes, over the limit of {MAX_MESSAGE_BYTES}")
     try:
-        message: Result | Alarm | Status = _decode(payload)
+        message: Message = _decode(payload)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)[:200]) from None
     if message.schema > SCHEMA:
@@ -42,6 +44,7 @@ def read_message(payload: bytes, arrived_ms: int, site: str | None = None) -> Ar
 
 def _check_status(status: Status) -> int:
     _check_place(status.stream, status.last_seq)
+    _check_place(status.stream, status.audit_seq)
     for alarm_id in status.open_alarms:
         _check(_ID, "alarm_id", alarm_id)
     times = [status.last_scored, *(group.last_scored for group in status.groups.values())]
@@ -50,10 +53,12 @@ def _check_status(status: Status) -> int:
     return parse_ms(status.time)
 
 
-def _check_numbered(message: Result | Alarm) -> int:
+def _check_numbered(message: Result | Alarm | Audit) -> int:
     _check(_ID, "id", message.id)
-    _check(NAME, "group", message.group)
     _check_place(message.stream, message.seq)
+    if isinstance(message, Audit):
+        return parse_ms(message.time)
+    _check(NAME, "group", message.group)
     if isinstance(message, Result):
         return parse_ms(message.start)
     _check(_ID, "alarm_id", message.alarm_id)

@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sql
 
 from edge_agent.pipeline.messages import Alarm, Result
+from edge_agent.remote.messages import Audit
 from spanward.archive import schema
 from spanward.archive.arrival import Arrival
 from spanward.archive.record import Record
@@ -15,21 +16,22 @@ from spanward.archive.summary import Summary
 from spanward.archive.times import DAY_MS
 
 BATCH = 2000  # the most messages for one call of file_messages
+_TABLES = {Result: schema.results, Alarm: schema.alarms, Audit: schema.audit}
 decode_record = msgspec.json.Decoder(Record).decode
 decode_day = msgspec.json.Decoder(dict[str, Summary]).decode
 
 
 def file_messages(database: sql.Connection, arrivals: Sequence[Arrival]) -> list[Arrival]:
-    """Stores them in the caller's transaction, and returns the results and alarms that were not repeats."""
+    """Stores them in the caller's transaction, and returns the numbered messages that were not repeats."""
     if not arrivals:
         return []
     results = _insert_new(database, Result, arrivals)
-    alarms = _insert_new(database, Alarm, arrivals)
+    others = _insert_new(database, Alarm, arrivals) + _insert_new(database, Audit, arrivals)
     with editing(database, (arrival.site for arrival in arrivals), arrivals[0].arrived_ms) as records:
         for arrival in arrivals:
             records[arrival.site].note(arrival)
         _add_to_days(database, results)
-    return results + alarms
+    return results + others
 
 
 @contextmanager
@@ -47,11 +49,13 @@ def editing(database: sql.Connection, sites: Iterable[str], now_ms: int) -> Iter
     _upsert(database, schema.sites, saved, changing=["record", "ask_ms", "due_ms"], returning=["site"])
 
 
-def _insert_new(database: sql.Connection, kind: type[Result | Alarm], arrivals: Sequence[Arrival]) -> list[Arrival]:
+def _insert_new(
+    database: sql.Connection, kind: type[Result | Alarm | Audit], arrivals: Sequence[Arrival]
+) -> list[Arrival]:
     unique = {(each.site, each.message.id): each for each in reversed(arrivals) if isinstance(each.message, kind)}
     if not unique:
         return []
-    table = schema.results if kind is Result else schema.alarms
+    table = _TABLES[kind]
     statement = schema.insert(database, table).on_conflict_do_nothing().returning(table.c.site, table.c.id)
     added = database.execute(statement, [_row(id_, unique[site, id_]) for site, id_ in sorted(unique)])
     return [unique[site, id_] for site, id_ in added]
@@ -61,6 +65,8 @@ def _row(id_: str, arrival: Arrival) -> dict[str, object]:
     row = {"site": arrival.site, "id": id_, "time_ms": arrival.time_ms, "body": arrival.body}
     if isinstance(alarm := arrival.message, Alarm):
         row |= {"alarm_id": alarm.alarm_id, "event": alarm.event, "stream": alarm.stream, "seq": alarm.seq}
+    elif isinstance(arrival.message, Audit):
+        row["seq"] = arrival.message.seq
     return row
 
 

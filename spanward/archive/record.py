@@ -3,6 +3,7 @@
 import msgspec
 
 from edge_agent.pipeline.messages import Result, State
+from edge_agent.remote.messages import audit_stream
 from edge_agent.status import Status
 from spanward.archive.arrival import Arrival
 from spanward.archive.ledger import Ledger
@@ -66,7 +67,8 @@ class Record(msgspec.Struct):
             return False
         states = [self.status.state, *(group.state for group in self.status.groups.values())]
         nodes = self.status.health.nodes.values()
-        return "no_data" not in states and not (nodes and all(node.stale for node in nodes))
+        silent = any(group.silent for group in self.status.groups.values()) or (nodes and all(n.stale for n in nodes))
+        return "no_data" not in states and not silent
 
     def is_fresh(self, now_ms: int) -> bool:
         return self.online and self.heard_ms is not None and abs(now_ms - self.heard_ms) <= self.stale_ms
@@ -90,6 +92,8 @@ class Record(msgspec.Struct):
         """Whether there is new reason to ask soon."""
         if status.stream:
             self._ledger(status.stream).expect(status.last_seq)
+        if status.stream and status.audit_seq:
+            self._ledger(audit_stream(status.stream)).expect(status.audit_seq)
         # By arrival, since a last will bears the time of its connection and a gateway's clock may step back.
         if 0 < self.status_arrived_ms - arrival.arrived_ms <= _OVERTAKEN_MS:
             return False

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
-from sqlalchemy import BigInteger, Column, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, Table, Text
 from sqlalchemy.dialects import postgresql, sqlite
 
 from firmware_bridge.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 _CREATION_LOCK = 0x5350414E
 
 tables = sql.MetaData()
@@ -106,26 +106,83 @@ notes = Table(
     Column("body", Text, nullable=False),
 )
 
+# Since format 2.
+audit = Table(
+    "audit",
+    tables,
+    Column("site", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("time_ms", BigInteger, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("body", Text, nullable=False),
+)
+commands = Table(
+    "commands",
+    tables,
+    Column("id", Text, primary_key=True),
+    Column("site", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("by", Text, nullable=False),
+    Column("note", Text, nullable=False),
+    Column("issued_ms", BigInteger, nullable=False),
+    Column("expires_ms", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("payload", Text, nullable=False),  # signed
+    Column("due_ms", BigInteger, index=True),  # when to send it, or send it again; null once it has ended
+    Column("tries", Integer, nullable=False, default=0),  # since the last answer
+    Column("download", Text),  # how far its export has come
+    Index("commands_by_site", "site", "issued_ms"),
+)
+# Of a model on its way to a gateway, or an export that has come from one. `stop` is the offset after the last byte.
+chunks = Table(
+    "chunks",
+    tables,
+    Column("command", Text, primary_key=True),
+    Column("stop", BigInteger, primary_key=True),
+    Column("start", BigInteger, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+# One row for each notice and each route under `notify` that it goes by.
+calls = Table(
+    "calls",
+    tables,
+    Column("notice", Text, primary_key=True),
+    Column("route", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+    Column("made_ms", BigInteger, nullable=False),
+    Column("due_ms", BigInteger, index=True),  # null once there is nothing more to send
+    Column("tries", Integer, nullable=False),  # that have failed in a row
+    Column("sent", Integer, nullable=False),
+    Column("answer", Text),  # who acknowledged a notice that is no alarm, and why
+)
+
 
 def insert(database: sql.Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An insert with ON CONFLICT, which both databases spell alike."""
     return postgresql.insert(table) if database.dialect.name == "postgresql" else sqlite.insert(table)
 
 
+def storable(text: str) -> str:
+    """PostgreSQL holds no NUL in text. JSON needs no such care, since it writes one as an escape."""
+    return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
 def open_archive(place: Path | str, *, create: bool = False) -> sql.Engine:
-    """`place` is an SQLite file or a PostgreSQL URL."""
+    """`place` is an SQLite file or a PostgreSQL URL. An older format is brought up to this one."""
     if isinstance(place, Path) and not create and not place.is_file():
         raise InputError(f"{place}: there is no database here yet; start spanward hub first")
     engine = _sqlite(place) if isinstance(place, Path) else _postgresql(place)
     try:
         with engine.begin() as database:
-            _check_or_create(database, place, create)
+            _prepare(database, place, create)
         if create and isinstance(place, Path):
             with engine.connect() as database:
                 database.exec_driver_sql("PRAGMA journal_mode = WAL")
     except sql.exc.DBAPIError as error:
         if isinstance(place, Path):
-            raise InputError(f"{place}: {error.orig}; name a hub's database in a folder you may write to") from None
+            raise InputError(f"{place}: {error.orig}; name a hub's database that you may write to") from None
         # Not an InputError: the server may only be slow to start, and then a restart of the service helps.
         raise OSError(f"{place}: {cause(error)}; check the server and the URL") from None
     return engine
@@ -156,7 +213,7 @@ def _postgresql(url: str) -> sql.Engine:
     # The timeouts free the locks of a hub whose machine has died, and free a hub whose server has.
     limits = {"connect_timeout": 10, "tcp_user_timeout": 60_000, "keepalives_idle": 30}
     address = sql.make_url(url).set(drivername="postgresql+psycopg")
-    engine = sql.create_engine(address, pool_pre_ping=True, connect_args=limits)
+    engine = sql.create_engine(address, pool_pre_ping=True, connect_args=limits | {"client_encoding": "utf8"})
 
     @sql.event.listens_for(engine, "connect")
     def limit_idle_locks(connection: Any, _: object) -> None:
@@ -166,16 +223,31 @@ def _postgresql(url: str) -> sql.Engine:
     return engine
 
 
-def _check_or_create(database: sql.Connection, place: Path | str, create: bool) -> None:
-    if create and isinstance(place, Path):
+def _prepare(database: sql.Connection, place: Path | str, create: bool) -> None:
+    if not isinstance(place, Path) and (encoding := database.scalar(sql.text("SHOW server_encoding"))) != "UTF8":
+        remedy = "make one with `createdb --encoding=UTF8 --template=template0`, and move any data with pg_dump"
+        raise InputError(f"{place} has the encoding {encoding}, which cannot hold every name and note; {remedy}")
+    if _format_of(database, place, create) == FORMAT:
+        return
+    # One transaction, so a change that is cut short leaves the old format, and other hubs wait for it.
+    if isinstance(place, Path):
         database.exec_driver_sql("BEGIN IMMEDIATE")
-    elif create:
+    else:
         database.execute(sql.select(sql.func.pg_advisory_xact_lock(_CREATION_LOCK)))
-    present = sql.inspect(database).get_table_names()
-    if create and not present:
-        tables.create_all(database)
+    is_empty = _format_of(database, place, create) is None
+    tables.create_all(database)  # so far, each format has only added tables
+    if is_empty:
         database.execute(about.insert().values(format=FORMAT, name=secrets.token_hex(4)))
-    elif about.name not in present:
+    database.execute(about.update().values(format=FORMAT))
+
+
+def _format_of(database: sql.Connection, place: Path | str, may_be_empty: bool) -> int | None:
+    present = sql.inspect(database).get_table_names()
+    if may_be_empty and not present:
+        return None
+    if about.name not in present:
         raise InputError(f"{place} is not a hub's database; give the hub an empty one of its own, and start it")
-    elif (found := database.scalar(sql.select(about.c.format))) != FORMAT:
-        raise InputError(f"{place} has format {found}, and this release reads {FORMAT}; upgrade Spanward")
+    found: int = database.scalar(sql.select(about.c.format))
+    if found > FORMAT:
+        raise InputError(f"{place} has format {found}, and this release reads up to {FORMAT}; upgrade Spanward")
+    return found

@@ -6,7 +6,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import msgspec
 import sqlalchemy as sql
@@ -14,7 +14,7 @@ from prometheus_client import start_http_server
 
 from edge_agent.status import Status
 from firmware_bridge.links.mqtt import SESSION_EXPIRY_S, Client, Delivery
-from spanward.archive.arrival import Arrival, read_message
+from spanward.archive.arrival import Arrival, Message, read_message
 from spanward.archive.filing import BATCH, editing, file_messages
 from spanward.archive.schema import archive_name, cause
 from spanward.archive.times import DAY_MS, MINUTE_MS, now_ms
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 WINDOW = 2500
 MAX_WAITING_BYTES = 256 << 20
 _LULL_S, _GATHER_S, _ROUNDS_S = 0.02, 1.0, 0.5
+_KINDS = [kind.__struct_config__.tag for kind in get_args(Message)]
 Outcome = TypeVar("Outcome")
 
 
@@ -73,7 +74,7 @@ class Hub:
         return Client(
             self._settings.broker,
             f"{name}-{secrets.token_hex(4)}" if shared else name,
-            topics=[f"{prefix}spanward/+/{kind}" for kind in ("result", "alarm", "status")],
+            topics=[f"{prefix}spanward/+/{kind}" for kind in _KINDS],
             on_delivery=self._hear,
             persistent=True,
             # While a dead hub's session lasts, the broker goes on dealing it a share of every message and resend.

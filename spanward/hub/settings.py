@@ -40,6 +40,7 @@ class HubSettings(Settings, frozen=True):
     broker: Broker
     database: Path | None = None  # an SQLite file
     postgresql: str | None = None  # a URL
+    signing_key_file: Path | None = None
     webhook: Webhook | None = None
     silence_s: float = 900.0
     expected: tuple[str, ...] = ()  # sites that count as silent even if they were never heard

@@ -125,7 +125,7 @@ def test_a_newer_database_is_refused_untouched(either, place):
     with either.engine.begin() as database:
         database.execute(schema.about.update().values(format=schema.FORMAT + 1))
         schema.notices.drop(database)
-    with pytest.raises(InputError, match="has format 2"):
+    with pytest.raises(InputError, match=f"has format {schema.FORMAT + 1}"):
         schema.open_archive(place, create=True)
     with either.engine.connect() as database:
         assert not database.dialect.has_table(database, "notices")

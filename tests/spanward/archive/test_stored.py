@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import psycopg
+import sqlalchemy as sql
 
 from edge_agent.service.uplink import Resend
 from spanward.archive import schema
@@ -17,15 +18,16 @@ from tests.spanward.serving import get
 STORED = Path(__file__).parent / "stored"
 
 
-def test_the_present_format_has_a_file():
-    assert (STORED / f"hub-{schema.FORMAT}.sql").is_file()
+def test_each_earlier_format_has_a_file():
+    assert all((STORED / f"hub-{earlier}.sql").is_file() for earlier in range(1, schema.FORMAT))
 
 
 def test_format_1_is_shown_and_carried_on(place):
     script = (STORED / "hub-1.sql").read_text("utf-8")
     with closing(sqlite3.connect(place) if isinstance(place, Path) else psycopg.connect(place)) as database:
         (database.executescript if isinstance(place, Path) else database.execute)(script)
-    archive = Archive(schema.open_archive(place, create=True))
+    archive = Archive(schema.open_archive(place))
+    assert set(sql.inspect(archive.engine).get_table_names()) == set(schema.tables.tables)
     text = get(archive, "/bridge/ash?days=all").text
     for words in "Segments scored 2 of 2", "The first mode fell by 2 %.", "Mode at 4.00 Hz", "1 message still to come":
         assert words in text

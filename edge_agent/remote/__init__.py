@@ -1,0 +1,1 @@
+"""Signed commands, file transfers and the audit trail, over the uplink."""

@@ -1,0 +1,105 @@
+"""What a hub and a gateway say to each other about commands. docs/remote.md describes the exchange."""
+
+import hashlib
+from typing import Annotated, Literal
+
+import msgspec
+
+from edge_agent.pipeline.messages import SCHEMA, Alarm
+
+MAX_COMMAND_BYTES = 32 << 10
+MAX_CHUNK_BYTES = 16 << 10  # an alarm waits behind one chunk at most
+MAX_MODEL_BYTES = 64_000_000
+MAX_EXPORT_BYTES = 1_000_000_000  # what a hub will hold; a site file sets the gateway's own limit
+
+Action = Literal["acknowledge", "sensor_swap", "model_install", "model_rollback", "rebaseline", "export"]
+CommandId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{24}\Z")]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class Attachment(msgspec.Struct, frozen=True):
+    """A ZIP file that travels in chunks."""
+
+    size: Annotated[int, msgspec.Meta(ge=1, le=MAX_EXPORT_BYTES)]
+    sha256: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+
+
+class Order(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a person asks of a gateway. One with an unknown field is refused, since half of it must not be obeyed."""
+
+    action: Action
+    by: str
+    note: str = ""
+    subject: str = ""  # the alarm, the node, or the group of a segment
+    unload: bool = False
+    keep_recording: bool = False
+    lost_alarm: Alarm | None = None  # as it was raised, for a gateway that has been restored since
+    model: Attachment | None = None
+    content: Literal["period", "plain", "baseline", "segment"] = "period"  # of an export
+    first_ns: Count = 0
+    last_ns: Count = 2**63 - 1
+
+
+class Command(msgspec.Struct, frozen=True, kw_only=True):
+    """All of it is signed."""
+
+    site: str
+    stream: str  # names the store that remembers which commands have run; empty if the gateway was never heard
+    nonce: str
+    issued_ms: Count
+    expires_ms: Count
+    clock_ahead_ms: Count = 0  # the gateway's clock against the hub's, at its last status
+    order: msgspec.Raw
+
+
+class Signed(msgspec.Struct, frozen=True):
+    command: msgspec.Raw
+    signature: bytes
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.command).hexdigest()[:24]
+
+
+class Reply(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="type", tag="reply"):
+    id: CommandId
+    state: Literal["queued", "done", "refused"]
+    detail: str = ""
+    wanted: tuple[Count, Count] | None = None  # offset and length of the next chunk of a model
+    export: Attachment | None = None  # ready to be pulled
+
+
+class Pull(msgspec.Struct, frozen=True, array_like=True, tag="pull"):
+    """Asks for part of an export. With no length, it says that the hub needs no more of it."""
+
+    id: CommandId
+    offset: Count
+    length: Count
+
+
+class Chunk(msgspec.Struct, frozen=True, array_like=True, tag="chunk"):
+    """Chunks and pulls travel as MessagePack, which adds a few bytes where JSON would add a third."""
+
+    id: CommandId
+    offset: Count
+    data: Annotated[bytes, msgspec.Meta(min_length=1, max_length=MAX_CHUNK_BYTES)]
+
+
+class Audit(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="audit"):
+    """An entry of the audit trail."""
+
+    schema: int = SCHEMA
+    site: str
+    id: str
+    stream: str
+    seq: int
+    time: str
+    action: str
+    by: str
+    note: str
+    detail: str
+
+
+def audit_stream(stream: str) -> str:
+    """The trail is numbered apart from the results, where a receiver that does not know it would see holes."""
+    return f"{stream}.audit"
