@@ -16,6 +16,7 @@ EXIT_BAD_INPUT = 2
 
 EXTRA_OF_MODULE = {
     "amqtt": "demo",
+    "apprise": "dashboard",
     "argon2": "dashboard",
     "flask": "dashboard",
     "flask_login": "dashboard",

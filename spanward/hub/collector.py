@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar, get_args
 
 import msgspec
@@ -16,6 +17,7 @@ from edge_agent.status import Status
 from firmware_bridge.links.mqtt import SESSION_EXPIRY_S, Client, Delivery
 from spanward.archive.arrival import Arrival, Message, read_message
 from spanward.archive.filing import BATCH, editing, file_messages
+from spanward.archive.profiles import HEARTBEAT_MS, file_heartbeat, file_profile, read_profile
 from spanward.archive.schema import archive_name, cause
 from spanward.archive.times import DAY_MS, MINUTE_MS, now_ms
 from spanward.hub import notices
@@ -74,7 +76,8 @@ class Hub:
         return Client(
             self._settings.broker,
             f"{name}-{secrets.token_hex(4)}" if shared else name,
-            topics=[f"{prefix}spanward/+/{kind}" for kind in _KINDS],
+            topics=[f"{prefix}spanward/+/{kind}" for kind in _KINDS]
+            + ["spanward/+/profile"],  # retained, so not shared
             on_delivery=self._hear,
             persistent=True,
             # While a dead hub's session lasts, the broker goes on dealing it a share of every message and resend.
@@ -93,6 +96,8 @@ class Hub:
     def _collect(self) -> None:
         rounds_due = 0.0
         while not self.stopping.is_set():
+            if self._is_due(f"at work, connected: {self._client.connected}", HEARTBEAT_MS):
+                self._commit(lambda database: file_heartbeat(database, now_ms(), self._client.connected))
             batch = self._gather()
             if batch:
                 self._store(batch)
@@ -128,6 +133,9 @@ class Hub:
     def _read(self, delivery: Delivery, arrived_ms: int) -> Arrival | None:
         try:
             _, site, kind = delivery.topic.split("/")
+            if kind == "profile":
+                self._commit(partial(file_profile, profile=read_profile(delivery.payload, site)))
+                return None
             arrival = read_message(delivery.payload, arrived_ms, site)
             if arrival.message.__struct_config__.tag != kind:
                 raise ValueError("its type is not its topic's")
@@ -200,7 +208,7 @@ class Hub:
             log.warning("%s", words)
 
     def _is_due(self, subject: str, every_ms: int) -> bool:
-        due = now_ms() - self._logged_ms.get(subject, 0) >= every_ms
+        due = abs(now_ms() - self._logged_ms.get(subject, 0)) >= every_ms
         if due:
             self._logged_ms[subject] = now_ms()
         return due
