@@ -5,12 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from edge_agent.pipeline.acquisition.peaks import OwnSamples
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.acquisition.stage import Acquisition, AcquisitionState
 from edge_agent.pipeline.alarms.records import Alarms, Records
-from edge_agent.pipeline.alarms.shocks import Strikes
+from edge_agent.pipeline.alarms.shocks import NEVER_NS, Shocks, Strike, Strikes
 from edge_agent.pipeline.detection.weather import Weather
-from edge_agent.pipeline.events import Acknowledge, Event, SensorSwap
+from edge_agent.pipeline.events import Acknowledge, ClockStep, Event, SensorSwap, Silence
 from edge_agent.pipeline.messages import Alarm, Fault, Result, State, worst
 from edge_agent.pipeline.model import Model, signal_settings
 from edge_agent.pipeline.scoring import Memory, Scorer
@@ -69,30 +70,37 @@ class Group:
         self._layout = self._acquisition.layout
         self._scorer = Scorer(site, self._layout, model)
         self._alarms = Alarms(site.site, name)
-        self._strikes = Strikes()
+        self._shocks = self._shocks_for(model)
         self._latest = Latest()
 
     def take(self, event: Event) -> list[Outcome]:
         alarms: list[Alarm] = []
         match event:
-            case Block() if (limit := self._site.alarms.peak_m_s2) and len(event.samples):
-                for strike in self._strikes.check(event, limit):
-                    alarms += self._alarms.on_strike(strike, self._site.nodes[event.node].names, limit)
+            case Block() if len(event.samples):
+                self._shocks.take(event)
+            case Silence() | ClockStep() if event.group in (None, self._layout.group):
+                own = self._acquisition.own
+                outcomes = self._score(self._acquisition.take(event), own, until_ns=NEVER_NS)
+                self._shocks.restart()
+                return outcomes
             case Acknowledge():
                 alarms += self._alarms.acknowledge(event)
             case SensorSwap():
                 memory = self._scorer.memory
                 memory.held = [(fault, left) for fault, left in memory.held if fault.node != event.node]
-                self._strikes.rest.pop(event.node, None)
-        return [*map(Outcome, alarms), *self._score(self._acquisition.take(event))]
+                self._shocks.forget(event.node)
+        self._acquisition.take(event)
+        return list(map(Outcome, alarms))
 
     def advance(self) -> list[Outcome]:
-        return self._score(self._acquisition.advance())
+        return self._score(self._acquisition.advance(), self._acquisition.own)
 
     def swap_model(self, model: Model | None) -> None:
         """An alarm of the old model stands until the new one has had time to raise it, or it is acknowledged."""
         old, self._scorer = self._scorer, Scorer(self._site, self._layout, model)
         self._adopt(old.weather, old.memory, self._latest)
+        strikes, self._shocks = self._shocks.state, self._shocks_for(model)
+        self._shocks.restore(strikes)
 
     def view(self) -> GroupView:
         aligner, records, latest = self._acquisition.aligner, self._alarms.state, self._latest
@@ -117,15 +125,22 @@ class Group:
     @property
     def state(self) -> GroupState:
         scorer, settings = self._scorer, signal_settings(self._site)
-        acquisition, records = self._acquisition.state, self._alarms.state
-        return GroupState(settings, acquisition, self._strikes, records, scorer.weather, scorer.memory, self._latest)
+        acquisition, strikes, records = self._acquisition.state, self._shocks.state, self._alarms.state
+        return GroupState(settings, acquisition, strikes, records, scorer.weather, scorer.memory, self._latest)
 
-    def restore(self, state: GroupState, alarms_only: bool) -> None:
+    def restore(self, state: GroupState, alarms_only: bool) -> list[Outcome]:
         """Under other settings or another model, takes over what still fits: the alarm records always do."""
+        # A state of format 1 was saved as soon as a sample passed the limit, so such a strike is told now or never.
+        waiting = [] if state.acquisition.own else self._struck(self._shocks.strikes(self._acquisition.own, NEVER_NS))
         self._alarms.state = state.records
         if not alarms_only and state.settings == signal_settings(self._site):
-            self._acquisition.state, self._strikes = state.acquisition, state.strikes
+            self._acquisition.state = state.acquisition
+            self._shocks.restore(state.strikes)
             self._adopt(state.weather, state.memory, state.latest)
+        return waiting
+
+    def _shocks_for(self, model: Model | None) -> Shocks:
+        return Shocks(self._site.alarms, self._layout, model.groups[self._layout.group].peaks if model else None)
 
     def _blind(self) -> bool:
         """Samples may arrive and yet give nothing to judge, as when every sensor has come off the bridge."""
@@ -149,23 +164,30 @@ class Group:
         else:
             self._latest = Latest(scored=latest.scored)
 
-    def _score(self, segments: list[Segment]) -> list[Outcome]:
+    def _score(self, segments: list[Segment], own: OwnSamples, until_ns: int | None = None) -> list[Outcome]:
+        """Strikes and segments in order of time, so that the limits do not depend on the size of a batch."""
         outcomes = []
         for segment in segments:
+            outcomes += self._struck(self._shocks.strikes(own, segment.end_ns))
             result, channels = self._scorer.score(segment)
+            result = self._shocks.with_peaks(result, segment)
             alarms, latest = [], self._latest
             if result.state == "no_data":
                 latest.short += 1
             else:
+                self._shocks.learn(segment, result)
                 changed_ns = self._changed_ns()
                 alarms = self._alarms.on_result(result, segment, changed_ns, channels)
                 scored = latest.scored if result.di is None else result.end
                 self._latest = Latest(result.state, result.faults, scored, segment.end_ns)
                 if changed_ns is not None:
                     result = replace(result, state="alarm")
-            if self._strikes.within(segment.t_ns, segment.end_ns):
+            if self._shocks.within(segment):
                 result = replace(result, state="alarm")
             else:
                 alarms += self._alarms.after_strike(result, segment)
             outcomes += [Outcome(result, segment), *(Outcome(alarm, segment) for alarm in alarms)]
-        return outcomes
+        return outcomes + self._struck(self._shocks.strikes(own, until_ns))
+
+    def _struck(self, strikes: list[Strike]) -> list[Outcome]:
+        return [Outcome(alarm) for strike in strikes for alarm in self._alarms.on_strike(strike)]

@@ -1,6 +1,7 @@
 """The `result` and `alarm` messages. msgspec writes a number that is not finite as null."""
 
 import hashlib
+import math
 from typing import TYPE_CHECKING, Literal, get_args
 
 import msgspec
@@ -27,12 +28,14 @@ class Fault(msgspec.Struct, frozen=True):
 
 
 class ChannelLevels(msgspec.Struct, frozen=True):
-    """Peak and RMS are about the channel's mean, before the filter."""
+    """Before the filter. The peak is the true one, between the samples that the node itself took."""
 
     peak_m_s2: float | None
     rms_m_s2: float | None
     rmse_m_s2: float | None = None  # of the predictor
     tilt_mrad: float | None = None  # of this axis towards the sky, from what the baseline expects
+    peak_limit_m_s2: float | None = None  # the site file's
+    shock_limit_m_s2: float | None = None  # learned
 
 
 class Mode(msgspec.Struct, frozen=True):
@@ -82,6 +85,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="r
     detectable_percent: float | None = None  # roughly the least fall of the first frequency that would raise an alarm
     temperature: float | None = None
     channels: dict[str, ChannelLevels] = {}
+    peak_rate_hz: float | None = None  # of the slowest node
+    peak_band_hz: float | None = None  # the peaks are right up to here
     modes: tuple[Mode, ...] = ()
     senses: dict[str, float] = {}  # each one's share of the evidence
     tilt: dict[str, float] = {}  # by node, mrad from what the baseline expects
@@ -91,6 +96,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="r
 class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     channels: tuple[str, ...] = ()  # those that changed most, first
+    peak_m_s2: float | None = None  # of a `peak` alarm
+    limit_m_s2: float | None = None
     modes: tuple[Mode, ...] = ()
     temperature: float | None = None
     faults: tuple[Fault, ...] = ()
@@ -132,6 +139,11 @@ def precedence(state: State) -> float:
     """Lowest for the worst. A state that this release does not know comes just before `watch`."""
     known = state in STATES_BY_PRECEDENCE
     return STATES_BY_PRECEDENCE.index(state) if known else STATES_BY_PRECEDENCE.index("watch") - 0.5
+
+
+def figures(value: float) -> float | None:
+    """As many as a message needs."""
+    return float(f"{value:.5g}") if math.isfinite(value) else None
 
 
 def worst(*states: State) -> State:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from edge_agent.pipeline.alarms.shock_limits import UsualPeaks
 from edge_agent.pipeline.detection.index import ModalBaseline
 from edge_agent.pipeline.prediction.predictor import PredictorModel
 from edge_agent.pipeline.quality.diagnosis import SensorBaseline
@@ -17,6 +18,7 @@ class GroupModel:
     predictors: tuple[PredictorModel, ...]
     sensors: SensorBaseline
     modal: ModalBaseline | None  # None where the baseline showed no modes
+    peaks: UsualPeaks | None = None  # without them, the gateway learns its limits for shocks as it goes
 
 
 @dataclass(frozen=True)

@@ -57,13 +57,15 @@ class Pipeline:
         groups = {name: msgspec.Raw(encoder.encode(group.state)) for name, group in self._groups.items()}
         return encoder.encode(_Snapshot(SNAPSHOT_FORMAT, groups))
 
-    def restore(self, snapshot: bytes, alarms_only: bool = False) -> None:
+    def restore(self, snapshot: bytes, alarms_only: bool = False) -> list[Outcome]:
         """`alarms_only` leaves out the samples and the evidence, for when those made the pipeline fail."""
         saved = msgspec.msgpack.decode(snapshot, type=_Snapshot)
         if saved.format > SNAPSHOT_FORMAT:
             raise InputError(
                 f"the saved state has format {saved.format} and this release reads {SNAPSHOT_FORMAT}; upgrade Spanward"
             )
+        outcomes = []
         for name in saved.groups.keys() & self._groups.keys():
             state = msgspec.msgpack.decode(saved.groups[name], type=GroupState, dec_hook=decode_array)
-            self._groups[name].restore(state, alarms_only)
+            outcomes += self._groups[name].restore(state, alarms_only)
+        return outcomes

@@ -37,7 +37,12 @@ class Predictor(Settings, frozen=True):
 
 class Alarms(Settings, frozen=True):
     false_per_year: float = 0.2
-    peak_m_s2: float | None = None
+    peak_m_s2: float | dict[str, float] | None = None  # for every channel, or by channel
+    peak_band_hz: float | None = None  # peaks are taken up to here; by default, as high as each node reaches
+    shocks: bool = True
+
+    def peak_limit_m_s2(self, channel: str) -> float | None:
+        return self.peak_m_s2.get(channel) if isinstance(self.peak_m_s2, dict) else self.peak_m_s2
 
 
 class Structure(Settings, frozen=True):
@@ -72,12 +77,11 @@ class Monitoring(Settings, frozen=True):
         check_range("predictor.lags", self.predictor.lags, 1, 100)
         check_range("predictor.neurons", self.predictor.neurons, 1, 100)
         check_range("alarms.false_per_year", self.alarms.false_per_year, 0.001, 100)
-        if self.alarms.peak_m_s2 is not None:
-            check_range("alarms.peak_m_s2", self.alarms.peak_m_s2, 0.001, 1000)
         if self.filter.band != "raw" and not 0 < self.filter.cutoff_hz < self.rate_hz / 2:
             limit = f"at {self.rate_hz:g} Hz it must be above 0 and below {self.rate_hz / 2:g}"
             raise SettingError("filter.cutoff_hz", f"is {self.filter.cutoff_hz:g}; {limit}")
         self._check_nodes()
+        self._check_peaks()
         self._check_groups()
         self._check_structure()
 
@@ -108,6 +112,18 @@ class Monitoring(Settings, frozen=True):
             for channel in listed or ():
                 if channel not in self.channels:
                     raise SettingError(f"predictor.{key}", f"names {channel!r}; use {', '.join(self.channels)}")
+
+    def _check_peaks(self) -> None:
+        limits = self.alarms.peak_m_s2
+        if isinstance(limits, dict):
+            for channel, limit in limits.items():
+                if channel not in self.channels:
+                    raise SettingError("alarms.peak_m_s2", f"names {channel!r}; use {', '.join(self.channels)}")
+                check_range(f"alarms.peak_m_s2.{channel}", limit, 0.001, 1000)
+        elif limits is not None:
+            check_range("alarms.peak_m_s2", limits, 0.001, 1000)
+        if self.alarms.peak_band_hz is not None:
+            check_range("alarms.peak_band_hz", self.alarms.peak_band_hz, 5, 10_000)
 
     def _check_structure(self) -> None:
         if not self.structure:

@@ -34,7 +34,7 @@ class Playback:
     def apply(self, record: journal.Record) -> list[Outcome]:
         match record:
             case journal.Checkpoint() if record.settings == self._settings_json and record.model == self.model_id:
-                self.pipeline.restore(record.snapshot)
+                return self.pipeline.restore(record.snapshot)
             case journal.Checkpoint():
                 self._begin(record)
             case journal.ModelSwap():

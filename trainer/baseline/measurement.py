@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.alarms.shock_limits import UsualPeaks
 from edge_agent.pipeline.detection.suspects import timing_faults
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
 from edge_agent.pipeline.features.modes import ModeSet, observe
@@ -18,6 +19,7 @@ from firmware_bridge.samples import Floats
 from trainer.baseline.passes import EvenSample
 from trainer.baseline.predictors import Fitted
 from trainer.baseline.regression import Example
+from trainer.baseline.shock_limits import learn_peaks
 from trainer.baseline.survey import Survey, objections
 
 _MOST_EXAMPLES, _MOST_VALUES = 4000, 4_000_000
@@ -46,6 +48,7 @@ class Measurement:
         self.examples: list[Example] = []
         self.rejected: Counter[str] = Counter()
         self.used = 0
+        self.peaks: UsualPeaks | None = None
         self.first_ns = self.last_ns = 0
         self.loads = [self.sensors.least_load, self.sensors.most_load]
 
@@ -68,6 +71,7 @@ class Measurement:
         load = self.sensors.load(levels, everything)
         self.loads = [min(self.loads[0], load), max(self.loads[1], load)]
         self.first_ns, self.last_ns = self.first_ns if self.used else segment.t_ns, segment.end_ns
+        self.peaks = learn_peaks(self._site, self._layout, self.peaks, segment)
         self.used += 1
 
     def errors(self, predictor: int) -> Floats:

@@ -96,6 +96,7 @@ def _group_model(layout: Layout, fitted: list[Fitted], modes: ModeSet, measured:
     predictors = tuple(error_baseline(one, measured.errors(number), layout) for number, one in enumerate(fitted))
     sensors = replace(measured.sensors, least_load=measured.loads[0], most_load=measured.loads[1])
     if len(measured.examples) < LEAST_SEGMENTS:
-        return GroupModel(predictors, sensors, None)
+        return GroupModel(predictors, sensors, None, measured.peaks)
     per_year = measured.used * 365 * DAY_NS / max(measured.last_ns - measured.first_ns, 1)
-    return GroupModel(predictors, sensors, fit_modal_baseline(measured.examples, modes, layout, per_year))
+    modal = fit_modal_baseline(measured.examples, modes, layout, per_year)
+    return GroupModel(predictors, sensors, modal, measured.peaks)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edge_agent.pipeline.acquisition.grid import SAMPLES, Grid, Rows
+from edge_agent.pipeline.acquisition.peaks import Peaks
 from edge_agent.pipeline.acquisition.trigger import FRAME_S, Trigger
 from edge_agent.pipeline.settings import Segments
 from firmware_bridge.samples import Floats
@@ -35,6 +36,7 @@ class Segment:
     temperature: float | None
     boot: str | None
     lap: int = 0  # the number of clock steps, where one of them has made this time come round again
+    peaks: Peaks | None = None
 
     @property
     def era(self) -> str | None:

@@ -9,6 +9,7 @@ from edge_agent.pipeline.acquisition.align import Aligner, Timeline
 from edge_agent.pipeline.acquisition.band import Band, Delays
 from edge_agent.pipeline.acquisition.dead_channels import STUCK_S, DeadChannels
 from edge_agent.pipeline.acquisition.grid import FILTERED, NEAREST, SAMPLES, Grid, Rows
+from edge_agent.pipeline.acquisition.peaks import OwnSamples
 from edge_agent.pipeline.acquisition.segments import Run, Segment, Segmenter
 from edge_agent.pipeline.acquisition.thermometer import Thermometer
 from edge_agent.pipeline.acquisition.trigger import Quiet
@@ -28,6 +29,7 @@ class AcquisitionState:
     thermometer: Thermometer
     pulse: DeadChannels
     next_tick: int | None
+    own: OwnSamples | None = None
 
 
 class Acquisition:
@@ -40,12 +42,17 @@ class Acquisition:
         self._thermometer = Thermometer()
         self._dead = DeadChannels.start(len(layout.channels))
         self._next_tick: int | None = None
+        self._peak_band_hz = site.alarms.peak_band_hz
+        self.own = OwnSamples()  # holds all of the last batch until the next begins
+        self._advanced = False
 
     def take(self, event: Event) -> list[Segment]:
         """Queues a block or a reading; an event that ends a wait may close segments at once."""
+        self._forget_samples()
         match event:
             case Block() if event.node in self.layout.nodes and len(event.samples):
                 self.aligner.accept(event)
+                self.own.add(event)
             case Temperature():
                 self._thermometer.add(event)
             case Settled() if event.node in self.layout.nodes:
@@ -55,11 +62,13 @@ class Acquisition:
                 segments = self._segments(cuts)
                 if isinstance(event, ClockStep):
                     self.aligner.restart()
+                    self.own = OwnSamples()
                 return segments
         return []
 
     def advance(self) -> list[Segment]:
         cuts = [*self._cut(self.aligner.advance()), *self._segmenter.reach(self.aligner.state.watermark)]
+        self._advanced = True
         return self._segments(cuts)
 
     @property
@@ -77,6 +86,7 @@ class Acquisition:
 
     @property
     def state(self) -> AcquisitionState:
+        self._forget_samples()
         trigger = self._segmenter.trigger
         return AcquisitionState(
             self.aligner.state,
@@ -86,6 +96,7 @@ class Acquisition:
             self._thermometer,
             self._dead,
             self._next_tick,
+            self.own,
         )
 
     @state.setter
@@ -94,6 +105,18 @@ class Acquisition:
         self._thermometer, self._dead, self._next_tick = state.thermometer, state.pulse, state.next_tick
         if self._segmenter.trigger and state.quiet:
             self._segmenter.trigger.state = state.quiet
+        self.own = state.own or OwnSamples()
+        # A state of format 1 has the open segment's samples on the grid only.
+        for rows in state.run.held if state.run and not state.own else ():
+            for node, columns in self.layout.nodes.items():
+                t_ns = self._grid.time_ns(rows.tick)
+                self.own.add(Block(node, t_ns, self._grid.rate_hz, rows.values[:, SAMPLES, columns]))
+
+    def _forget_samples(self) -> None:
+        if self._advanced and self._next_tick is not None:
+            run = self._segmenter.state
+            self.own.forget(self._grid.time_ns(run.held[0].tick if run and run.held else self._next_tick))
+        self._advanced = False
 
     def _cut(self, runs: list[Rows]) -> Iterator[Rows]:
         for rows in runs:
@@ -113,9 +136,9 @@ class Acquisition:
     def _segment(self, rows: Rows) -> Segment:
         # Column by column in memory: nearly every later step reduces along time.
         samples, nearest, filtered = (np.asfortranarray(rows.values[:, at]) for at in (SAMPLES, NEAREST, FILTERED))
-        end_ns = self._grid.time_ns(rows.end)
+        t_ns, end_ns = self._grid.time_ns(rows.tick), self._grid.time_ns(rows.end)
         return Segment(
-            t_ns=self._grid.time_ns(rows.tick),
+            t_ns=t_ns,
             end_ns=end_ns,
             rate_hz=self._grid.rate_hz,
             channels=self.layout.channels,
@@ -125,4 +148,5 @@ class Acquisition:
             temperature=self._thermometer.before(end_ns),
             boot=rows.boot,
             lap=self.aligner.lap(rows.tick),
+            peaks=self.own.peaks(self.layout, self._peak_band_hz, t_ns, end_ns, known_ns=end_ns),
         )

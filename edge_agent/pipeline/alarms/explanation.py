@@ -1,10 +1,12 @@
 """What an alarm says. It tells that the response changed, never that the bridge is safe or unsafe."""
 
+from datetime import datetime
 from statistics import median
 
 import numpy as np
 
-from edge_agent.pipeline.messages import Explanation, Fault, Result, Waveform
+from edge_agent.pipeline.alarms.shocks import Strike
+from edge_agent.pipeline.messages import Explanation, Fault, Result, Waveform, figures
 from firmware_bridge.samples import Floats, rfc3339
 
 _WAVEFORM_VALUES = 6000
@@ -17,7 +19,8 @@ _LASTING = {
 
 
 def of_change(result: Result, since_ns: int, channels: tuple[str, ...]) -> Explanation:
-    parts = [f"The response has changed since {rfc3339(since_ns)[:16].replace('T', ' ')} UTC."]
+    since = datetime.fromisoformat(rfc3339(since_ns))
+    parts = [f"The response has changed since {since.day} {since:%b %Y, %H:%M} UTC."]
     shifts = [(mode.baseline_hz, mode.shift_percent) for mode in result.modes if mode.shift_percent is not None]
     if shifts:
         # In frost all may read high, and the mode that tells is the one that stayed behind.
@@ -31,6 +34,14 @@ def of_change(result: Result, since_ns: int, channels: tuple[str, ...]) -> Expla
     return explain(result, " ".join(parts), channels)
 
 
+def of_strike(strike: Strike) -> Explanation:
+    summary = f"{strike.channel} reached {strike.peak_m_s2:.3g} m/s², above the limit of {strike.limit_m_s2:.3g} m/s²."
+    if strike.learned:
+        summary += " That is far more than traffic gives: something may have struck the bridge, or given way."
+    peak, limit = figures(strike.peak_m_s2), figures(strike.limit_m_s2)
+    return Explanation(summary=summary, channels=(strike.channel,), peak_m_s2=peak, limit_m_s2=limit)
+
+
 def of_lasting(result: Result) -> Explanation:
     return explain(result, f"{_LASTING.get(result.state, _LASTING['watch'])}.")
 
@@ -40,7 +51,7 @@ def of_tilt(result: Result) -> Explanation:
 
 
 def explain(result: Result, opening: str, channels: tuple[str, ...] = ()) -> Explanation:
-    air = "No temperature is known." if result.temperature is None else f"It is {result.temperature:.1f} C."
+    air = "No temperature is known." if result.temperature is None else f"It is {result.temperature:.1f} °C."
     summary = f"{opening} {air} {sensor_health(result.faults)}"
     return Explanation(
         summary=summary, channels=channels, modes=result.modes, temperature=result.temperature, faults=result.faults

@@ -37,14 +37,17 @@ class Alarms:
         self._site, self._group = site, group
         self.state = Records()
 
-    def on_strike(self, strike: Strike, names: tuple[str, ...], limit_m_s2: float) -> list[Alarm]:
-        channel, around = names[strike.column], strike.around
-        summary = f"{channel} reached {strike.peak_m_s2:.3g} m/s2, above the limit of {limit_m_s2:g} m/s2."
+    def on_strike(self, strike: Strike) -> list[Alarm]:
+        around = strike.around
         cleared = self._clear("peak", strike.t_ns, Explanation(summary="Another peak follows."))
+        # Two nodes may pass a limit on one sample, and the one that arrives later be far higher.
+        era = f"{around.boot} {around.node}" if strike.t_ns == self.state.struck_ns else around.boot
         self.state.struck_ns = strike.t_ns
-        shown = explanation.waveform(around.t_ns, around.rate_hz, names, around.samples)
-        told = Explanation(summary=summary, channels=(channel,))
-        return [*cleared, self._raise("peak", strike.t_ns, strike.t_ns, around.boot, None, told, shown)]
+        shown = explanation.waveform(around.t_ns, around.rate_hz, strike.channels, around.samples)
+        return [
+            *cleared,
+            self._raise("peak", strike.t_ns, strike.t_ns, era, None, explanation.of_strike(strike), shown),
+        ]
 
     def on_result(
         self, result: Result, segment: Segment, changed_ns: int | None, channels: tuple[str, ...]

@@ -1,65 +1,276 @@
-"""The peak limit. It looks at each block as it arrives, so it needs no model and waits for no other node."""
+"""Peaks over the site's limit, and shocks far beyond what traffic does.
 
+Samples are looked at as they arrive, so this needs no model and does not wait for a segment or a late node.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from firmware_bridge.samples import NS_PER_S, Block, Floats
+from edge_agent.pipeline.acquisition.peaks import (
+    AROUND_S,
+    FIRST_REST_S,
+    LEAST_SAMPLED_SHARE,
+    OwnSamples,
+    Swing,
+    between,
+    reach_s,
+    swing,
+    upper_edge_hz,
+)
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.alarms.shock_limits import FALSE_PEAKS, UsualPeaks
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.messages import Result, figures
+from edge_agent.pipeline.settings import Alarms
+from firmware_bridge.samples import GRAVITY_M_S2, NS_PER_S, Block, Bools, Floats, Ints
 
-_REST_S = 30.0
+NEVER_NS = 2**62
+_MEASURED_NS = NS_PER_S  # a strike's peak is the highest within this of its start
 # Peaks closer than this are one strike, unless the later is twice as high.
 _APART_NS = 60 * NS_PER_S
 _REMEMBERED = 256
+_TOGETHER_NS = NS_PER_S // 20
+_IN_STEP_NS, _SILENT_NS = NS_PER_S, 3 * NS_PER_S
+# A structure rings: three of the seven samples at a peak reach this share of it, and so does a swing the other way.
+_RING_SHARE, _RING_SAMPLES = 0.3, 3
+_RING_POINTS = 64  # looked at on either side, at most
+_SHOWN_BEFORE_NS, _SHOWN_AFTER_NS = 2 * NS_PER_S, 10 * NS_PER_S
 
 
 @dataclass(frozen=True)
 class Strike:
     t_ns: int
-    column: int  # of the node
+    channel: str
     peak_m_s2: float
-    around: Block  # about the level at rest
+    limit_m_s2: float
+    learned: bool  # the limit is not the site file's
+    channels: tuple[str, ...]  # of `around`
+    around: Block
+
+
+class Delivery(NamedTuple):
+    """A node's latest block, and how far the group had come with it."""
+
+    t_ns: int
+    end_ns: int
+    group_ns: int
 
 
 @dataclass
 class Strikes:
-    rest: dict[str, Floats] = field(default_factory=dict)  # by node: gravity and offset
+    rest: dict[str, Floats] = field(default_factory=dict)  # by node, roughly: gravity and offset
     spans_ns: list[tuple[int, int]] = field(default_factory=list)
     told_m_s2: float = 0.0  # the peak of the latest strike
+    measured_ns: tuple[int, int] = (0, 0)  # the latest stretch whose peak was taken
+    loud_ns: dict[str, list[tuple[int, int]]] = field(default_factory=dict)  # by node, still to be looked into
+    alone_ns: dict[str, int] = field(default_factory=dict)  # by node, its latest jump that did not ring
+    deliveries: dict[str, Delivery] = field(default_factory=dict)
+    newest_ns: int = 0
+    usual: UsualPeaks | None = None  # of the segments so far
+    doubted: list[int] = field(default_factory=list)  # columns whose peaks were a sensor's fault
 
-    def check(self, block: Block, limit_m_s2: float) -> list[Strike]:
-        rest = self._follow_rest(block)
-        vibration = block.samples - rest
-        rows = np.flatnonzero((np.abs(vibration) > limit_m_s2).any(axis=1))
-        step_ns = NS_PER_S / block.rate_hz
-        found = []
-        for burst in np.split(rows, np.flatnonzero(np.diff(rows) * step_ns > _APART_NS) + 1) if len(rows) else []:
-            start_ns, end_ns = (block.t_ns + round(int(row) * step_ns) for row in (burst[0], burst[-1]))
-            peaks = np.fmax.reduce(np.abs(vibration[burst]), initial=0)
-            if self._is_new(start_ns, end_ns) or peaks.max() > 2 * self.told_m_s2:
-                self.told_m_s2 = float(peaks.max())
-                first = max(int(burst[0]) - round(2 * block.rate_hz), 0)
-                samples = vibration[first : first + round(12 * block.rate_hz)]
-                around = Block(block.node, block.t_ns + round(first * step_ns), block.rate_hz, samples, block.boot)
-                found.append(Strike(start_ns, int(peaks.argmax()), self.told_m_s2, around))
-        return found
 
-    def within(self, start_ns: int, end_ns: int) -> bool:
-        return any(first < end_ns and start_ns <= last for first, last in self.spans_ns)
+class Shocks:
+    def __init__(self, settings: Alarms, layout: Layout, baseline: UsualPeaks | None) -> None:
+        self._settings, self._layout = settings, layout
+        self._baseline = baseline if baseline and baseline.band_hz == settings.peak_band_hz else None
+        self._fixed = np.array([settings.peak_limit_m_s2(channel) or np.inf for channel in layout.channels])
+        self._arrived: list[Block] = []
+        self.restore(Strikes())
 
-    def _follow_rest(self, block: Block) -> Floats:
-        """The level before this block, or the block's own where there is none yet or the block is long."""
-        present = np.isfinite(block.samples)
-        level = np.sort(block.samples, axis=0)[present.sum(axis=0) // 2, np.arange(present.shape[1])]
-        rest = self.rest.get(block.node, level)
-        rest = np.where(np.isnan(rest), level, rest)
-        share = min(len(block.samples) / block.rate_hz / _REST_S, 1)
-        self.rest[block.node] = rest + share * np.nan_to_num(level - rest)
-        return self.rest[block.node] if share == 1 else rest
+    def restore(self, state: Strikes) -> None:
+        if not state.usual or state.usual.band_hz != self._settings.peak_band_hz:
+            state.usual = UsualPeaks.start(len(self._layout.channels), self._settings.peak_band_hz)
+        self.state, self._seen = state, state.usual
+        self._set_limits()
 
-    def _is_new(self, start_ns: int, end_ns: int) -> bool:
-        for index, (first, last) in enumerate(self.spans_ns):
-            if start_ns - _APART_NS <= last and first <= end_ns + _APART_NS:
-                self.spans_ns[index] = min(first, start_ns), max(last, end_ns)
+    def take(self, block: Block) -> None:
+        state = self.state
+        self._arrived.append(block)
+        state.newest_ns = max(state.newest_ns, block.t_ns)
+        state.deliveries[block.node] = Delivery(block.t_ns, block.end_ns, max(state.newest_ns, block.end_ns))
+
+    def strikes(self, own: OwnSamples, until_ns: int | None = None) -> list[Strike]:
+        """All before `until_ns`, or else those whose peak is known by now."""
+        known_ns = NEVER_NS if until_ns is None else until_ns
+        self._screen(known_ns)
+        if not self.state.loud_ns:
+            return []
+        passed = sorted(found for node in list(self.state.loud_ns) for found in self._passed(own, node, until_ns))
+        strikes, measured = [], None
+        for t_ns, node, certain in passed:
+            if not (certain or self._felt_by_another(node, t_ns)):
+                continue
+            if not self.state.measured_ns[0] <= t_ns < self.state.measured_ns[1]:
+                self.state.measured_ns = t_ns, t_ns + _MEASURED_NS
+            is_new = self._is_new(t_ns)
+            if measured != self.state.measured_ns:
+                measured = self.state.measured_ns
+                strike = self._measure(own, t_ns, known_ns)
+                if strike and (is_new or strike.peak_m_s2 > 2 * self.state.told_m_s2):
+                    self.state.told_m_s2 = strike.peak_m_s2
+                    strikes.append(strike)
+        return strikes
+
+    def within(self, segment: Segment) -> bool:
+        return any(first < segment.end_ns and segment.t_ns <= last for first, last in self.state.spans_ns)
+
+    def with_peaks(self, result: Result, segment: Segment) -> Result:
+        """Adds the segment's true peaks, and the limits that they were held against."""
+        assert segment.peaks
+        values = np.column_stack([segment.peaks.m_s2, self._fixed, self._learned]).tolist()
+        channels = {
+            name: replace(
+                levels, peak_m_s2=figures(peak), peak_limit_m_s2=figures(fixed), shock_limit_m_s2=figures(learned)
+            )
+            for (name, levels), (peak, fixed, learned) in zip(result.channels.items(), values, strict=True)
+        }
+        rate_hz = float(np.fmin.reduce(segment.peaks.rate_hz))
+        band_hz = upper_edge_hz(rate_hz, self._settings.peak_band_hz)
+        return replace(result, channels=channels, peak_rate_hz=figures(rate_hz), peak_band_hz=figures(band_hz))
+
+    def learn(self, segment: Segment, result: Result) -> None:
+        doubted = self._layout.affected(fault for fault in result.faults if fault.kind in FALSE_PEAKS)
+        self.state.doubted = np.flatnonzero(doubted).tolist()
+        self._seen.learn(self._layout, segment, ~doubted)
+        self._set_limits()
+
+    def forget(self, node: str) -> None:
+        self.state.doubted = [column for column in self.state.doubted if column not in self._layout.nodes[node]]
+
+    def restart(self) -> None:
+        """Forgets what time it is."""
+        self.state.deliveries, self.state.newest_ns = {}, 0
+
+    def _set_limits(self) -> None:
+        """The baseline's, but for a node that has since been turned or set to another rate."""
+        seen, baseline = self._seen, self._baseline
+        self._learned = seen.limits_m_s2(self._layout) if self._settings.shocks else np.full(len(self._fixed), np.inf)
+        self._usual = dict.fromkeys(self._layout.nodes, seen)
+        if baseline and self._settings.shocks:
+            limits = baseline.limits_m_s2(self._layout)
+            for node, at in self._layout.nodes.items():
+                if not (
+                    baseline.turned(at, seen.rest_m_s2[at]) or baseline.other_rate(at, np.fmax.reduce(seen.rate_hz[at]))
+                ):
+                    self._learned[at], self._usual[node] = limits[at], baseline
+        lowest = LEAST_SAMPLED_SHARE * np.minimum(self._fixed, self._learned).astype(np.float32)
+        self._quiet = {node: lowest[columns] for node, columns in self._layout.nodes.items()}
+
+    def _limits(self, node: str, rest_m_s2: Floats) -> Floats:
+        """The learned ones. Once gravity reads otherwise, any channel may be the liveliest, and at another gain."""
+        columns, usual = self._layout.nodes[node], self._usual[node]
+        limits = self._learned[columns]
+        if usual.turned(columns, rest_m_s2):
+            gain = np.linalg.norm(rest_m_s2) / np.fmax(np.linalg.norm(usual.rest_m_s2[columns]), GRAVITY_M_S2)
+            limits[:] = limits.max() * np.fmax(gain, 1)
+        return np.where(np.isin(columns, self.state.doubted), np.inf, limits)
+
+    def _screen(self, until_ns: int) -> None:
+        """Nearly every block ends here, at the cost of one comparison."""
+        arrived, self._arrived = self._arrived, []
+        for block in arrived:
+            if block.t_ns >= until_ns:
+                self._arrived.append(block)
+                continue
+            if until_ns < NEVER_NS and block.end_ns > until_ns:
+                self._arrived.append(between(block, until_ns, NEVER_NS))
+                block = between(block, block.t_ns, until_ns)
+            rest = self.state.rest.get(block.node)
+            if rest is None or (np.abs(block.samples - rest) > self._quiet[block.node]).any():
+                spans = self.state.loud_ns.setdefault(block.node, [])
+                # The peak may lie in the block before, if that ended just short of being loud.
+                start_ns = block.t_ns - round(2 * NS_PER_S / block.rate_hz)
+                if spans and spans[-1][0] <= start_ns <= spans[-1][1]:
+                    spans[-1] = spans[-1][0], max(spans[-1][1], block.end_ns)
+                else:
+                    spans.append((start_ns, block.end_ns))
+
+    def _passed(self, own: OwnSamples, node: str, until_ns: int | None) -> Iterator[tuple[int, str, bool]]:
+        """When the node passed a limit, and whether that is a strike whatever the other nodes felt."""
+        band_hz, known_ns = self._settings.peak_band_hz, NEVER_NS if until_ns is None else until_ns
+        for from_ns, to_ns in self.state.loud_ns.pop(node):
+            ripe_ns = known_ns
+            for run in own.runs(node, from_ns, known_ns):
+                if run.t_ns >= to_ns:
+                    break
+                ripe_ns = self._ripe_ns(run) if until_ns is None else until_ns
+                if found := swing(run, band_hz, from_ns, min(to_ns, ripe_ns)):
+                    self.state.rest[node] = np.nan_to_num(found.rest_m_s2)
+                    yield from self._over(node, found)
+            if ripe_ns < to_ns:
+                self.state.loud_ns.setdefault(node, []).append((max(from_ns, ripe_ns), to_ns))
+
+    def _ripe_ns(self, run: Block) -> int:
+        """Up to when a strike's peak is known. Nodes that are in step with this one get to deliver their block."""
+        state, latest = self.state, self.state.deliveries[run.node]
+        if latest.t_ns > run.end_ns or state.newest_ns - latest.group_ns > _SILENT_NS:
+            return NEVER_NS
+        if run.end_ns - run.t_ns < FIRST_REST_S * NS_PER_S:
+            return run.t_ns
+        others_ns = [other.end_ns for node, other in state.deliveries.items() if node != run.node]
+        end_ns = min([run.end_ns, *(end_ns for end_ns in others_ns if end_ns >= latest.t_ns - _IN_STEP_NS)])
+        return end_ns - _MEASURED_NS - round(reach_s(run.rate_hz, self._settings.peak_band_hz) * NS_PER_S)
+
+    def _over(self, node: str, found: Swing) -> Iterator[tuple[int, str, bool]]:
+        fixed, learned = self._fixed[self._layout.nodes[node]], self._limits(node, found.rest_m_s2)
+        heights = found.heights(np.minimum(fixed, learned))
+        certain, beyond = heights > fixed[:, None], heights > learned[:, None]
+        if beyond.any():
+            certain[beyond] |= _rings(found, *np.nonzero(beyond))
+        any_certain = np.asarray(certain.any(axis=0))
+        for sample in np.flatnonzero(any_certain | beyond.any(axis=0)).tolist():
+            yield found.time_ns(sample), node, bool(any_certain[sample])
+
+    def _felt_by_another(self, node: str, t_ns: int) -> bool:
+        """A spike or a step in one node is that sensor's. In two at once it is the bridge's, as when a span drops."""
+        self.state.alone_ns[node] = t_ns
+        return any(other != node and abs(t_ns - at_ns) <= _TOGETHER_NS for other, at_ns in self.state.alone_ns.items())
+
+    def _measure(self, own: OwnSamples, t_ns: int, known_ns: int) -> Strike | None:
+        """The highest peak over a limit, of all nodes."""
+        from_ns, to_ns = self.state.measured_ns
+        peaks = own.peaks(self._layout, self._settings.peak_band_hz, from_ns - _TOGETHER_NS, to_ns, known_ns)
+        limits = self._fixed.copy()
+        for node, columns in self._layout.nodes.items():
+            learned = self._limits(node, peaks.rest_m_s2[columns])
+            limits[columns] = np.where(peaks.m_s2[columns] > limits[columns], limits[columns], learned)
+        over = np.where(peaks.m_s2 > limits, peaks.m_s2, 0)
+        if not over.any():
+            return None
+        column = int(over.argmax())
+        node, columns = next(item for item in self._layout.nodes.items() if column in item[1])
+        run = own.runs(node, from_ns - _TOGETHER_NS, min(known_ns, t_ns + _SHOWN_AFTER_NS))[0]
+        return Strike(
+            t_ns=t_ns,
+            channel=self._layout.channels[column],
+            peak_m_s2=float(over[column]),
+            limit_m_s2=float(limits[column]),
+            learned=bool(limits[column] != self._fixed[column]),
+            channels=tuple(self._layout.channels[at] for at in columns),
+            around=between(run, t_ns - _SHOWN_BEFORE_NS, run.end_ns),
+        )
+
+    def _is_new(self, t_ns: int) -> bool:
+        spans_ns = self.state.spans_ns
+        for index in reversed(range(len(spans_ns))):
+            first, last = spans_ns[index]
+            if first - _APART_NS <= t_ns <= last + _APART_NS:
+                spans_ns[index] = min(first, t_ns), max(last, t_ns)
                 return False
-        self.spans_ns = [*self.spans_ns[-_REMEMBERED:], (start_ns, end_ns)]
+        self.state.spans_ns = [*spans_ns[-_REMEMBERED:], (t_ns, t_ns)]
         return True
+
+
+def _rings(found: Swing, channels: Ints, samples: Ints) -> Bools:
+    reach, at = round(AROUND_S * found.run.rate_hz), found.start + samples[:, None]
+    near = np.abs(found.padded_m_s2[channels[:, None], at + np.arange(-_RING_SAMPLES, _RING_SAMPLES + 1)])
+    around = found.padded_m_s2[channels[:, None], at + np.arange(-reach, reach + 1, reach // _RING_POINTS + 1)]
+    least = _RING_SHARE * np.fmax.reduce(near, axis=1, keepdims=True)
+    both_ways = (around > least).any(axis=1) & (around < -least).any(axis=1)
+    rings: Bools = both_ways & ((near > least).sum(axis=1) >= _RING_SAMPLES)
+    return rings

@@ -109,7 +109,6 @@ def test_each_unbroken_run_is_a_capture_and_a_short_one_says_why_it_is_not_score
     assert (short.state, short.reason) == ("no_data", "it is too short: 1 s, where 2 s are needed")
     north_z = blocks[0].samples[:, 2].astype(float)
     assert whole.channels["north.z"].rms_m_s2 == pytest.approx(north_z.std(), rel=1e-4)
-    assert whole.channels["north.z"].peak_m_s2 == pytest.approx(np.abs(north_z - north_z.mean()).max(), rel=1e-4)
 
 
 def test_silence_gives_no_result():

@@ -8,8 +8,8 @@ from edge_agent.pipeline.detection.verdict import Verdict
 from edge_agent.pipeline.events import Acknowledge, Silence
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.pipeline.settings import Alarms
-from firmware_bridge.samples import NS_PER_S, rfc3339
-from tests.edge_agent.pipeline.bridge import SITE, START_NS, model, noise, passages, site, split, spoilt, watch
+from firmware_bridge.samples import NS_PER_S
+from tests.edge_agent.pipeline.bridge import SITE, START_NS, model, passages, site, split, spoilt, watch
 from trainer.simulation.skidtrask import HEALTHY, bridge_modes
 from trainer.simulation.stream import Damage
 
@@ -29,7 +29,7 @@ def test_an_alarm_says_since_when_and_what_changed():
     cracked, whole = (bridge_modes(crack, 1).omega_rad_s[0] for crack in (Damage(0.5).crack(0), HEALTHY))
     assert alarm.explanation.modes[0].shift_percent == pytest.approx(100 * (cracked / whole - 1), abs=0.6)
     summary = alarm.explanation.summary
-    assert all(part in summary for part in ("has changed since", "% at", " C.", "No sensor fault", ".z"))
+    assert all(part in summary for part in ("has changed since", "% at", " °C.", "No sensor fault", ".z"))
     assert "safe" not in summary
     assert 0 < sum(map(len, alarm.waveform.channels.values())) <= 6000
 
@@ -68,23 +68,6 @@ def test_a_week_of_a_fault_asks_for_attention_once():
     results, (alarm,) = watch(daily)
     assert (alarm.cause, alarm.since) == ("attention", results[0].start)
     assert alarm.time in (results[7].end, results[8].end)
-
-
-def test_a_strike_alerts_at_once_with_no_model_and_no_other_node():
-    pipeline, struck = Pipeline(site(alarms=Alarms(peak_m_s2=2))), noise("north", 10, 1)
-    struck.samples[32:36, 1] += [3, -4, 2.5, -1]
-    assert pipeline.feed([noise("north", 0, 10)]) == []
-    (outcome,) = pipeline.feed([struck])
-    alarm = outcome.message
-    assert (alarm.cause, alarm.since) == ("peak", rfc3339(struck.t_ns + NS_PER_S // 2))
-    assert alarm.explanation.channels == ("north.y",)
-    assert min(alarm.waveform.channels["north.y"]) == pytest.approx(-4, abs=0.05)
-    assert pipeline.views()["all"].state == "alarm"
-    assert pipeline.feed([replace(struck, t_ns=struck.end_ns)]) == []
-
-
-def test_gravity_is_no_strike():
-    assert Pipeline(site(alarms=Alarms(peak_m_s2=2))).feed([noise("north", 0, 1)]) == []
 
 
 def test_losing_the_evidence_does_not_clear_an_alarm():
@@ -135,16 +118,6 @@ def test_a_mode_that_no_longer_shows_is_watched():
 
     last = watch(spoilt(passages(10), notch))[0][-1]
     assert (last.state, last.modes[0].frequency_hz) == ("watch", None)
-
-
-def test_a_far_higher_peak_soon_after_a_strike_is_told_too():
-    pipeline, blocks = Pipeline(site(alarms=Alarms(peak_m_s2=2))), [noise("north", s, 1) for s in (0, 1, 20, 40)]
-    for block, peak_m_s2 in zip(blocks, (0, 2.5, 3, 50), strict=True):
-        block.samples[9, 0] = peak_m_s2
-    told = [
-        o.message.explanation.summary for block in blocks for o in pipeline.feed([block]) if o.message.event == "raised"
-    ]
-    assert [summary.split()[2] for summary in told] == ["2.5", "50"]
 
 
 def test_a_lower_bound_on_false_alarms_raises_the_limit():

@@ -1,0 +1,75 @@
+"""What traffic does to each channel, and from that the peak that only a strike or a collapse would pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.messages import FaultKind
+from firmware_bridge.samples import NS_PER_S, Bools, Floats, Ints
+
+# With these a channel's peak is not the bridge's.
+FALSE_PEAKS: frozenset[FaultKind] = frozenset({"spikes", "noise", "gain", "unit"})
+
+# A kind of train that the baseline never saw gave up to 2.3 times its third-highest peak, in simulation.
+_MARGIN = 4.0
+_RANKS, _SEGMENTS_PER_RANK = 3, 10  # so that two strikes in a baseline do not set the limit
+_LEAST_SHARE = 0.25  # of the node's liveliest channel
+# Before any traffic is known: what EN 1990 A2.4.4.2.1 allows a deck. It halves after this many segments and hours.
+_FIRST_LIMIT_M_S2, _HALVING_SEGMENTS, _HALVING_H = 5.0, 5, 6
+_TURNED_M_S2 = 1.0  # in the level at rest: 6 degrees, or a tenth in gain
+_OTHER_RATE = 0.1
+
+
+@dataclass
+class UsualPeaks:
+    """Arrays end in channels."""
+
+    band_hz: float | None  # the site's setting
+    highest_m_s2: Floats  # ranks by channels, highest first
+    segments: Ints
+    since_ns: Ints
+    hours: Floats  # that those segments span
+    rest_m_s2: Floats
+    rate_hz: Floats
+
+    @classmethod
+    def start(cls, channels: int, band_hz: float | None) -> "UsualPeaks":
+        segments, since_ns = np.zeros((2, channels), np.int64)
+        rest_m_s2, rate_hz = np.full((2, channels), np.nan)
+        return cls(band_hz, np.zeros((_RANKS, channels)), segments, since_ns, np.zeros(channels), rest_m_s2, rate_hz)
+
+    def learn(self, layout: Layout, segment: Segment, trusted: Bools) -> None:
+        """A node that was turned, or set to another rate, starts again."""
+        if (peaks := segment.peaks) is None:
+            return
+        for columns in layout.nodes.values():
+            if self.turned(columns, peaks.rest_m_s2[columns]) or self.other_rate(columns, peaks.rate_hz[columns[0]]):
+                self.highest_m_s2[:, columns] = self.segments[columns] = self.hours[columns] = 0
+                self.rest_m_s2[columns] = self.rate_hz[columns] = np.nan
+        taken = trusted & np.isfinite(peaks.m_s2)
+        ranked = np.sort(np.vstack([self.highest_m_s2, np.where(taken, peaks.m_s2, 0)]), axis=0)
+        self.highest_m_s2 = ranked[:0:-1]
+        self.since_ns = np.where(self.segments > 0, self.since_ns, segment.t_ns)
+        self.hours = np.where(
+            taken, np.fmax(self.hours, (segment.end_ns - self.since_ns) / NS_PER_S / 3600), self.hours
+        )
+        self.segments = self.segments + taken
+        self.rest_m_s2 = np.where(taken, peaks.rest_m_s2, self.rest_m_s2)
+        self.rate_hz = np.where(taken, peaks.rate_hz, self.rate_hz)
+
+    def turned(self, columns: list[int], rest_m_s2: Floats) -> bool:
+        return bool((np.abs(rest_m_s2 - self.rest_m_s2[columns]) > _TURNED_M_S2).any())
+
+    def other_rate(self, columns: list[int], rate_hz: float) -> bool:
+        return bool((np.abs(rate_hz / self.rate_hz[columns] - 1) > _OTHER_RATE).any())
+
+    def limits_m_s2(self, layout: Layout) -> Floats:
+        rank = np.minimum(self.segments // _SEGMENTS_PER_RANK, _RANKS - 1)
+        usual = self.highest_m_s2[rank, np.arange(len(rank))]
+        for columns in layout.nodes.values():
+            usual[columns] = usual[columns].clip(_LEAST_SHARE * usual[columns].max(), None)
+        seen = np.minimum(self.segments / _HALVING_SEGMENTS, self.hours / _HALVING_H)
+        limits: Floats = np.maximum(_MARGIN * usual, _FIRST_LIMIT_M_S2 / (1 + seen))
+        return limits
