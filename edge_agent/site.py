@@ -28,7 +28,7 @@ class Timing(Settings, frozen=True):
     settle_s: float = 3.0  # for stragglers, after a node's first packet
     clock_step_s: float = 30.0  # of samples from the past, before they count as the present
     stale_s: float = 60.0  # without samples, before `no_data`
-    status_s: float = 60.0
+    status_s: float = 300.0  # a change is sent at once
 
 
 class Metrics(Settings, frozen=True):

@@ -161,7 +161,6 @@ def _copy_store(
         "facts": ("name != 'stream'", ()),
         "counters": ("true", ()),
         "audit": ("true", ()),
-        "journal": ("n BETWEEN ? AND ?", rows),
         "chapters": ("n BETWEEN ? AND ?", rows),
         "messages": ("chapter BETWEEN ? AND ?", chapters),
     }
@@ -170,6 +169,7 @@ def _copy_store(
         copy.execute("PRAGMA journal_mode = DELETE")
         for table, (condition, values) in selections.items():
             copy_rows(source.execute(f"SELECT * FROM {table} WHERE {condition}", values), copy, table)
+        journal.copy(source, copy, *rows)
         count: int = copy.execute("SELECT count(*) FROM messages").fetchone()[0]
     return count
 

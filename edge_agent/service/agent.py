@@ -28,6 +28,7 @@ from firmware_bridge.timing.clock import Clock
 log = logging.getLogger(__name__)
 
 LOOK_S = 0.5  # between looks at the waits and the status
+METRICS_S = 60.0  # the longest between their updates, however seldom a status is sent
 COMMIT_S = 4.0  # with one pause of the loop, the longest that input stays in memory alone
 
 
@@ -58,7 +59,7 @@ class Agent:
         self._show_metrics = self._serve_metrics(site.metrics) if site.metrics else None
         self._waits = Waits(site, self._now_s())
         self._unacknowledged: list[tuple[Receiver, Batch]] = []
-        self._committed_s = self._looked_s = self._now_s()
+        self._committed_s = self._looked_s = self._shown_s = self._now_s()
         self._status_is_new = False
 
     def start(self) -> None:
@@ -129,6 +130,9 @@ class Agent:
             self._monitor.feed(events)
         elif status := self.reporter.if_due(views, sources, now_s):
             self._publish(status)
+        elif self._show_metrics and now_s - self._shown_s >= METRICS_S:
+            self._shown_s = now_s
+            self._show_metrics(self.reporter.status(views, sources))
 
     def _commit_is_due(self, now_s: float) -> bool:
         if now_s - self._committed_s >= COMMIT_S:

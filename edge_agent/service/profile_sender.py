@@ -37,7 +37,7 @@ class ProfileSender:
         if self._receipt and self._receipt.done():
             error, self._receipt = self._receipt.exception(), None
             if isinstance(error, Undelivered) and error.refused:
-                log.warning("the uplink refuses the profile (%s); allow its topic in the broker's access list", error)
+                log.warning("the uplink refuses the profile %s", error)
                 self._unsent = None
             elif error is None:
                 self._unsent = None

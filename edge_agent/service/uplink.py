@@ -9,8 +9,9 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from edge_agent.service.abridge import abridged
 from edge_agent.storage.outbox import Outbox, Queue
-from firmware_bridge.links.mqtt import Broker, Client, Delivery, Undelivered
+from firmware_bridge.links.mqtt import Broker, Client, Delivery, TooLarge, Undelivered
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,8 @@ RETRY_REFUSED_S = 10.0
 MAX_RESEND_A_REQUEST = 5000
 MAX_RESEND_A_MINUTE = 20_000
 _DRAIN_S = 3.0
+# A broker that states no limit ends the connection at a packet that is too large. So many ends halve the size.
+_LOSSES_TO_HALVE, _SMALLEST_LIMIT_BYTES = 3, 4096
 _MAX_REQUESTS, _MAX_REQUEST_BYTES = 256, 1024
 
 _Seq = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -54,6 +57,9 @@ class Uplink:
         )
         self._requests: deque[Resend] = deque()
         self._flights: dict[int, _Flight] = {}
+        self._losses: Counter[int] = Counter()  # connections that ended with this message on its way
+        self._too_large: dict[int, str] = {}  # left out until the next connection, whose terms may be better
+        self._connections_seen = 0
         self._status: Future[None] | None = None
         # When the last one came, and why. None stands for the status.
         self._refusals: dict[Queue | None, tuple[float, str]] = {}
@@ -83,10 +89,12 @@ class Uplink:
     @property
     def problems(self) -> list[str]:
         refused = dict.fromkeys(problem for _, problem in self._refusals.values())
-        return [f"uplink {problem}" for problem in (self._client.problem, *refused) if problem]
+        too_large = next(iter(self._too_large.values()), None)
+        problems = self._client.problem, *self._client.warnings, *refused, too_large
+        return [f"uplink {problem}" for problem in problems if problem]
 
     def send_status(self, status: bytes) -> None:
-        self._status = self._client.publish(f"{self._prefix}/status", status, retain=True)
+        self._status = self._publish("status", status, retain=True)
 
     def send_profile(self, profile: bytes) -> Future[None]:
         return self._client.publish(f"{self._prefix}/profile", profile, retain=True)
@@ -95,13 +103,21 @@ class Uplink:
         now_s = time.monotonic()
         self._collect_receipts(now_s)
         self._answer_requests(now_s)
+        if self.connections != self._connections_seen:
+            self._connections_seen, self._too_large = self.connections, {}
         for queue in Queue:
             room = WINDOW - len(self._flights)
             if self.connected and room and not self._is_resting(queue, now_s):
-                for letter in self._outbox.next(queue, room, self._flights):
-                    receipt = self._client.publish(f"{self._prefix}/{letter.type}", letter.body.encode())
-                    self._flights[letter.n] = _Flight(receipt, queue, now_s)
+                for n, kind, body in self._outbox.next(queue, room, self._flights.keys() | self._too_large.keys()):
+                    receipt = self._publish(kind, body.encode(), self._losses[n] // _LOSSES_TO_HALVE)
+                    self._flights[n] = _Flight(receipt, queue, now_s)
                     receipt.add_done_callback(lambda _: self._wake())
+
+    def _publish(self, kind: str, body: bytes, halvings: int = 0, retain: bool = False) -> Future[None]:
+        topic, guessed_bytes = f"{self._prefix}/{kind}", max(len(body) >> halvings, _SMALLEST_LIMIT_BYTES)
+        fitting = abridged(body, min(self._client.max_payload_bytes(topic), guessed_bytes))
+        self.counters["messages_abridged"] += fitting is not body
+        return self._client.publish(topic, fitting, retain)
 
     def _is_resting(self, queue: Queue, now_s: float) -> bool:
         return queue in self._refusals and now_s - self._refusals[queue][0] < RETRY_REFUSED_S
@@ -111,20 +127,28 @@ class Uplink:
             self._note_outcome(self._status, None, now_s)
             self._status = None
         for n, flight in list(self._flights.items()):
-            if flight.receipt.done():
-                del self._flights[n]
-                self._note_outcome(flight.receipt, flight.queue, now_s)
-                if flight.receipt.exception() is None:
-                    self._outbox.delivered(n)
-            elif now_s - flight.since_s > ACK_TIMEOUT_S:
-                self._client.reconnect()
+            if not flight.receipt.done():
+                if now_s - flight.since_s > ACK_TIMEOUT_S:
+                    self._client.reconnect()
+                continue
+            del self._flights[n]
+            error = flight.receipt.exception()
+            if isinstance(error, TooLarge):
+                self._too_large[n] = f"cannot take some messages {error}"
+                continue
+            self._note_outcome(flight.receipt, flight.queue, now_s)
+            if error is None:
+                self._outbox.delivered(n)
+                del self._losses[n]
+            elif isinstance(error, Undelivered) and not error.refused:
+                self._losses[n] += 1
 
     def _note_outcome(self, receipt: Future[None], queue: Queue | None, now_s: float) -> None:
         error = receipt.exception()
         if error is None:
             self._refusals.pop(queue, None)
         elif isinstance(error, Undelivered) and error.refused:
-            problem = f"refuses messages ({error}); allow {self._prefix}/# in the broker's access list"
+            problem = f"refuses messages on {self._prefix}/# {error}"
             if not self._refusals:
                 log.warning("the uplink %s", problem)
             self._refusals[queue] = now_s, problem

@@ -4,13 +4,17 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from edge_agent.pipeline.events import Acknowledge, ClockStep, Event, SensorSwap, Settled, Silence
+from edge_agent.storage import tail
 from edge_agent.storage.schema import CorruptStore
+from edge_agent.storage.state_folder import StateFolder
 from firmware_bridge.samples import Block, Temperature
 
 
@@ -69,18 +73,50 @@ def encode(record: Record) -> bytes:
     return msgspec.msgpack.encode(_pack(record))
 
 
-def append(database: sqlite3.Connection, encoded: list[bytes]) -> int:
+def join(encoded: list[bytes]) -> bytes:
+    """The body of a row, or of a frame in a tail."""
+    return msgspec.msgpack.encode([msgspec.Raw(record) for record in encoded])
+
+
+def append(database: sqlite3.Connection, encoded: list[bytes], row: int | None = None) -> int:
     """Adds one row, and returns its number."""
-    body = msgspec.msgpack.encode([msgspec.Raw(record) for record in encoded])
-    return database.execute("INSERT INTO journal VALUES (NULL, ?, ?)", (zlib.crc32(body), body)).lastrowid or 0
+    body = join(encoded)
+    return database.execute("INSERT INTO journal VALUES (?, ?, ?)", (row, zlib.crc32(body), body)).lastrowid or 0
+
+
+def newest_row(database: sqlite3.Connection) -> int:
+    return database.execute("SELECT max(n) FROM journal").fetchone()[0] or 0
 
 
 def read(database: sqlite3.Connection, first_row: int = 0, last_row: int = LAST_ROW) -> Iterator[Record]:
-    query = "SELECT n, crc, body FROM journal WHERE n BETWEEN ? AND ? ORDER BY n"
-    for n, crc, body in database.execute(query, (first_row, last_row)):
+    for _, body in _bodies(database, first_row, last_row):
+        yield from map(_unpack, msgspec.msgpack.decode(body))
+
+
+def copy(source: sqlite3.Connection, target: sqlite3.Connection, first_row: int, last_row: int) -> None:
+    """Each row takes in its tail, so the copy is a single file."""
+    for n, bodies in groupby(_bodies(source, first_row, last_row), key=lambda numbered: numbered[0]):
+        records = [raw for _, body in bodies for raw in msgspec.msgpack.decode(body, type=list[msgspec.Raw])]
+        append(target, list(map(bytes, records)), n)
+
+
+def _bodies(database: sqlite3.Connection, first_row: int, last_row: int) -> Iterator[tuple[int, bytes | memoryview]]:
+    folder = StateFolder(Path(database.execute("PRAGMA database_list").fetchone()[2]).parent)
+    newest = newest_row(database)
+    query = "SELECT n, crc, body, bytes FROM journal LEFT JOIN tails USING (n) WHERE n BETWEEN ? AND ? ORDER BY n"
+    for n, crc, body, tail_bytes in database.execute(query, (first_row, last_row)):
         if not isinstance(body, bytes) or zlib.crc32(body) != crc:
             raise CorruptStore(f"journal row {n} fails its checksum")
-        yield from map(_unpack, msgspec.msgpack.decode(body))
+        yield n, body
+        if n == newest:
+            yield from ((n, body) for body, _ in tail.frames(folder.tail(n)))
+        elif tail_bytes:
+            for body, end in tail.frames(folder.tail(n)):
+                yield n, body
+                if end == tail_bytes:
+                    break
+            else:
+                raise CorruptStore(f"{folder.tail(n)} is damaged, or has just left the ring of raw data")
 
 
 def _pack(item: Record | Event) -> tuple[Any, ...]:

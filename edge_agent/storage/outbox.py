@@ -9,6 +9,8 @@ import msgspec
 
 from edge_agent.pipeline.messages import Alarm, Result
 
+Posted = Result | Alarm  # each has `stream` and `seq`, and its tag names its topic
+
 
 class Queue(IntEnum):
     """In order of sending."""
@@ -18,8 +20,8 @@ class Queue(IntEnum):
     RESENT = 2
 
 
-class Letter(NamedTuple):
-    n: int
+class Queued(NamedTuple):
+    n: int  # its row, or below 0 if it has none
     type: str
     body: str
 
@@ -30,12 +32,19 @@ class Outbox:
     def __init__(self, database: sqlite3.Connection, stream: str) -> None:
         self._database, self._stream = database, stream
         self._receipts: dict[int, Queue | None] = {}
+        self._unstored: dict[int, Queued] = {}
+        self._unstored_count = 0
         self._exhausted: set[Queue] = set()  # found empty since the last commit, which spares an idle loop the query
 
     @property
     def first_seq(self) -> int:
-        query = "SELECT min(seq) FROM messages WHERE stream = ?"
-        return self._database.execute(query, (self._stream,)).fetchone()[0] or 0
+        """From here on none is missing. Older alarms may be held too."""
+        query = "SELECT seq FROM messages WHERE stream = ? AND type != 'alarm' ORDER BY seq LIMIT 1"
+        (first,) = self._database.execute(query, (self._stream,)).fetchone() or (self.last_seq,)
+        query = "SELECT 1 FROM messages WHERE stream = ? AND seq = ?"
+        while self._database.execute(query, (self._stream, first - 1)).fetchone():
+            first -= 1
+        return int(first)
 
     @property
     def last_seq(self) -> int:
@@ -47,18 +56,24 @@ class Outbox:
         queued: int = self._database.execute("SELECT count(*) FROM messages WHERE queue IS NOT NULL").fetchone()[0]
         return max(queued + sum(-1 if queue is None else 1 for queue in self._receipts.values()), 0)
 
-    def add(self, message: Result | Alarm, chapter: int) -> None:
+    def add(self, message: Posted, chapter: int) -> None:
         """Inside a transaction."""
         seq = self.last_seq + 1
         body = msgspec.json.encode(msgspec.structs.replace(message, stream=self._stream, seq=seq))
-        if isinstance(message, Alarm):
-            kind, time, queue = "alarm", message.time, Queue.ALARMS
-        else:
-            kind, time, queue = "result", message.start, Queue.RESULTS
+        kind, time = message.__struct_config__.tag, message.start if isinstance(message, Result) else message.time
+        queue = Queue.ALARMS if isinstance(message, Alarm) else Queue.RESULTS
         row = self._stream, seq, kind, time, chapter, total_bytes(self._database) + len(body), queue, body.decode()
         self._database.execute("INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
-    def next(self, queue: Queue, count: int, in_flight: Collection[int]) -> list[Letter]:
+    def send_unstored(self, alarm: Alarm) -> None:
+        """For when the disk refuses it. It leaves without a number, which a crash could give out a second time."""
+        self._unstored_count += 1
+        n = -self._unstored_count
+        self._unstored[n] = Queued(n, "alarm", msgspec.json.encode(alarm).decode())
+
+    def next(self, queue: Queue, count: int, in_flight: Collection[int]) -> list[Queued]:
+        if queue is Queue.ALARMS and (unstored := [one for n, one in self._unstored.items() if n not in in_flight]):
+            return unstored[:count]
         if queue in self._exhausted:
             return []
         passed = {*in_flight, *(n for n, where in self._receipts.items() if where is None)}
@@ -67,10 +82,13 @@ class Outbox:
             self._exhausted.add(queue)
         numbers = [n for (n,) in queued if n not in passed]
         query = "SELECT n, type, body FROM messages WHERE n = ?"
-        return [Letter(*self._database.execute(query, (n,)).fetchone()) for n in numbers[:count]]
+        return [Queued(*self._database.execute(query, (n,)).fetchone()) for n in numbers[:count]]
 
     def delivered(self, n: int) -> None:
-        self._receipts[n] = None
+        if n < 0:
+            self._unstored.pop(n, None)
+        else:
+            self._receipts[n] = None
 
     def resend(self, stream: str, first_seq: int, last_seq: int, most: int) -> int:
         """Queues sent messages again, and returns how many."""
@@ -90,6 +108,7 @@ class Outbox:
 
     def committed(self) -> None:
         self._receipts.clear()
+        self._unstored.clear()
         self._exhausted.clear()
 
 

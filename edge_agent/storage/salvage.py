@@ -10,7 +10,7 @@ from pathlib import Path
 
 from edge_agent.site import MB
 from edge_agent.storage import journal
-from edge_agent.storage.schema import open_to_write
+from edge_agent.storage.schema import allow_format_1, open_to_write
 from edge_agent.storage.state_folder import StateFolder
 
 # The old store stays, so the disk may not hold a second copy of everything.
@@ -23,7 +23,7 @@ def set_aside(folder: StateFolder) -> Path:
     """Returns where it went. The new store gets a new stream, as the old one's last `seq` is in doubt."""
     aside = Path(tempfile.mkdtemp(prefix=time.strftime("corrupt-%Y%m%dT%H%M%SZ-", time.gmtime()), dir=folder.path))
     # The log goes first: a new store must never meet the old one's.
-    for path in sorted(folder.path.glob(f"{folder.store.name}*"), reverse=True):
+    for path in *sorted(folder.path.glob(f"{folder.store.name}*"), reverse=True), *folder.path.glob("journal"):
         path.rename(aside / path.name)
     old_uri = f"{StateFolder(aside).store.resolve().as_uri()}?mode=ro"
     with closing(sqlite3.connect(old_uri, uri=True)) as old, closing(open_to_write(folder.store)) as new:
@@ -53,6 +53,7 @@ def _copy_some(rows: sqlite3.Cursor, new: sqlite3.Connection, table: str) -> boo
 
 def _carry_last_chapter(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
     """Its checkpoint holds the open alarms."""
+    allow_format_1(old)
     last_chapter = old.execute("SELECT max(n) FROM chapters").fetchone()[0] or 0
     for record in journal.read(old, last_chapter):
         row = journal.append(new, [journal.encode(record)])

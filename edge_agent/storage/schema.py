@@ -6,16 +6,16 @@ from pathlib import Path
 
 from firmware_bridge.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 
-_TABLES = f"""
+_FORMAT_1 = """
 BEGIN;
 -- site, stream and the last status
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
 CREATE TABLE audit (n INTEGER PRIMARY KEY, time TEXT NOT NULL, action TEXT NOT NULL, who TEXT NOT NULL,
                     note TEXT NOT NULL, detail TEXT NOT NULL);
--- One row for each commit.
+-- One row for each commit that held more than input. The input up to the next row is in its tail, a file.
 CREATE TABLE journal (n INTEGER PRIMARY KEY, crc INTEGER NOT NULL, body BLOB NOT NULL);
 -- A chapter is a checkpoint, in journal row n, and the rows up to the next. It gets its sample times when it ends.
 CREATE TABLE chapters (n INTEGER PRIMARY KEY, first_ns INTEGER, last_ns INTEGER);
@@ -25,9 +25,13 @@ CREATE TABLE messages (n INTEGER PRIMARY KEY, stream TEXT NOT NULL, seq INTEGER 
                        body TEXT NOT NULL, UNIQUE (stream, seq));
 CREATE INDEX outbox ON messages (queue, n) WHERE queue IS NOT NULL;
 CREATE INDEX alarms ON messages (n) WHERE type = 'alarm';
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
 """
+# The length of the tail of journal row n, once another row follows it.
+_TAILS = "TABLE tails (n INTEGER PRIMARY KEY, bytes INTEGER NOT NULL)"
+# Each turns the format of its index into the next.
+_MIGRATIONS = (_FORMAT_1, f"BEGIN; CREATE {_TAILS}; PRAGMA user_version = 2; COMMIT;")
 
 
 class CorruptStore(sqlite3.DatabaseError):
@@ -45,17 +49,24 @@ def open_to_read(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None)
     try:
         _format_of(database, path)
+        allow_format_1(database)
     except BaseException:
         database.close()
         raise
     return database
 
 
+def allow_format_1(database: sqlite3.Connection) -> None:
+    """Lets a store be read as if it were up to date, without changing it."""
+    if database.execute("PRAGMA user_version").fetchone()[0] == 1:
+        database.executescript(f"PRAGMA temp_store = MEMORY; CREATE TEMP {_TAILS}")
+
+
 def open_to_write(path: Path) -> sqlite3.Connection:
-    """Makes the store if there is none."""
+    """Makes the store if there is none, and brings an older one up to date."""
     with closing(sqlite3.connect(path)) as database:
-        if not _format_of(database, path):
-            database.executescript(_TABLES)
+        for migration in _MIGRATIONS[_format_of(database, path) :]:
+            database.executescript(migration)
     database = sqlite3.connect(path)
     # FULL, because a commit is what allows an acknowledgement. Debian's default would also zero every freed page.
     database.executescript(

@@ -18,6 +18,17 @@ class StateFolder:
         return self.path / "store.sqlite"
 
     @property
+    def journal(self) -> Path:
+        return self.path / "journal"
+
+    def tail(self, row: int) -> Path:
+        return self.journal / str(row)
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "lock"
+
+    @property
     def models(self) -> Path:
         return self.path / "models"
 
@@ -50,7 +61,7 @@ class StateFolder:
     def locked(self) -> Iterator[None]:
         """The kernel lets go when the process ends, however it ends."""
         self.path.mkdir(mode=0o750, parents=True, exist_ok=True)
-        with (self.path / "lock").open("ab") as lock:
+        with self.lock.open("ab") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -125,7 +125,9 @@ class Receiver:
         }
         problems = [problem] if problem else []
         problems += [f"{name} {complaint}" for complaint in self._intake.complaints]
-        if isinstance(self._link, StreamLink) and self._link.beacon and self._link.beacon.problem:
+        if isinstance(self._link, Client):
+            problems += self._link.warnings
+        elif self._link.beacon and self._link.beacon.problem:
             problems.append(f"{name}: {self._link.beacon.problem}")
         if "foreign_beacons" in counters:
             problems.append(f"{name} has heard another base station's beacon; move one to another radio channel")

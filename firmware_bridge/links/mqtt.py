@@ -1,14 +1,18 @@
 """An MQTT client that starts without a network, outlives its callbacks' faults and says why it is not connected."""
 
 import logging
+import select
 import socket
 import ssl
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
@@ -18,26 +22,32 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from firmware_bridge.errors import InputError
 from firmware_bridge.links.broker import Broker
+from firmware_bridge.links.mqtt_terms import Terms, explain
 
-__all__ = ["Broker", "Client", "Delivery", "Undelivered"]
+__all__ = ["Broker", "Client", "Delivery", "TooLarge", "Undelivered"]
 
 log = logging.getLogger(__name__)
 
 MAX_PACKET_BYTES = 4 << 20
 SESSION_EXPIRY_S = 30 * 86400
 WINDOW = 2000
-KEEPALIVE_S = 30
+KEEPALIVE_S = 60
 GREETING_S = 10.0
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 30.0
+_LAST_RETRY_REFUSED_S = 300.0  # each try costs a TLS handshake, perhaps on a metered link
 _CLOSING_S = 2.0
 
 
 class Undelivered(Exception):
-    """The broker did not take a message. It `refused` it, or else the connection ended first."""
+    """The broker did not take a message. Either the connection ended first, or it `refused` it: "(why); remedy"."""
 
     def __init__(self, reason: str, refused: bool = False) -> None:
         super().__init__(reason)
         self.refused = refused
+
+
+class TooLarge(Undelivered):
+    """The message was not sent, since the broker has stated that it takes none of that size."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +63,8 @@ class Client:
 
     Each connection has a paho client of its own. So paho never holds a backlog, a message id is never taken for one of
     another connection, and a renewed certificate or password is picked up.
+
+    It keeps to the broker's `terms`: what exceeds its window waits here, and QoS and retain are lowered as it asks.
 
     With `persistent`, the broker keeps the session while the client is away and each delivery must be acknowledged;
     a version 5 broker sends at most `window` deliveries ahead of their acknowledgements.
@@ -77,6 +89,7 @@ class Client:
         self.session_expiry_s = session_expiry_s if persistent else 0
         self.problem: str | None = None  # why it is not connected, with a remedy
         self.connections = 0
+        self.terms = Terms()  # as last stated
         self._ready = threading.Event()
         self._stopping = threading.Event()
         self._connection: _Connection | None = None
@@ -96,7 +109,7 @@ class Client:
         """Says goodbye, so the will is not sent. Returns within a few seconds whatever the network does."""
         self._stopping.set()
         if connection := self._connection:
-            connection.close()
+            connection.wake()
         if self._thread.is_alive():
             self._thread.join(_CLOSING_S + 1)
 
@@ -104,6 +117,13 @@ class Client:
     def connected(self) -> bool:
         """Connected, with every topic subscribed."""
         return self._ready.is_set()
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{self.broker.url} {warning}" for warning in self.terms.warnings(self.session_expiry_s)]
+
+    def max_payload_bytes(self, topic: str) -> int:
+        return self.terms.max_payload_bytes(topic)
 
     def wait_connected(self, timeout_s: float) -> bool:
         return self._ready.wait(timeout_s)
@@ -118,23 +138,27 @@ class Client:
 
         The caller bounds how many are pending.
         """
+        receipt: Future[None] = Future()
         if (connection := self._connection) and self.connected:
-            return connection.publish(topic, payload, retain)
-        offline: Future[None] = Future()
-        offline.set_exception(Undelivered("not connected"))
-        return offline
+            connection.publish(_Publish(topic, payload, retain, receipt))
+        else:
+            receipt.set_exception(Undelivered("not connected"))
+        return receipt
 
     def _run(self) -> None:
         retry_s = _FIRST_RETRY_S
         while not self._stopping.is_set():
             began = time.monotonic()
-            problem = f"{self.broker.url} {self._serve()}"
+            ending = self._serve()
+            problem = f"{self.broker.url} {ending}"
             if self._stopping.is_set():
                 return
             if problem != self.problem:
                 log.warning("%s", problem)
             self.problem = problem
-            retry_s = _FIRST_RETRY_S if time.monotonic() - began > _LAST_RETRY_S else min(retry_s * 1.5, _LAST_RETRY_S)
+            refused = self.broker.tls and ending.startswith(("refused", "has a certificate"))
+            last_s = _LAST_RETRY_REFUSED_S if refused else _LAST_RETRY_S
+            retry_s = _FIRST_RETRY_S if time.monotonic() - began > _LAST_RETRY_S else min(retry_s * 1.5, last_s)
             self._stopping.wait(retry_s)
 
     def _serve(self) -> str:
@@ -162,18 +186,33 @@ class Client:
     def _became_ready(self) -> None:
         log.info("%s is connected", self.broker.url)
         self.problem = None
+        if not self.connections:
+            for warning in self.warnings:
+                log.warning("%s", warning)
         self.connections += 1
         self._ready.set()
         _guarded(self.on_connect)
 
 
+class _Publish(NamedTuple):
+    topic: str
+    payload: bytes
+    retain: bool
+    receipt: Future[None]
+
+
 class _Connection:
+    """Only the client's thread touches paho. Other threads queue their wishes here, and wake it."""
+
     def __init__(self, client: Client, on_ready: Callable[[], None]) -> None:
         self._client, self._on_ready = client, on_ready
         self._accepted = self._ended = False
         self._failure: str | None = None
         self._lock = threading.Lock()
-        self._futures: dict[int, Future[None]] = {}
+        self._waiting: deque[_Publish] = deque()
+        self._sent: dict[int, Future[None]] = {}  # by message id
+        self._acks: deque[tuple[int, int]] = deque()  # message id and QoS
+        self._woken = False
         broker = client.broker
         self._paho = paho.Client(
             CallbackAPIVersion.VERSION2,
@@ -188,14 +227,18 @@ class _Connection:
         if broker.username is not None:
             self._paho.username_pw_set(broker.username, broker.read_password())
         if client.will:
-            self._paho.will_set(*client.will, qos=1, retain=True)
+            self._paho.will_set(*client.will, qos=client.terms.qos, retain=client.terms.retain)
+        self._paho.max_inflight_messages = 0  # paho's own limit ignores the broker's
         self._paho.on_socket_open = self._on_socket_open
-        # With this set, paho leaves all writing to the thread that loops.
+        # With this set, paho writes only when it is told to.
         self._paho.on_socket_register_write = lambda *_: None
         self._paho.on_connect = self._on_connect
         self._paho.on_subscribe = self._on_subscribe
         self._paho.on_message = self._on_message
         self._paho.on_publish = self._on_publish
+        self._paho.on_disconnect = self._on_disconnect
+        self._wake_in, self._wake_out = socket.socketpair()
+        self._wake_out.setblocking(False)
 
     def serve(self, stopping: threading.Event) -> str:
         client, broker = self._client, self._client.broker
@@ -210,7 +253,7 @@ class _Connection:
         else:
             self._paho.connect(broker.host, broker.port, KEEPALIVE_S)
         deadline = time.monotonic() + GREETING_S
-        while not self._failure and not stopping.is_set() and not self._paho.loop(1.0):
+        while not self._failure and not stopping.is_set() and self._turn(1.0):
             if not self._accepted and time.monotonic() > deadline:
                 break
         if stopping.is_set():
@@ -222,79 +265,127 @@ class _Connection:
         needs = "cert_file and key_file" if broker.tls else "mqtts://"
         return f'did not accept the connection; it may need {needs}, or version: "3.1.1"'
 
-    def publish(self, topic: str, payload: bytes, retain: bool) -> Future[None]:
-        return self._meet(self._paho.publish(topic, payload, qos=1, retain=retain).mid)
-
-    def close(self) -> None:
-        self._paho.disconnect()
+    def publish(self, message: _Publish) -> None:
+        with self._lock:
+            if not (ended := self._ended):
+                self._waiting.append(message)
+        if ended:
+            message.receipt.set_exception(Undelivered("the connection ended"))
+        self.wake()
 
     def fail(self, reason: str) -> None:
-        self._failure = reason
+        self._failure = self._failure or reason
+        self.wake()
+
+    def wake(self) -> None:
+        if not self._woken:
+            self._woken = True
+            with self._lock, suppress(OSError):
+                self._wake_out.send(b"!")
 
     def abandon(self) -> None:
         with self._lock:
             self._ended = True
-            pending, self._futures = self._futures, {}
-        if (open_socket := self._paho.socket()) is not None:
-            open_socket.close()
-        # paho closes its two wake-up sockets only when it is freed, which these references would put off.
-        self._paho.on_socket_open = self._paho.on_connect = self._paho.on_subscribe = None
-        self._paho.on_message = self._paho.on_publish = None
-        for future in pending.values():
-            if not future.done():
-                future.set_exception(Undelivered("the connection ended"))
+            for opened in self._paho.socket(), self._wake_in, self._wake_out:
+                if opened:
+                    opened.close()
+        for receipt in *self._sent.values(), *(message.receipt for message in self._waiting):
+            receipt.set_exception(Undelivered("the connection ended"))
 
-    def _meet(self, mid: int) -> Future[None]:
-        """The future of a message id. Its acknowledgement may get here before the publisher does."""
-        with self._lock:
-            if mid in self._futures:
-                return self._futures.pop(mid)
-            future: Future[None] = Future()
-            if self._ended:
-                future.set_exception(Undelivered("the connection ended"))
-            else:
-                self._futures[mid] = future
-            return future
+    def _turn(self, longest_s: float) -> bool:
+        """Writes, waits and reads once. Returns whether the connection lasts."""
+        self._hand_over()
+        if self._paho.want_write() and self._paho.loop_write():
+            return False
+        opened: Any = self._paho.socket()
+        if opened is None:
+            return False
+        decrypted = isinstance(opened, ssl.SSLSocket) and opened.pending()
+        wait_s = 0 if decrypted or self._may_send else longest_s
+        readable, _, _ = select.select([opened, self._wake_in], [opened] * self._paho.want_write(), [], wait_s)
+        if self._wake_in in readable:
+            self._wake_in.recv(64)
+            self._woken = False
+        if (decrypted or opened in readable) and self._paho.loop_read():
+            return False
+        return not self._paho.loop_misc()
+
+    @property
+    def _may_send(self) -> bool:
+        return bool(self._waiting) and len(self._sent) < self._client.terms.max_unacknowledged
+
+    def _hand_over(self) -> None:
+        while self._acks:
+            self._paho.ack(*self._acks.popleft())
+        terms = self._client.terms
+        while self._may_send:
+            topic, payload, retain, receipt = self._waiting.popleft()
+            if len(payload) > terms.max_payload_bytes(topic):
+                why = f"it takes packets of up to {terms.max_packet_bytes} bytes, and this has {len(payload)}"
+                receipt.set_exception(TooLarge(f"({why}); raise that limit", refused=True))
+                continue
+            try:
+                self._sent[self._paho.publish(topic, payload, terms.qos, retain and terms.retain).mid] = receipt
+            except ValueError as error:
+                receipt.set_exception(Undelivered(f"({error}); mend the topic", refused=True))
+
+    def _acknowledge(self, mid: int, qos: int) -> None:
+        if not self._ended and self._client.persistent:
+            self._acks.append((mid, qos))
+            self.wake()
 
     def _say_goodbye(self) -> None:
+        self._hand_over()
         self._paho.disconnect()
         deadline = time.monotonic() + _CLOSING_S
-        while time.monotonic() < deadline and not self._paho.loop(0.1):
+        while time.monotonic() < deadline and self._turn(0.1):
             pass
 
     def _on_socket_open(self, _: paho.Client, __: object, opened: Any) -> None:
         opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def _on_connect(self, _: paho.Client, __: object, ___: object, reason: ReasonCode, ____: object) -> None:
-        if reason == "Unsupported protocol version":
-            self.fail('does not speak this MQTT version; if it only has 3.1.1, set version: "3.1.1"')
-        elif reason.is_failure:
-            self.fail(f"refused the connection ({reason}); check the user name, password and certificate")
-        else:
-            self._accepted = True
-            if self._client.topics:
-                self._paho.subscribe([(topic, 1) for topic in self._client.topics])
-            else:
-                self._on_ready()
-
-    def _on_subscribe(self, _: paho.Client, __: object, ___: int, reasons: list[ReasonCode], ____: object) -> None:
-        refused = [topic for topic, reason in zip(self._client.topics, reasons, strict=True) if reason.is_failure]
-        if refused:
-            self.fail(f"refused the subscription to {refused[0]}; allow it in the broker's access list")
+    def _on_connect(self, _: paho.Client, __: object, ___: object, reason: ReasonCode, stated: Properties) -> None:
+        client = self._client
+        if reason.is_failure:
+            # The will is sent before the terms are known, so a refusal is the only way to learn these.
+            if reason == "Retain not supported":
+                client.terms = replace(client.terms, retain=False)
+            elif reason == "QoS not supported":
+                client.terms = replace(client.terms, qos=0)
+            return self.fail(f"refused the connection {explain(reason, stated)}")
+        self._accepted, client.terms = True, Terms.of(stated)
+        if objection := next(filter(None, map(client.terms.objection_to, client.topics)), None):
+            self.fail(objection)
+        elif client.topics:
+            self._paho.subscribe([(topic, client.terms.qos) for topic in client.topics])
         else:
             self._on_ready()
 
-    def _on_message(self, client: paho.Client, __: object, message: paho.MQTTMessage) -> None:
-        mid, qos, payload = message.mid, message.qos, bytes(message.payload)
-        delivery = Delivery(message.topic, payload, message.retain, lambda: self._ended or client.ack(mid, qos))
-        _guarded(self._client.on_delivery, delivery)
+    def _on_subscribe(self, _: paho.Client, __: object, ___: int, reasons: list[ReasonCode], said: Properties) -> None:
+        for topic, reason in zip(self._client.topics, reasons, strict=True):
+            if reason.is_failure:
+                why = explain(reason, said, "allow it in the broker's access list")
+                return self.fail(f"refused the subscription to {topic} {why}")
+        self._on_ready()
 
-    def _on_publish(self, _: paho.Client, __: object, mid: int, reason: ReasonCode, ___: object) -> None:
-        future = self._meet(mid)
-        if reason.is_failure:
-            future.set_exception(Undelivered(str(reason), refused=True))
+    def _on_message(self, _: paho.Client, __: object, message: paho.MQTTMessage) -> None:
+        ack = partial(self._acknowledge, message.mid, message.qos)
+        _guarded(self._client.on_delivery, Delivery(message.topic, bytes(message.payload), message.retain, ack))
+
+    def _on_publish(self, _: paho.Client, __: object, mid: int, reason: ReasonCode, said: Properties) -> None:
+        receipt = self._sent.pop(mid)
+        if reason == "Not authorized":
+            receipt.set_exception(Undelivered(f"({reason}); allow the topic in the broker's access list", refused=True))
+        elif reason.is_failure:
+            receipt.set_exception(Undelivered(explain(reason, said), refused=True))
         else:
-            future.set_result(None)
+            receipt.set_result(None)
+
+    def _on_disconnect(
+        self, _: paho.Client, __: object, flags: paho.DisconnectFlags, reason: ReasonCode, said: Properties | None
+    ) -> None:
+        if flags.is_disconnect_packet_from_server and reason.is_failure:
+            self.fail(f"ended the connection {explain(reason, said)}")
 
 
 def _guarded(callback: Callable[..., object] | None, *arguments: object) -> None:

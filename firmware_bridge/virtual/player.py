@@ -29,7 +29,7 @@ NEW_PORT = "new"
 LONGEST_PAUSE_S = 5.0  # of recorded time: the hours between two trains are not sat through
 _LONGEST_PACKET_S = 10.0
 _MAX_PACKET_VALUES = 20_000  # as JSON, well within the payload limit
-_PUBLISH_WINDOW = 16  # under mosquitto's 20
+_PUBLISH_WINDOW = 16
 _CONNECT_S = 15.0
 
 Played = Block | Temperature
@@ -146,9 +146,14 @@ class MqttNodes:
             payload = encode(Sweeps(event.node, event.samples, event.t_ns, event.rate_hz, "m/s2", played=True))
         else:
             return
+        topic = f"{self._topic}/{level}"
+        if len(payload) > self._client.max_payload_bytes(topic) and isinstance(event, Block) and len(event.samples) > 2:
+            for half in _packets(event, len(event.samples) / 2 / event.rate_hz):
+                self.send(half)
+            return
         while len(self._pending) >= _PUBLISH_WINDOW:
             self._confirm_oldest()
-        self._publish(f"{self._topic}/{level}", payload)
+        self._publish(topic, payload)
 
     def _publish(self, topic: str, payload: bytes) -> None:
         self._pending.append((topic, payload, self._client.publish(topic, payload)))
@@ -159,9 +164,7 @@ class MqttNodes:
             future.result()
         except Undelivered as error:
             if error.refused:
-                raise InputError(
-                    f"{self._client.broker.url} refused {topic} ({error}); check its access list"
-                ) from None
+                raise InputError(f"{self._client.broker.url} refused {topic} {error}") from None
             self._await_broker()
             self._publish(topic, payload)
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import islice
 
 import msgspec
 
@@ -88,12 +89,13 @@ def _through_agent(site: Site, seconds: float) -> Hearing:
     folder, hearing = StateFolder(site.state_dir), Hearing()
     ask(folder, Request("commit"))
     with reading(folder.store) as database:
-        (last_row,) = database.execute("SELECT coalesce(max(n), 0) FROM journal").fetchone()
+        row = journal.newest_row(database)
+        earlier = sum(1 for _ in journal.read(database, row))
     time.sleep(seconds)
     ask(folder, Request("commit"))
     hearing.ended_ns = time.time_ns()
     with reading(folder.store) as database:
-        for record in journal.read(database, last_row + 1):
+        for record in islice(journal.read(database, row), earlier, None):
             hearing.add(record if isinstance(record, list) else ())
     hearing.agent = present_status(site)
     health = hearing.agent.health

@@ -180,7 +180,7 @@ def test_a_backlog_of_old_samples_is_scored_but_never_green(broker, on_mqtt):
     assert any("arrive, but they are old" in warning for warning in status.health.warnings)
 
 
-def test_the_status_carries_battery_signal_backlog_and_disk_and_repeats_each_minute(broker, on_mqtt):
+def test_the_status_carries_battery_signal_backlog_and_disk_and_repeats_every_five_minutes(broker, on_mqtt):
     packet = {"node": "north", "t": START_S, "rate_hz": 64, "samples": [[9.8]] * 64, "battery": "low", "rssi": -81}
     with on_mqtt(SetClock(START_S + 1)) as loop:
         broker.client().publish("nodes/north", msgspec.json.encode(packet)).result(60)
@@ -191,11 +191,11 @@ def test_the_status_carries_battery_signal_backlog_and_disk_and_repeats_each_min
         assert health["disk_free_bytes"] > health["backlog"] == 0
         assert loop.published["state"] == "sensor_fault"
         loop.run(100)
-        times = {loop.run(10) or loop.published["time"] for _ in range(18)}
+        times = {loop.run(50) or loop.published["time"] for _ in range(18)}
     assert len(times) in (3, 4)
 
 
-def test_upstream_hears_of_a_full_disk_and_of_an_alarm_that_it_holds_back(tmp_path, broker, on_mqtt, monkeypatch):
+def test_upstream_hears_of_a_full_disk_and_of_an_alarm_that_cannot_be_stored(tmp_path, broker, on_mqtt, monkeypatch):
     heard = broker.listen("spanward/test/#")
 
     def refuse(_):
@@ -205,10 +205,13 @@ def test_upstream_hears_of_a_full_disk_and_of_an_alarm_that_it_holds_back(tmp_pa
         with monkeypatch.context() as patch:
             patch.setattr(Store, "_write", refuse)
             publish(broker, packets(5, strikes_s=[3]))
-            wait_until(lambda: loop.run(1) or any(m["open_alarms"] and "cannot be written" in str(m) for m in heard))
-            assert heard[-1]["state"] == "alarm"
-            assert {message["type"] for message in heard} == {"status"}
-        wait_until(lambda: loop.run(1) or any(message["type"] == "alarm" for message in heard))
+            wait_until(lambda: loop.run(1) or any("cannot be written" in str(m) for m in heard))
+            wait_until(lambda: loop.run(1) or any(message["type"] == "alarm" for message in heard))
+            assert stored(tmp_path / "site.yaml") == []
+        wait_until(lambda: loop.run(1) or any(message.get("seq") for message in heard))
+    early, numbered = (message for message in heard if message["type"] == "alarm")
+    assert (early["stream"], early["seq"], numbered["seq"]) == ("", 0, 1)
+    assert_same([early], [numbered])
 
 
 def test_a_node_that_only_repeats_its_last_packet_is_silent(broker, on_mqtt):

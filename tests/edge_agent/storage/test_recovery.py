@@ -111,7 +111,8 @@ def test_the_ring_and_the_baseline_stay_within_their_caps(tmp_path):
     with monitoring(site_file) as (monitor, store):
         feed(monitor, store, joined(packets(4 * 3600), 60))
         assert store.counters["chapters_expired"] >= 5
-    assert (tmp_path / "state/store.sqlite").stat().st_size < 4e6
+    ring = [tmp_path / "state/store.sqlite", *(tmp_path / "state/journal").iterdir()]
+    assert sum(path.stat().st_size for path in ring) < 4e6
     assert len(stored(site_file)) == 120
     kept = kept_in(tmp_path / "state/baseline")
     assert 0.8e6 < sum(entry.size for entry in kept) <= 1e6
@@ -130,6 +131,26 @@ def test_the_oldest_messages_give_way_and_those_never_sent_are_counted(tmp_path,
         assert 3 < len(kept) < 12
         assert (store.outbox.first_seq, store.outbox.last_seq) == (kept[0], 20)
         assert store.counters["messages_dropped"] == 20 - len(kept) - 3
+
+
+def test_alarms_give_way_last_and_never_before_they_are_delivered(tmp_path, monkeypatch):
+    def kept_within(cap_bytes):
+        monkeypatch.setattr("edge_agent.site.Site.messages_bytes", cap_bytes)
+        monitor.checkpoint()
+        store.commit()
+        return [(message["type"], message["seq"]) for message in stored(tmp_path / "site.yaml")]
+
+    with monitoring(write_site(tmp_path)) as (monitor, store):
+        feed(monitor, store, joined(packets(200, strikes_s=[3]), 10))
+        everything = kept_within(10**9)
+        alarms = [message for message in everything if message[0] == "alarm"]
+        store.outbox.delivered(store.outbox.next(Queue.ALARMS, 1, ())[0].n)
+        alarm_bytes = sum(len(body) for body in History(tmp_path / "state").messages() if '"type":"alarm"' in body)
+        kept = kept_within(alarm_bytes + 3000)
+        assert kept == alarms + everything[len(alarms) - len(kept) :]
+        assert store.outbox.first_seq == kept[len(alarms)][1] > 10
+        assert kept_within(1) == [*alarms[1:], everything[-1]]
+        assert store.outbox.last_seq == len(everything)
 
 
 def fill_disk(store, full=True):
@@ -168,6 +189,19 @@ def test_past_the_memory_bound_raw_input_is_dropped_but_no_result(tmp_path, monk
     assert_same(stored(site_file), replayed(site_file, batches))
 
 
+def test_past_the_memory_bound_results_are_dropped_but_no_alarm(tmp_path, monkeypatch):
+    monkeypatch.setattr(store_module, "MAX_HELD_BYTES", 20_000)
+    monkeypatch.setattr(store_module, "MAX_HELD_MESSAGES", 2)
+    with monitoring(write_site(tmp_path)) as (monitor, store):
+        store.commit()
+        fill_disk(store)
+        feed(monitor, store, packets(200, strikes_s=[3]))
+        assert store.counters["messages_dropped"] > 10
+        fill_disk(store, full=False)
+        assert store.commit()
+    assert stored(tmp_path / "site.yaml")[0]["event"] == "raised"
+
+
 def test_a_rotten_journal_row_is_noticed_and_the_rest_is_salvaged(tmp_path):
     site_file, folder = write_site(tmp_path), StateFolder(tmp_path / "state")
     with monitoring(site_file) as (monitor, store):
@@ -193,11 +227,11 @@ def test_a_rotten_journal_row_is_noticed_and_the_rest_is_salvaged(tmp_path):
 def test_a_newer_store_is_refused_untouched(tmp_path):
     site_file, path = write_site(tmp_path), tmp_path / "state/store.sqlite"
     with monitoring(site_file) as (_, store):
-        store.database.execute("PRAGMA user_version = 2")
+        store.database.execute("PRAGMA user_version = 3")
     before = path.read_bytes()
-    with pytest.raises(InputError, match=r"has format 2.*upgrade"), monitoring(site_file):
+    with pytest.raises(InputError, match=r"has format 3.*upgrade"), monitoring(site_file):
         pass
-    with pytest.raises(InputError, match="has format 2"):
+    with pytest.raises(InputError, match="has format 3"):
         History(path.parent).status()
     assert path.read_bytes() == before
 
