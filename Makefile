@@ -2,7 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks
+ARCHS ?= amd64 arm64
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+DEB := dist/spanward_$(VERSION)_amd64.deb
+GUEST := build/guest
+
+.PHONY: demo test lint benchmarks deb system-test
 
 demo: $(VENV)/.demo
 	$(BIN)/spanward demo --out demo
@@ -19,6 +24,18 @@ lint: $(VENV)/.test $(VENV)/.lint
 
 benchmarks: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.run
+
+deb: | $(BIN)/pip
+	PYTHON=$(BIN)/python packaging/build-deb $(ARCHS)
+
+# Slow, and needs root. See docs/install.md.
+system-test: ARCHS = amd64
+system-test: deb $(VENV)/.test $(GUEST)/disk
+	tests/packaging/install-offline $(GUEST)/clean $(DEB)
+	SPANWARD_GUEST=$(GUEST) SPANWARD_DEB=$(DEB) $(BIN)/pytest -v -x tests/systemd/scenarios.py
+
+$(GUEST)/disk: tests/systemd/make-guest | $(BIN)/pip
+	PYTHON=$(abspath $(BIN))/python tests/systemd/make-guest $(GUEST)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -10,8 +10,8 @@ nodes:
   south: {channels: [south.x, south.y, south.z], address: 1235, unit: g}
 
 sources:
-  # A name under /dev/serial/by-id/ stays the same when the adapter is plugged in again.
-  - {type: serial, port: /dev/ttyUSB0, baud: 921600, protocol: microstrain}
+  # Take the name from `ls /dev/serial/by-id`. Unlike /dev/ttyUSB0, it is the same when the adapter is plugged in again.
+  - {type: serial, port: /dev/serial/by-id/usb-base-station, baud: 921600, protocol: microstrain}
 
 # An alarm at once when any sample swings this far, with or without a model.
 alarms: {peak_m_s2: 5.0}
