@@ -43,6 +43,15 @@ class Temperature:
     celsius: float
 
 
+@dataclass(frozen=True, slots=True)
+class SlowReading:
+    """A value of one of the site's slow channels, in that channel's own unit."""
+
+    name: str
+    t_ns: int
+    value: float
+
+
 def rfc3339(t_ns: int) -> str:
     """A time as messages spell it, to the millisecond."""
     return (_EPOCH + timedelta(microseconds=t_ns // 1000)).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -26,12 +26,20 @@ class LeastLoss(msgspec.Struct, frozen=True):
     loss_percent: float | None
 
 
+class SlowGauge(msgspec.Struct, frozen=True):
+    role: str
+    unit: str
+    low: float | None
+    high: float | None
+
+
 class Description(msgspec.Struct, frozen=True, kw_only=True):
     spans_m: tuple[float, ...] = ()
     width_m: float | None = None
     nodes: dict[str, NodePosition] = {}
     modes: tuple[ModeShape, ...] = ()
     along: tuple[LeastLoss, ...] = ()
+    slow: dict[str, SlowGauge] = {}
 
 
 def describe(site: Monitoring, model: Model | None) -> Description:
@@ -49,5 +57,6 @@ def describe(site: Monitoring, model: Model | None) -> Description:
         spans_m=structure.spans_m if structure else (),
         width_m=structure.width_m if structure else None,
         nodes=nodes,
+        slow={name: SlowGauge(each.role, each.unit, each.low, each.high) for name, each in site.slow.items()},
         modes=tuple(modes),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from firmware_bridge.samples import Block, Temperature
+from firmware_bridge.samples import Block, SlowReading, Temperature
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class SensorSwap:
     node: str
 
 
-Event = Block | Temperature | Settled | Silence | ClockStep | Acknowledge | SensorSwap
+Event = Block | Temperature | SlowReading | Settled | Silence | ClockStep | Acknowledge | SensorSwap
 
 
 def to_the_end(batches: Iterable[list[Event]]) -> Iterator[list[Event]]:

@@ -16,7 +16,7 @@ from edge_agent.pipeline.messages import Alarm, Fault, Result, State, worst
 from edge_agent.pipeline.model import Model, signal_settings
 from edge_agent.pipeline.scoring import Memory, Scorer
 from edge_agent.pipeline.settings import Monitoring
-from firmware_bridge.samples import NS_PER_S, Block
+from firmware_bridge.samples import NS_PER_S, Block, SlowReading
 
 _MOST_SHORT = 5  # segments in a row that are too short to judge
 _ENOUGH_JUDGED = 6  # for evidence that starts from nothing to reach an alarm
@@ -72,6 +72,9 @@ class Group:
         self._alarms = Alarms(site.site, name)
         self._shocks = self._shocks_for(model)
         self._latest = Latest()
+        # The first group answers for the limits of the slow channels that all share.
+        first = next(iter(site.group_nodes))
+        self._slow_limits = {slow: channel for slow, channel in site.slow.items() if (channel.group or first) == name}
 
     def take(self, event: Event) -> list[Outcome]:
         alarms: list[Alarm] = []
@@ -83,6 +86,8 @@ class Group:
                 outcomes = self._score(self._acquisition.take(event), own, until_ns=NEVER_NS)
                 self._shocks.restart()
                 return outcomes
+            case SlowReading() if (channel := self._slow_limits.get(event.name)) and channel.believes(event.value):
+                alarms += self._alarms.on_slow_reading(event, channel)
             case Acknowledge():
                 alarms += self._alarms.acknowledge(event)
             case SensorSwap():
@@ -106,12 +111,13 @@ class Group:
         aligner, records, latest = self._acquisition.aligner, self._alarms.state, self._latest
         dead = self._acquisition.dead_channels
         faults = (*dead, *(fault for fault in latest.faults if fault.node not in {found.node for found in dead}))
+        if (now_ns := aligner.watermark_ns) is not None:
+            faults += self._acquisition.slow.faults(now_ns, self._acquisition.slow.fresh(now_ns))
         state = latest.state or "learning"
         if self._scorer.memory.model and self._blind():
             state = "no_data"
-        raised = "change" in records.active or "peak" in records.active
         return GroupView(
-            state="alarm" if raised else worst(state, "sensor_fault") if faults else state,
+            state="alarm" if records.on_the_bridge else worst(state, "sensor_fault") if faults else state,
             faults=faults,
             last_scored=latest.scored,
             open_alarms=tuple(records.open),
@@ -133,6 +139,7 @@ class Group:
         # A state of format 1 was saved as soon as a sample passed the limit, so such a strike is told now or never.
         waiting = [] if state.acquisition.own else self._struck(self._shocks.strikes(self._acquisition.own, NEVER_NS))
         self._alarms.state = state.records
+        self._alarms.keep_slow(self._slow_limits)
         if not alarms_only and state.settings == signal_settings(self._site):
             self._acquisition.state = state.acquisition
             self._shocks.restore(state.strikes)
@@ -170,7 +177,7 @@ class Group:
         for segment in segments:
             outcomes += self._struck(self._shocks.strikes(own, segment.end_ns))
             result, channels = self._scorer.score(segment)
-            result = self._shocks.with_peaks(result, segment)
+            judged, result = result, self._with_slow(self._shocks.with_peaks(result, segment), segment)
             alarms, latest = [], self._latest
             if result.state == "no_data":
                 latest.short += 1
@@ -179,15 +186,24 @@ class Group:
                 changed_ns = self._changed_ns()
                 alarms = self._alarms.on_result(result, segment, changed_ns, channels)
                 scored = latest.scored if result.di is None else result.end
-                self._latest = Latest(result.state, result.faults, scored, segment.end_ns)
+                self._latest = Latest(judged.state, judged.faults, scored, segment.end_ns)
                 if changed_ns is not None:
                     result = replace(result, state="alarm")
             if self._shocks.within(segment):
                 result = replace(result, state="alarm")
             else:
                 alarms += self._alarms.after_strike(result, segment)
+            if any(self._site.slow[name].limit_passed(value) is not None for name, value in segment.slow.items()):
+                result = replace(result, state="alarm")
             outcomes += [Outcome(result, segment), *(Outcome(alarm, segment) for alarm in alarms)]
         return outcomes + self._struck(self._shocks.strikes(own, until_ns))
+
+    def _with_slow(self, result: Result, segment: Segment) -> Result:
+        slow = self._acquisition.slow
+        faults = slow.faults(segment.end_ns, segment.slow)
+        state = worst(result.state, "sensor_fault") if faults else result.state
+        stale = tuple(name for name in slow.channels if name not in segment.slow)
+        return replace(result, state=state, faults=result.faults + faults, slow=segment.slow, stale=stale)
 
     def _struck(self, strikes: list[Strike]) -> list[Outcome]:
         return [Outcome(alarm) for strike in strikes for alarm in self._alarms.on_strike(strike)]

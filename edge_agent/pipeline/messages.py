@@ -84,6 +84,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="r
     thresholds: Thresholds = Thresholds()
     detectable_percent: float | None = None  # roughly the least fall of the first frequency that would raise an alarm
     temperature: float | None = None
+    slow: dict[str, float] = {}  # the slow channels that have a fresh value
+    stale: tuple[str, ...] = ()  # and those that have none
     channels: dict[str, ChannelLevels] = {}
     peak_rate_hz: float | None = None  # of the slowest node
     peak_band_hz: float | None = None  # the peaks are right up to here

@@ -5,8 +5,11 @@ import re
 from collections import Counter
 from typing import Literal
 
+from msgspec import field
+
 from firmware_bridge.errors import SettingError
 from firmware_bridge.nodes import Node, Settings, Unit
+from firmware_bridge.slow_channels import SlowChannel, check_slow_channels
 
 # Site and group names go into topics, file names and unit names.
 _NAME = re.compile(r"\w[\w.-]{0,63}")
@@ -57,6 +60,7 @@ class Monitoring(Settings, frozen=True):
     unit: Unit
     nodes: dict[str, Node]
     temperature: str | None = None
+    slow: dict[str, SlowChannel] = field(default_factory=dict)
     groups: dict[str, tuple[str, ...]] | None = None
     structure: Structure | None = None
     segments: Segments = Segments()
@@ -83,6 +87,7 @@ class Monitoring(Settings, frozen=True):
         self._check_nodes()
         self._check_peaks()
         self._check_groups()
+        self._check_slow()
         self._check_structure()
 
     @property
@@ -96,6 +101,16 @@ class Monitoring(Settings, frozen=True):
     def group_channels(self, group: str) -> tuple[str, ...]:
         return tuple(name for node in self.group_nodes[group] for name in self.nodes[node].names)
 
+    def group_slow(self, group: str) -> dict[str, SlowChannel]:
+        return {name: channel for name, channel in self.slow.items() if channel.group in (None, group)}
+
+    def _check_slow(self) -> None:
+        check_slow_channels(self.slow, self.nodes)
+        for name, channel in self.slow.items():
+            check_range(f"slow.{name}.stale_h", channel.stale_h, 0.1, 8760)
+            if channel.group not in (None, *self.group_nodes):
+                raise SettingError(f"slow.{name}.group", f"is {channel.group!r}; use {', '.join(self.group_nodes)}")
+
     def _check_nodes(self) -> None:
         if not self.nodes:
             raise SettingError("nodes", "is empty; name at least one, such as north: {channels: [north.z]}")
@@ -105,7 +120,7 @@ class Monitoring(Settings, frozen=True):
             gains, offsets = node.calibration(self.unit)
             if not all(gains) or not all(map(math.isfinite, [*gains, *offsets])):
                 raise SettingError(f"nodes.{name}", "has a scale of 0 or a scale or offset that is no number; mend it")
-        for channel, count in Counter([*self.channels, self.temperature]).items():
+        for channel, count in Counter([*self.channels, self.temperature, *self.slow]).items():
             if count > 1:
                 raise SettingError("nodes", f"use the channel name {channel!r} {count} times; give each its own name")
         for key, listed in ("inputs", self.predictor.inputs), ("outputs", self.predictor.outputs):

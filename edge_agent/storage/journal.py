@@ -15,7 +15,7 @@ from edge_agent.pipeline.events import Acknowledge, ClockStep, Event, SensorSwap
 from edge_agent.storage import tail
 from edge_agent.storage.schema import CorruptStore
 from edge_agent.storage.state_folder import StateFolder
-from firmware_bridge.samples import Block, Temperature
+from firmware_bridge.samples import Block, SlowReading, Temperature
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ LAST_ROW = 2**63 - 1
 # These tags, and the order of each kind's fields, are part of the store's format.
 _KINDS: dict[str, type] = {
     "temperature": Temperature,
+    "slow": SlowReading,
     "settled": Settled,
     "silence": Silence,
     "clock_step": ClockStep,

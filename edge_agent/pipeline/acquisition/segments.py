@@ -37,6 +37,7 @@ class Segment:
     boot: str | None
     lap: int = 0  # the number of clock steps, where one of them has made this time come round again
     peaks: Peaks | None = None
+    slow: dict[str, float] = field(default_factory=dict)  # the fresh values of the slow channels
 
     @property
     def era(self) -> str | None:

@@ -1,7 +1,7 @@
 """Blocks to segments for one group: align, filter, cut. The agent and the trainer share it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from edge_agent.pipeline.acquisition.band import Band, Delays
 from edge_agent.pipeline.acquisition.dead_channels import STUCK_S, DeadChannels
 from edge_agent.pipeline.acquisition.grid import FILTERED, NEAREST, SAMPLES, Grid, Rows
 from edge_agent.pipeline.acquisition.peaks import OwnSamples
+from edge_agent.pipeline.acquisition.readings import SlowState, SlowValues, Thermometer
 from edge_agent.pipeline.acquisition.segments import Run, Segment, Segmenter
-from edge_agent.pipeline.acquisition.thermometer import Thermometer
 from edge_agent.pipeline.acquisition.trigger import Quiet
 from edge_agent.pipeline.events import ClockStep, Event, Settled, Silence
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
 from edge_agent.pipeline.settings import Monitoring
-from firmware_bridge.samples import Block, Temperature
+from firmware_bridge.samples import Block, SlowReading, Temperature
 
 
 @dataclass
@@ -30,6 +30,7 @@ class AcquisitionState:
     pulse: DeadChannels
     next_tick: int | None
     own: OwnSamples | None = None
+    slow: SlowState = field(default_factory=SlowState)
 
 
 class Acquisition:
@@ -40,6 +41,7 @@ class Acquisition:
         self._band = Band(site.filter, site.rate_hz, len(layout.channels))
         self._segmenter = Segmenter(site.segments, self._grid, len(layout.channels))
         self._thermometer = Thermometer()
+        self.slow = SlowValues(site.group_slow(group))
         self._dead = DeadChannels.start(len(layout.channels))
         self._next_tick: int | None = None
         self._peak_band_hz = site.alarms.peak_band_hz
@@ -54,7 +56,9 @@ class Acquisition:
                 self.aligner.accept(event)
                 self.own.add(event)
             case Temperature():
-                self._thermometer.add(event)
+                self._thermometer.take(event)
+            case SlowReading():
+                self.slow.take(event)
             case Settled() if event.node in self.layout.nodes:
                 self.aligner.settle(event.node)
             case Silence() | ClockStep() if event.group in (None, self.layout.group):
@@ -62,7 +66,7 @@ class Acquisition:
                 segments = self._segments(cuts)
                 if isinstance(event, ClockStep):
                     self.aligner.restart()
-                    self.own = OwnSamples()
+                    self.own, self.slow.state.since_ns = OwnSamples(), None
                 return segments
         return []
 
@@ -97,6 +101,7 @@ class Acquisition:
             self._dead,
             self._next_tick,
             self.own,
+            self.slow.state,
         )
 
     @state.setter
@@ -105,7 +110,7 @@ class Acquisition:
         self._thermometer, self._dead, self._next_tick = state.thermometer, state.pulse, state.next_tick
         if self._segmenter.trigger and state.quiet:
             self._segmenter.trigger.state = state.quiet
-        self.own = state.own or OwnSamples()
+        self.own, self.slow.state = state.own or OwnSamples(), state.slow
         # A state of format 1 has the open segment's samples on the grid only.
         for rows in state.run.held if state.run and not state.own else ():
             for node, columns in self.layout.nodes.items():
@@ -123,14 +128,15 @@ class Acquisition:
             if rows.tick != self._next_tick:
                 self._band.restart()
             self._next_tick = rows.end
+            self.slow.state.since_ns = self.slow.state.since_ns or self._grid.time_ns(rows.tick)
             rows.values[:, FILTERED] = self._band.apply(rows.values[:, SAMPLES])
             self._dead.take(rows.values[:, NEAREST])
             yield from self._segmenter.push(rows)
 
     def _segments(self, cuts: list[Rows]) -> list[Segment]:
         segments = [self._segment(rows) for rows in cuts]
-        if self._next_tick is not None:
-            self._thermometer.prune(self._grid.time_ns(self._next_tick))
+        for series in self._thermometer, *self.slow.state.series.values():
+            series.prune(self._grid.time_ns(self._next_tick or 0))
         return segments
 
     def _segment(self, rows: Rows) -> Segment:
@@ -145,7 +151,8 @@ class Acquisition:
             samples=samples,
             nearest=nearest,
             filtered=filtered,
-            temperature=self._thermometer.before(end_ns),
+            temperature=self._thermometer.celsius(end_ns),
+            slow=self.slow.fresh(end_ns),
             boot=rows.boot,
             lap=self.aligner.lap(rows.tick),
             peaks=self.own.peaks(self.layout, self._peak_band_hz, t_ns, end_ns, known_ns=end_ns),

@@ -1,6 +1,6 @@
 """The alarm records of one group: raised, cleared when the evidence goes, and open until acknowledged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,15 +11,24 @@ from edge_agent.pipeline.alarms import explanation
 from edge_agent.pipeline.alarms.shocks import Strike
 from edge_agent.pipeline.events import Acknowledge
 from edge_agent.pipeline.messages import Alarm, Cause, Explanation, Result, Waveform, message_id
-from firmware_bridge.samples import NS_PER_S, parse_rfc3339, rfc3339
+from firmware_bridge.samples import NS_PER_S, SlowReading, parse_rfc3339, rfc3339
+from firmware_bridge.slow_channels import SlowChannel
 
 _WEEK_NS = 7 * 86400 * NS_PER_S
 _MOST_OPEN = 200
 # A fault or a watch that comes and goes is still one: only this many normal results in a row end it.
 _CALM_RESULTS = 3
+# A slow channel that hovers at its limit makes one alarm.
+_BACK_WITHIN_NS = 3600 * NS_PER_S
 
-Subject = Literal["change", "peak", "tilt", "lasting"]
-_CAUSES: dict[Subject, Cause] = {"change": "change", "peak": "peak", "tilt": "attention", "lasting": "attention"}
+Subject = str  # one of these, or "slow" and a slow channel's name
+_CAUSES: dict[Subject, Cause] = {
+    "change": "change",
+    "peak": "peak",
+    "tilt": "attention",
+    "lasting": "attention",
+    "slow": "peak",
+}
 
 
 @dataclass
@@ -30,6 +39,11 @@ class Records:
     uneasy_since_ns: int | None = None
     calm: int = 0
     forgotten: int = 0  # open records beyond the bound
+    beyond_ns: dict[str, tuple[int, int]] = field(default_factory=dict)  # by slow channel, its latest time past a limit
+
+    @property
+    def on_the_bridge(self) -> bool:
+        return any(alarm.cause != "attention" for alarm in self.active.values())
 
 
 class Alarms:
@@ -48,6 +62,25 @@ class Alarms:
             *cleared,
             self._raise("peak", strike.t_ns, strike.t_ns, era, None, explanation.of_strike(strike), shown),
         ]
+
+    def on_slow_reading(self, reading: SlowReading, channel: SlowChannel) -> list[Alarm]:
+        subject, t_ns, span_ns = f"slow {reading.name}", reading.t_ns, self.state.beyond_ns.get(reading.name)
+        if (limit := channel.limit_passed(reading.value)) is None:
+            if span_ns and t_ns - span_ns[1] >= _BACK_WITHIN_NS:
+                return self._clear(subject, t_ns, Explanation(summary=f"{reading.name} is back within its limits."))
+        elif span_ns and subject in self.state.active:
+            self.state.beyond_ns[reading.name] = span_ns[0], max(span_ns[1], t_ns)
+        elif not (span_ns and span_ns[0] <= t_ns <= span_ns[1]):  # or it is an old reading, sent again
+            self.state.beyond_ns[reading.name] = t_ns, t_ns
+            told = explanation.of_slow_limit(reading, limit, channel.unit)
+            return [self._raise(subject, t_ns, t_ns, None, None, told, None)]
+        return []
+
+    def keep_slow(self, names: Container[str]) -> None:
+        """No reading would ever clear the alarm of a channel that has left the site file. Its record stays open."""
+        for name in [name for name in self.state.beyond_ns if name not in names]:
+            del self.state.beyond_ns[name]
+            self.state.active.pop(f"slow {name}", None)
 
     def on_result(
         self, result: Result, segment: Segment, changed_ns: int | None, channels: tuple[str, ...]
@@ -106,7 +139,7 @@ class Alarms:
         era: str | None,
         model: str | None,
         told: Explanation,
-        shown: Waveform,
+        shown: Waveform | None,
     ) -> Alarm:
         alarm_id = message_id(self._site, self._group, subject, model, t_ns, era)
         record = Alarm(
@@ -114,7 +147,7 @@ class Alarms:
             group=self._group,
             id=message_id(alarm_id, "raised"),
             alarm_id=alarm_id,
-            cause=_CAUSES[subject],
+            cause=_CAUSES[subject.split()[0]],
             event="raised",
             since=rfc3339(since_ns),
             time=rfc3339(t_ns),

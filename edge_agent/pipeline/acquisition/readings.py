@@ -1,0 +1,87 @@
+"""The temperature and the slow channels' values that go with a segment."""
+
+import bisect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from edge_agent.pipeline.messages import Fault
+from firmware_bridge.samples import NS_PER_S, SlowReading, Temperature
+from firmware_bridge.slow_channels import SlowChannel
+
+_MINUTE_NS, _HOUR_NS = 60 * NS_PER_S, 3600 * NS_PER_S
+_TEMPERATURE_VALID_NS = 2 * _HOUR_NS
+_KEPT_READINGS = 1500
+# Outside this a thermometer is reporting its own failure, such as -127 or 85.
+_PLAUSIBLE_C = (-60.0, 80.0)
+
+Reading = TypeVar("Reading", Temperature, SlowReading)
+
+
+@dataclass
+class Series(Generic[Reading]):
+    """Keeps the first reading of each minute, so neither their order nor their rate matters."""
+
+    readings: list[Reading] = field(default_factory=list)
+
+    def add(self, reading: Reading) -> None:
+        minute = reading.t_ns // _MINUTE_NS
+        index = bisect.bisect_left(self.readings, minute, key=lambda kept: kept.t_ns // _MINUTE_NS)
+        if index == len(self.readings) or self.readings[index].t_ns // _MINUTE_NS > minute:
+            self.readings.insert(index, reading)
+        elif reading.t_ns < self.readings[index].t_ns:
+            self.readings[index] = reading
+
+    def before(self, t_ns: int, valid_ns: float) -> Reading | None:
+        index = bisect.bisect_left(self.readings, t_ns, key=lambda kept: kept.t_ns)
+        return self.readings[index - 1] if index and t_ns - self.readings[index - 1].t_ns <= valid_ns else None
+
+    def prune(self, now_ns: int) -> None:
+        """Keeps the newest, and those nearest to the present, which a step of the clock may have moved either way."""
+        if len(self.readings) > 2 * _KEPT_READINGS:
+            index = bisect.bisect_left(self.readings, now_ns, key=lambda kept: kept.t_ns)
+            near, later = (
+                slice(max(index - _KEPT_READINGS, 0), index + _KEPT_READINGS // 4),
+                index + _KEPT_READINGS // 4,
+            )
+            self.readings = self.readings[near] + self.readings[later:][-_KEPT_READINGS // 4 :]
+
+
+@dataclass
+class Thermometer(Series[Temperature]):
+    def take(self, reading: Temperature) -> None:
+        if _PLAUSIBLE_C[0] <= reading.celsius <= _PLAUSIBLE_C[1]:
+            self.add(reading)
+
+    def celsius(self, t_ns: int) -> float | None:
+        reading = self.before(t_ns, _TEMPERATURE_VALID_NS)
+        return round(reading.celsius, 2) if reading else None
+
+
+@dataclass
+class SlowState:
+    series: dict[str, Series[SlowReading]] = field(default_factory=dict)
+    since_ns: int | None = None  # the first sample: a channel has until it is stale to be heard
+
+
+class SlowValues:
+    def __init__(self, channels: Mapping[str, SlowChannel]) -> None:
+        self.channels = channels
+        self.state = SlowState()
+
+    def take(self, reading: SlowReading) -> None:
+        if reading.name in self.channels and self.channels[reading.name].believes(reading.value):
+            self.state.series.setdefault(reading.name, Series()).add(reading)
+
+    def fresh(self, t_ns: int) -> dict[str, float]:
+        known = ((name, channel) for name, channel in self.channels.items() if name in self.state.series)
+        latest = (self.state.series[name].before(t_ns, channel.stale_h * _HOUR_NS) for name, channel in known)
+        return {reading.name: float(f"{reading.value:.7g}") for reading in latest if reading}
+
+    def faults(self, t_ns: int, fresh: Mapping[str, float]) -> tuple[Fault, ...]:
+        waited_ns = t_ns - (self.state.since_ns or t_ns)
+        return tuple(
+            Fault(name, None, "gap", f"no reading for {channel.stale_h:g} h")
+            for name, channel in self.channels.items()
+            if name not in fresh and waited_ns > channel.stale_h * _HOUR_NS
+        )
