@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from firmware_bridge.decoding import encoding_of
 from firmware_bridge.errors import InputError
 
 MAX_BYTES = 256 * 1024
@@ -57,12 +58,11 @@ def _read(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}; check the path, and that this user may read it") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: is over {MAX_BYTES // 1024} kB, too large for settings; name the YAML file first")
-    try:
-        encoding = yaml.reader.Reader(data).encoding or "utf-8"
-    except yaml.reader.ReaderError as error:
-        line = _line(data[: error.position].decode("latin-1"))
-        raise InputError(f"{path}, line {line}: has a character that is not UTF-8 text; save it as UTF-8") from None
-    return re.sub("\r\n?", "\n", data.decode(encoding).removeprefix("\ufeff"))
+    text = re.sub("\r\n?", "\n", data.decode(encoding_of(data) or "utf-8-sig", "replace"))
+    if odd := yaml.reader.Reader.NON_PRINTABLE.search(text.replace("\ufffd", "\0")):
+        line = _line(text[: odd.start()])
+        raise InputError(f"{path}, line {line}: has a character that is not text; save the file as UTF-8")
+    return text
 
 
 def _line(text_before: str) -> int:

@@ -1,4 +1,4 @@
-"""Files of named arrays: NPZ, MAT and Parquet."""
+"""Files of named arrays: NPZ and Parquet, and the way from any such arrays to tables."""
 
 import json
 import math
@@ -12,21 +12,27 @@ from typing import IO, Any
 import numpy as np
 
 from firmware_bridge.errors import InputError
+from firmware_bridge.recordings.file import RecordingFile
 from firmware_bridge.recordings.stamps import (
     BadStamp,
     Cells,
     DateStamps,
     NumberStamps,
     counted,
+    is_stamp,
+    moment_ns,
     rises_like_time,
     time_column,
 )
 from firmware_bridge.recordings.table import CHUNK_ROWS, MAX_COLUMNS, Chunk, Column, NotARecording, ReadOptions, Table
 from firmware_bridge.recordings.units import column_of, is_thermometer
-from firmware_bridge.samples import Ints
+from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Ints
 
 PLAIN_FORMAT = 1
 _RATE_NAMES = {"fs", "rate", "rate_hz", "sample_rate", "samplerate", "sampling_rate", "samplingrate", "sr"}
+_RATE_NAMES |= {"sample_rate_hz", "sampling_rate_hz", "sampling_frequency", "sample_frequency", "fs_hz"}
+_START_NAMES = ("start_time", "starttime", "start", "t0")
+TIMING_NAMES = {*_RATE_NAMES, *_START_NAMES, "dt"}
 
 
 @dataclass(frozen=True)
@@ -57,10 +63,10 @@ class Array:
         return [Column(f"{column.name}.{number + 1}", column.unit) for number in range(self.width)]
 
 
-def open_npz(path: Path, options: ReadOptions) -> list[Table]:
+def open_npz(file: RecordingFile) -> list[Table]:
     arrays, facts = [], {}
-    with zipfile.ZipFile(path) as archive:
-        facts.update(_plain_facts(path, archive.comment))
+    with zipfile.ZipFile(file.on_disk) as archive:
+        facts.update(_plain_facts(file.path, archive.comment))
         for member in archive.namelist():
             if not member.endswith(".npy"):
                 continue
@@ -72,11 +78,11 @@ def open_npz(path: Path, options: ReadOptions) -> list[Table]:
             width = math.prod(shape[1:])
             if dtype.names and len(shape) == 1:
                 fields = [field for field in dtype.names if not dtype[field].shape]
-                read = partial(_npy_field, path, member)
+                read = partial(_npy_field, file, member)
                 arrays += [Array(f, shape[0], 1, dtype[f].kind in "fiu", partial(read, f)) for f in fields]
                 continue
             if shape and shape[0] > width and not fortran:
-                arrays.append(Array(name, shape[0], width, dtype.kind in "fiu", partial(_npy_chunks, path, member)))
+                arrays.append(Array(name, shape[0], width, dtype.kind in "fiu", partial(_npy_chunks, file, member)))
                 continue
             with archive.open(member) as stream:
                 values = np.lib.format.read_array(stream)
@@ -84,36 +90,19 @@ def open_npz(path: Path, options: ReadOptions) -> list[Table]:
                 facts[name] = values.item()
             else:
                 arrays.append(Array.of(name, values))
-    return [table_of(path, "NPZ", arrays, facts, options)]
+    return [table_of(file.path, "NPZ", arrays, facts, file.options)]
 
 
-def open_mat(path: Path, options: ReadOptions) -> list[Table]:
-    from scipy.io import loadmat
-
-    try:
-        variables = loadmat(path, simplify_cells=True)
-    except NotImplementedError:
-        raise InputError(f"{path}: is a MAT file of version 7.3; save it again with save(..., '-v7')") from None
-    arrays, facts = [], {}
-    for name, value in _leaves(variables):
-        values = np.asarray(value)
-        if values.size == 1:
-            facts[name.rpartition(".")[2]] = values.item()
-        elif values.size and values.ndim <= 2 and values.dtype.kind in "fiu":
-            arrays.append(Array.of(name, values))
-    return [table_of(path, "MAT", arrays, facts, options)]
-
-
-def open_parquet(path: Path, options: ReadOptions) -> list[Table]:
+def open_parquet(file: RecordingFile) -> list[Table]:
     import pyarrow.parquet
 
     def chunks(name: str) -> Iterator[Cells]:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            for batch in file.iter_batches(CHUNK_ROWS, columns=[name], use_threads=False):
+        with pyarrow.parquet.ParquetFile(file.on_disk) as opened:
+            for batch in opened.iter_batches(CHUNK_ROWS, columns=[name], use_threads=False):
                 yield batch[0].to_numpy(zero_copy_only=False)[:, None]
 
-    with pyarrow.parquet.ParquetFile(path) as file:
-        schema, rows = file.schema_arrow, file.metadata.num_rows
+    with pyarrow.parquet.ParquetFile(file.on_disk) as opened:
+        schema, rows = opened.schema_arrow, opened.metadata.num_rows
     arrays = []
     for field in schema if rows else ():
         stated = (field.metadata or {}).get(b"unit", b"").decode() or None
@@ -121,7 +110,7 @@ def open_parquet(path: Path, options: ReadOptions) -> list[Table]:
         if field.name != "__index_level_0__" or pyarrow.types.is_timestamp(field.type):
             numeric = pyarrow.types.is_floating(field.type) or pyarrow.types.is_integer(field.type)
             arrays.append(Array(field.name, rows, 1, numeric, partial(chunks, field.name), stated or zoned))
-    return [table_of(path, "Parquet", arrays, {}, options)]
+    return [table_of(file.path, "Parquet", arrays, {}, file.options)]
 
 
 def table_of(path: Path, kind: str, arrays: list[Array], facts: Mapping[str, Any], options: ReadOptions) -> Table:
@@ -204,7 +193,12 @@ def _counter(path: Path, rows: int, facts: Mapping[str, Any], options: ReadOptio
     numbers = {name: value for name, value in facts.items() if isinstance(value, int | float) and value > 0}
     stated_hz = next((numbers[name] for name in numbers if name in _RATE_NAMES), None)
     times = counted(str(path), stated_hz or (1 / numbers["dt"] if "dt" in numbers else None), options)
-    return lambda: (times(at, min(CHUNK_ROWS, rows - at)) for at in range(0, rows, CHUNK_ROWS))
+    start, start_ns = next((facts[name] for name in _START_NAMES if name in facts), None), 0
+    if isinstance(start, str) and is_stamp(start):
+        start_ns = moment_ns(str(path), start, options)
+    elif isinstance(start, int | float) and YEAR_2000_NS < start * NS_PER_S < 5 * YEAR_2000_NS:
+        start_ns = int(NumberStamps(NS_PER_S).parse(np.array([start]))[0])
+    return lambda: (start_ns + times(at, min(CHUNK_ROWS, rows - at)) for at in range(0, rows, CHUNK_ROWS))
 
 
 def _plain_facts(path: Path, comment: bytes) -> dict[str, Any]:
@@ -222,26 +216,17 @@ def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
     return np.lib.format.read_array_header_2_0(stream)
 
 
-def _npy_chunks(path: Path, member: str) -> Iterator[Cells]:
-    with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+def _npy_chunks(file: RecordingFile, member: str) -> Iterator[Cells]:
+    with zipfile.ZipFile(file.on_disk) as archive, archive.open(member) as stream:
         shape, _, dtype = _npy_header(stream)
         width = math.prod(shape[1:])
         if width * dtype.itemsize > 8 * MAX_COLUMNS:
-            raise InputError(f"{path}: {member} has rows of {width * dtype.itemsize} bytes; save one array per channel")
+            problem = f"{member} has rows of {width * dtype.itemsize} bytes"
+            raise InputError(f"{file.path}: {problem}; save one array per channel")
         for at in range(0, shape[0], CHUNK_ROWS):
             rows = min(CHUNK_ROWS, shape[0] - at)
             yield np.frombuffer(stream.read(rows * width * dtype.itemsize), dtype).reshape(rows, width)
 
 
-def _npy_field(path: Path, member: str, field: str) -> Iterator[Cells]:
-    return (records[field] for records in _npy_chunks(path, member))
-
-
-def _leaves(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The fields of nested structures. A file's only structure lends them no prefix."""
-    named = {name: value for name, value in variables.items() if not name.startswith("__")}
-    for name, value in named.items():
-        if isinstance(value, dict):
-            yield from ((leaf if len(named) == 1 else f"{name}.{leaf}", inner) for leaf, inner in _leaves(value))
-        elif not isinstance(value, list):
-            yield name, value
+def _npy_field(file: RecordingFile, member: str, field: str) -> Iterator[Cells]:
+    return (records[field] for records in _npy_chunks(file, member))

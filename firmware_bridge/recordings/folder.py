@@ -2,55 +2,43 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
 from firmware_bridge.errors import InputError
-from firmware_bridge.recordings.arrays import open_mat, open_npz, open_parquet
-from firmware_bridge.recordings.table import Chunk, NotARecording, ReadOptions, Table, join
-from firmware_bridge.recordings.text import open_csv
-from firmware_bridge.recordings.waveforms import open_miniseed, open_tdms, open_uff
+from firmware_bridge.recordings.containers import Allowance, gzip_member, workbook_sheets, zip_members
+from firmware_bridge.recordings.file import RecordingFile
+from firmware_bridge.recordings.formats import phyphox
+from firmware_bridge.recordings.signatures import ARCHIVES, WORKBOOKS, is_named_as_recording, open_tables
+from firmware_bridge.recordings.table import Chunk, NotARecording, ReadOptions, Table, Untimed, join
 
 log = logging.getLogger(__name__)
 
-Opener = Callable[[Path, ReadOptions], list[Table]]
-_OPENERS: dict[str, Opener] = {
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".dat", ".asc", ".lvm"], open_csv),
-    **dict.fromkeys([".mseed", ".mseed2", ".mseed3", ".miniseed", ".ms", ".msd"], open_miniseed),
-    **dict.fromkeys([".uff", ".unv", ".uff58"], open_uff),
-    ".tdms": open_tdms,
-    ".npz": open_npz,
-    ".mat": open_mat,
-    ".parquet": open_parquet,
-}
+MAX_NESTING = 3
 _UNREAD = {
-    **dict.fromkeys([".xlsx", ".xls", ".ods"], "save the sheet as CSV"),
-    **dict.fromkeys([".zip", ".gz", ".7z"], "unpack it first"),
-    **dict.fromkeys([".h5", ".hdf5", ".npy", ".json", ".jsonl"], "save `time` and the channels as CSV or NPZ"),
+    **dict.fromkeys([".7z", ".rar", ".tar", ".tgz", ".bz2", ".xz"], "unpack it first"),
+    **dict.fromkeys([".npy", ".json", ".jsonl"], "save `time` and the channels as CSV or NPZ"),
 }
-# Seismic archives name a day's file NET.STA.LOC.CHA.D.YEAR.DAY, with no extension.
-_SEISMIC_DAY = re.compile(r"\w*\.\w+\.\w*\.\w+\.D\.\d{4}\.\d{3}")
 
 
 def open_recording(paths: Sequence[Path], options: ReadOptions) -> list[Table]:
     """The tables of every file, in the order of the paths and, within a folder, of the names."""
     tables: list[Table] = []
     for path in dict.fromkeys(paths):
-        tables += _open_folder(path, options) if path.is_dir() else open_file(path, options)
+        if path.is_dir():
+            tables += _open_all(path, [RecordingFile.at(file, options) for file in recording_files(path)])
+        else:
+            tables += open_file(path, options)
     return tables
 
 
 def open_file(path: Path, options: ReadOptions) -> list[Table]:
     if not path.is_file():
         raise InputError(f"{path}: there is no such file or folder; check the path")
-    if path.suffix.lower() in _UNREAD:
-        raise InputError(f"{path}: {path.suffix} files are not read; {_UNREAD[path.suffix.lower()]}")
-    with _blaming(path):
-        tables = (_opener(path) or open_csv)(path, options)
-    return [replace(table, read=partial(_read, table)) for table in tables]
+    return _open(RecordingFile.at(path, options))
 
 
 @lru_cache(maxsize=1024)
@@ -59,42 +47,86 @@ def warn_once(message: str) -> None:
     log.warning("%s", message)
 
 
-def _opener(path: Path) -> Opener | None:
-    return open_miniseed if _SEISMIC_DAY.fullmatch(path.name) else _OPENERS.get(path.suffix.lower())
-
-
-def _open_folder(folder: Path, options: ReadOptions) -> list[Table]:
-    tables: list[Table] = []
-    for path in recording_files(folder):
-        try:
-            tables += open_file(path, options)
-        except NotARecording as error:
-            warn_once(f"Skipped {str(error).partition(';')[0]}")
-    if not tables:
-        raise InputError(f"{folder}: holds no recordings; they end in {', '.join(_OPENERS)}")
-    return tables
-
-
 def recording_files(folder: Path) -> Iterator[Path]:
     if (folder / "store.sqlite").exists():
         # A gateway's state folder: only what it recorded while learning is a baseline.
         folder /= "baseline"
         if not folder.is_dir():
             return
-    for path in sorted(folder.iterdir(), key=_counting_order):
-        if path.name.startswith((".", "~$", "__MACOSX")):
-            continue
+    paths = sorted((path for path in folder.iterdir() if not _is_hidden(Path(path.name))), key=_counting_order)
+    loose = [path for path in paths if (path.is_dir() or is_named_as_recording(path)) and not _is_container(path)]
+    unpacked = {name for path in loose for name in (path.name, path.stem)}
+    for path in paths:
         if path.is_dir():
             # A model keeps arrays of its own, and a link could lead back here.
             if not (path / "manifest.json").exists() and not folder.resolve().is_relative_to(path.resolve()):
                 yield from recording_files(path)
-        elif _opener(path):
+        elif _is_container(path) and path.stem in unpacked:
+            warn_once(f"Skipped {path}: taken for a copy of {path.stem} beside it")
+        elif is_named_as_recording(path):
             yield path
+
+
+def _open(file: RecordingFile, allowance: Allowance | None = None, depth: int = 0) -> list[Table]:
+    path, suffix = file.path, file.path.suffix.lower()
+    if suffix in _UNREAD:
+        raise InputError(f"{path}: {path.suffix} files are not read; {_UNREAD[suffix]}")
+    with _blaming(path):
+        start = file.start(4)
+        # Loggers write plain text under the name .xls too.
+        if suffix == ".npz" or not start.startswith((b"PK\3\4", b"PK\5\6", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
+            return [replace(table, read=partial(_read, table)) for table in open_tables(file)]
+        if depth >= MAX_NESTING:
+            raise InputError(f"{path}: is an archive within {MAX_NESTING} others; unpack it first")
+        allowance = allowance or Allowance.of(path)
+        if start.startswith(b"\x1f\x8b"):
+            return _open(gzip_member(file, allowance), allowance, depth + 1)
+        if suffix in WORKBOOKS or not start.startswith(b"PK"):
+            return _open_all(path, list(workbook_sheets(file, allowance)), allowance, depth + 1)
+        members = sorted(zip_members(file, allowance), key=lambda member: _counting_order(member.path))
+        members = [m for m in members if is_named_as_recording(m.path) and not _is_hidden(m.path.relative_to(path))]
+        return _open_all(path, members, allowance, depth + 1)
+
+
+def _open_all(
+    place: Path, files: Sequence[RecordingFile], allowance: Allowance | None = None, depth: int = 0
+) -> list[Table]:
+    """The files of a folder or an archive, or the sheets of a workbook. Notes and summaries among them are skipped."""
+    logs = {
+        export: file for file in files if (export := phyphox.export_of(file.path)) and "time" in file.path.name.lower()
+    }
+    tables: list[Table] = []
+    skipped: list[InputError] = []
+    for file in (file for file in files if not phyphox.export_of(file.path)):
+        try:
+            found = _open(file, allowance, depth)
+        except (NotARecording, Untimed) as error:
+            skipped.append(error)
+            continue
+        events = logs.get(file.path.parent)
+        tables += [phyphox.dated(table, events) for table in found] if events else found
+    if not tables:
+        untimed = [error for error in skipped if isinstance(error, Untimed)]
+        nothing = NotARecording(
+            f"{place}: holds no recordings; give CSV files, or another format that the manual lists"
+        )
+        raise (untimed or skipped)[0] if untimed or len(skipped) == 1 else nothing
+    for problem in skipped:
+        warn_once(f"Skipped {problem if isinstance(problem, Untimed) else str(problem).partition(';')[0]}")
+    return tables
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
+
+
+def _is_container(path: Path) -> bool:
+    return path.suffix.lower() in (*ARCHIVES, *WORKBOOKS)
 
 
 def _counting_order(path: Path) -> list[str]:
     """Puts train2 before train10."""
-    return [part.zfill(24) if part.isdigit() else part for part in re.split(r"([0-9]+)", path.name.casefold())]
+    return [part.zfill(24) if part.isdigit() else part for part in re.split(r"([0-9]+)", str(path).casefold())]
 
 
 def _read(table: Table, indices: Sequence[int]) -> Iterator[Chunk]:
@@ -117,5 +149,5 @@ def _blaming(path: Path) -> Iterator[None]:
     except PermissionError:
         raise InputError(f"{path}: this user may not read it; change its permissions") from None
     except Exception as error:
-        reason = str(error)[:200] or type(error).__name__
+        reason = " ".join(str(error).split())[:200] or type(error).__name__
         raise InputError(f"{path}: cannot be read ({reason}); if it is cut short, copy or export it again") from error

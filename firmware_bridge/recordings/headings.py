@@ -3,18 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
-from pathlib import Path
 
 from firmware_bridge.errors import InputError
-from firmware_bridge.recordings.preamble import Preamble
+from firmware_bridge.recordings.preamble import Preamble, read_preamble
 from firmware_bridge.recordings.sheet import Kind, Row, Sheet, kind_of
 from firmware_bridge.recordings.stamps import rises_like_time, time_column
 from firmware_bridge.recordings.table import Column, ReadOptions, plain_name
 from firmware_bridge.recordings.units import column_of, is_thermometer, is_unit, m_s2_per
 
-_HEADER_ROWS = 4
 _DEVICE = re.compile(r"(device|node|sensor|station|channel) ?(name|id|address)?|address|mac")
 _LEDGER_NEGATIVE = re.compile(r"\(\d*[.,]\d+\)|\d*[.,]\d+-")
 _QUANTITY = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)? ?([^\d\s:/.,-]\S*)")
@@ -22,42 +20,55 @@ _QUANTITY = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)? ?([^\d\s:/.,-]\S*)
 
 @dataclass(frozen=True)
 class Headings:
-    columns: list[Column]  # a name of "" marks a column to leave out
+    columns: list[Column]  # one for each cell of a row
+    signals: list[int]
     time: tuple[int, ...]  # none, one, or a date and a time of day
     device: int | None
+    preamble: Preamble
     notes: tuple[str, ...]
+    flags: dict[int, int] = field(default_factory=dict)  # the columns that say whether a signal's value is valid
+    ends_early: bool = False  # its rows end where its times do, while faster channels go on
 
 
-def read_headings(path: Path, sheet: Sheet, preamble: Preamble, options: ReadOptions) -> Headings:
-    names, units = _header(sheet)
-    names, units = preamble.names or names, preamble.units or units
-    if "\ufffd" in "".join([*names, *units]):
-        heading = next(cell for cell in (*names, *units) if "\ufffd" in cell)
-        raise InputError(f"{path}: the heading {heading!r} is not UTF-8; give --encoding, such as cp1252 on Windows")
-    if names and any(kind is Kind.NUMBER for kind in sheet.kinds[len(names) :]):
+def guess_headings(sheet: Sheet) -> Headings:
+    return headings_of(sheet, *_header(sheet), read_preamble([row for row in sheet.above if any(row)]))
+
+
+def headings_of(sheet: Sheet, names: Row, units: Row, preamble: Preamble) -> Headings:
+    path = sheet.file.path
+    if heading := next((cell for cell in (*names, *units) if "\ufffd" in cell), None):
+        raise InputError(f"{path}: the heading {heading!r} cannot be decoded; give --encoding, such as shift_jis")
+    if names and not sheet.ragged and Kind.NUMBER in sheet.kinds[len(names) :]:
         counts = f"has {len(sheet.kinds)} values under {len(names)} headings"
         remedy = "name every column, and separate them with semicolons if the numbers have decimal commas"
         raise InputError(f"{path}, line {len(sheet.above) + 1}: {counts}; {remedy}")
     width = max(len(names), len(sheet.kinds))
     columns = [_column(name, unit, preamble) for name, unit in zip(_pad(names, width), _pad(units, width), strict=True)]
-    time = _time(path, sheet, columns, options)
+    time = _time(sheet, columns)
     if not names:
         numbered = (column for column in range(width) if column not in time and sheet.kinds[column] is Kind.NUMBER)
         for number, column in enumerate(numbered, 1):
             columns[column] = Column(f"ch{number}", preamble.unit)
     device = _device(sheet, columns, time)
-    return Headings(columns, time, device, tuple(_unread(path, sheet, columns, device)))
+    signals = [
+        at
+        for at, column in enumerate(columns)
+        if column.name and at not in (*time, device) and not {Kind.TEXT, Kind.STAMP} & {*sheet.kinds[at : at + 1]}
+        if not (time and column.name in ("ms", "us", "ns"))  # the fraction of the second, which the rate gives too
+    ]
+    return Headings(columns, signals, time, device, preamble, tuple(_unread(sheet, columns, device)))
 
 
-def _unread(path: Path, sheet: Sheet, columns: list[Column], device: int | None) -> Iterator[str]:
+def _unread(sheet: Sheet, columns: list[Column], device: int | None) -> Iterator[str]:
     """Columns of text that were probably meant as numbers."""
     for at, (column, kind) in enumerate(zip(columns, sheet.kinds, strict=False)):
         cells = sheet.cells(at) if kind is Kind.TEXT and at != device else []
         cell = next((cell for cell in cells if kind_of(cell) is Kind.TEXT), "")
-        quantity, place = _QUANTITY.fullmatch(cell), f"{path}: {column.name or 'a column'} holds {cell[:40]!r}"
+        quantity = _QUANTITY.fullmatch(cell)
+        place = f"{sheet.file.path}: {column.name or 'a column'} holds {cell[:40]!r}"
         if quantity and m_s2_per(quantity[1]):
             raise InputError(f"{place}; put the unit in the heading, and only the number in each cell")
-        if _LEDGER_NEGATIVE.fullmatch(cell):
+        if _LEDGER_NEGATIVE.fullmatch(cell) or (cell == "+" and sheet.separator == " "):
             raise InputError(f"{place}; write a negative number with a minus sign in front")
         if quantity or Kind.NUMBER in map(kind_of, cells):
             yield f"{column.name or 'a column'} is left out: it holds text, such as {cell[:40]!r}"
@@ -69,33 +80,41 @@ def _pad(row: Row, width: int) -> Row:
 
 def _header(sheet: Sheet) -> tuple[Row, Row]:
     """The row of names and the row of units, either of which may be empty."""
-    typed = [column for column, kind in enumerate(sheet.kinds) if kind in (Kind.NUMBER, Kind.STAMP)]
-    rows = [_uncommented(row, sheet) for row in sheet.above if any(row)][-_HEADER_ROWS:]
-    named = [
-        at
-        for at, row in enumerate(rows)
-        if sum(bool(_pad(row, len(sheet.kinds))[column]) for column in typed) >= max(len(typed) - 1, min(len(typed), 2))
-        and re.search(r"[^\W\d]", "".join(row))
-        and not re.search(r"=|:( |$)", row[0])
-    ]
+    rows = [_uncommented(row, sheet) for row in sheet.above if any(row)]
+    named = [at for at, row in enumerate(rows) if _could_name(row, sheet)]
     if not named:
         # Too few names for the values, as when commas are both separator and decimal mark.
         last = list(filter(None, rows[-1])) if rows else []
-        return last if len(last) > 1 and _is_timed(last) and {*map(kind_of, last)} == {Kind.TEXT} else [], []
+        return last if 1 < len(last) < len(sheet.kinds) and _is_timed(last) and _is_words(last) else [], []
     worded = [at for at in named if not _is_units(rows[at])] or named
-    timed = [at for at in worded if _is_timed(rows[at])]
-    at = timed[-1] if timed and timed[-1] >= worded[-1] - 2 and len(rows[timed[-1]]) > 2 else worded[-1]
+    timed = [at for at in worded if _is_timed(rows[at]) and _is_words(rows[at]) and len(rows[at]) > 2]
+    # Rows of notes may follow the names, so the last row is the last resort.
+    at = (timed or [at for at in worded if at + 1 in named and at + 1 not in worded] or worded)[-1]
     names, units = rows[at], next((row for row in rows[at + 1 :] if any(map(is_unit, row))), [])
-    if not units and at - 1 in named and _is_units(rows[at - 1]):
-        units = rows[at - 1]
+    above = (row for back, row in enumerate(rows[:at][::-1]) if not back or plain_name(row[0]) in ("unit", "units"))
+    units = units or next((row for row in above if _could_name(row, sheet) and _is_units(row)), [])
     filled = [name for name in names if name]
-    if len(set(filled)) < len(filled) and at and sum(map(bool, rows[at - 1])) > 1 and "X_Value" not in names:
+    if len(set(filled)) < len(filled) and at and sum(map(bool, rows[at - 1])) > 1:
         # Repeated names under a row of groups, each written once above its first column.
         groups = accumulate(_pad(rows[at - 1], len(names)), _carried)
         names = [
             f"{group}.{name}" if filled.count(name) > 1 else name for group, name in zip(groups, names, strict=True)
         ]
     return names, units
+
+
+def _could_name(row: Row, sheet: Sheet) -> bool:
+    """Whether a row has a word over most columns. A title has too few cells or too many, and a note is `key: value`."""
+    typed = [column for column, kind in enumerate(sheet.kinds) if kind in (Kind.NUMBER, Kind.STAMP)]
+    filled = sum(bool(_pad(row, len(sheet.kinds))[column]) for column in typed)
+    if sheet.separator == " " and len(row) > len(sheet.kinds) + 1 and not _is_timed(row[:1]):
+        return False
+    worded = re.search(r"[^\W\d]", "".join(row)) and not re.search(r"=|:( |$)", row[0])
+    return bool(worded) and filled >= max(len(typed) - 1, min(len(typed), 2))
+
+
+def _is_words(row: Row) -> bool:
+    return all(kind_of(cell) in (Kind.TEXT, Kind.EMPTY) or cell.isdigit() for cell in row)
 
 
 def _carried(last: str, cell: str) -> str:
@@ -108,16 +127,12 @@ def _is_timed(row: Row) -> bool:
 
 def _uncommented(row: Row, sheet: Sheet) -> Row:
     row = [unicodedata.normalize("NFKC", cell) for cell in row]
-    row[0] = re.sub(r"^(#|%|//|\ufeff)+ *", "", row[0])
-    if sheet.separator != " ":
-        return row
-    words: Row = []
-    for word in filter(None, row):
-        if words and word[0] in "([" and words[-1][-1] not in ")]":
-            words[-1] += f" {word}"
-        else:
-            words.append(word)
-    return words or [""]
+    row[0] = re.sub(r"^(#|%|;|//|\ufeff)+ *", "", row[0])
+    if sheet.separator == " ":
+        row = re.findall(r"[^\0]+(?:(?<![)\]])\0[(\[][^\0]*)?", "\0".join(row)) or [""]
+        row = [cell.replace("\0", " ") for cell in row]
+    labelled = len(row) > len(sheet.kinds) and plain_name(row[0]) in ("headers", "header", "columns", "fields")
+    return row[labelled:]
 
 
 def _is_units(row: Row) -> bool:
@@ -127,13 +142,14 @@ def _is_units(row: Row) -> bool:
 
 def _column(heading: str, unit: str, preamble: Preamble) -> Column:
     column = column_of(heading)
-    unit = unit.strip("()[] ") if kind_of(unit.strip("()[] ")) is Kind.TEXT else ""
+    unit = unit.strip("()[] ")
+    unit = unit if kind_of(unit) is Kind.TEXT and plain_name(unit) not in ("unit", "units") else ""
     shared = None if is_thermometer(column) else preamble.unit
-    return replace(column, unit=column.unit or unit or preamble.units_by_name.get(heading) or shared)
+    return replace(column, unit=column.unit or unit or shared)
 
 
-def _time(path: Path, sheet: Sheet, columns: list[Column], options: ReadOptions) -> tuple[int, ...]:
-    kinds = sheet.kinds
+def _time(sheet: Sheet, columns: list[Column]) -> tuple[int, ...]:
+    path, options, kinds = sheet.file.path, sheet.file.options, sheet.kinds
     # A unit for the whole file is not the unit of its times.
     typed = [
         column_of(column.heading or column.name) if kind in (Kind.NUMBER, Kind.STAMP) else Column("")

@@ -8,19 +8,20 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
-from typing import TextIO
 
 from firmware_bridge.errors import InputError
+from firmware_bridge.recordings.file import RecordingFile
 from firmware_bridge.recordings.stamps import is_stamp
 from firmware_bridge.recordings.table import MAX_COLUMNS, NotARecording, ReadOptions
 
-MAX_LINE = 1 << 16
 MAX_HEADER_LINES = 2000
 MISSING = ["", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none"]
 _HEAD = 1 << 18
 _SAMPLE_ROWS = 60
 _THOUSANDS = r"([ .,'\xa0\u202f])\d{3}(?:\1\d{3})*"
-_NUMBER = re.compile(rf"[-+\u2212]?(?:\d{{1,3}}{_THOUSANDS}([.,]\d+)?|(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)")
+_NUMBER = re.compile(
+    rf"(?:[-+\u2212] ?)?(?:\d{{1,3}}{_THOUSANDS}([.,]\d+)?|(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)"
+)
 _GROUPED = re.compile(rf"[-+\u2212]?[1-9]\d{{0,2}}{_THOUSANDS}([.,]\d+)?")
 _EITHER_MARK = re.compile(r"[-+\u2212]?[1-9]\d{0,2}([.,])\d{3}")
 # Not what a spreadsheet writes for an error, such as #DIV/0!
@@ -39,6 +40,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Sheet:
+    file: RecordingFile
     separator: str  # a space stands for any run of white space
     decimal: str
     grouped: bool  # numbers have thousands separators
@@ -46,25 +48,10 @@ class Sheet:
     sample: list[Row]  # the first rows of data
     kinds: list[Kind]
     fewest_cells: int
+    ragged: bool  # longer rows are usual, as where slower sensors add their cells
 
     def cells(self, column: int) -> list[str]:
         return [row[column] for row in self.sample if column < len(row) and kind_of(row[column]) is not Kind.EMPTY]
-
-
-def open_text(path: Path, options: ReadOptions) -> TextIO:
-    try:
-        # A stray byte in a note does no harm, and one in a heading or a number is refused there.
-        return path.open(encoding=options.encoding or "utf-8-sig", errors="replace")
-    except LookupError:
-        raise InputError(f"--encoding is {options.encoding!r}; give a name such as cp1252 or utf-16") from None
-
-
-def read_lines(path: Path, file: TextIO, size: int) -> str:
-    """About this many characters, in whole lines."""
-    text, rest = file.read(size), file.readline(MAX_LINE)
-    if len(rest) == MAX_LINE:
-        raise InputError(f"{path}: has a line of over {MAX_LINE} characters; save one row per sample")
-    return text + rest
 
 
 def split(lines: Iterable[str], separator: str) -> Iterator[Row]:
@@ -81,30 +68,32 @@ def kind_of(cell: str) -> Kind:
     return _kind_of_shape(cell.translate(_DIGITS_TO_ZERO))
 
 
-def find_sheet(path: Path, options: ReadOptions) -> Sheet:
-    with open_text(path, options) as file:
-        text = read_lines(path, file, _HEAD)
+def find_sheet(file: RecordingFile, header_lines: int = 0) -> Sheet:
+    """`header_lines` are known to hold no data."""
+    path, text = file.path, file.head(_HEAD)
     if "\0" in text[:200]:
-        raise InputError(f"{path}: is not UTF-8 text; if it was saved as Unicode text, give --encoding utf-16")
+        raise NotARecording(f"{path}: is not text; if it is UTF-16 with no byte-order mark, give --encoding utf-16-le")
     lines = text.split("\n")[: 2 * MAX_HEADER_LINES]
-    filled = [line for line in lines if re.search(r"\d", line) and not is_comment(line)]
+    filled = [line for line in lines[header_lines:] if re.search(r"\d", line) and not is_comment(line)]
     later = filled[len(filled) // 2 :]
     later = later[:: len(later) // _SAMPLE_ROWS + 1]
     separator = _separator(later)
-    typical = _rows(later, separator)
+    typical = rows_of(later, separator)
     kinds = _kinds(typical)
     if len(kinds) > MAX_COLUMNS:
         raise InputError(f"{path}: has {len(kinds)} columns; save one row per sample and up to {MAX_COLUMNS} channels")
-    first = _first_row(lines, separator, kinds) if Kind.NUMBER in kinds else None
+    first = _first_row(lines, header_lines, separator, kinds) if Kind.NUMBER in kinds else None
     if first is None:
         raise NotARecording(f"{path}: holds no rows of numbers; a recording has a row for each sample")
-    sample = [row for row in _rows(lines[first : first + _SAMPLE_ROWS], separator) if _is_data(row, kinds)]
+    sample = [row for row in rows_of(lines[first : first + _SAMPLE_ROWS], separator) if _is_data(row, kinds)]
     kinds = _kinds([*sample, *typical])
     numbers = [cell for row in (*sample, *typical) for cell in row if kind_of(cell) is Kind.NUMBER]
-    decimal, grouped = _marks(path, numbers, options)
+    marks = _marks(path, numbers, file.options)
     widths = sorted(len(row) for row in (*sample, *typical) if _is_data(row, kinds))
     fewest_cells = widths[len(widths) // 10]
-    return Sheet(separator, decimal, grouped, _rows(lines[:first], separator), sample, kinds, fewest_cells)
+    longer = sum(len(row) > fewest_cells for row in split(lines[first : first + 500], separator))
+    ragged = longer > 2 and "." in "".join(numbers)  # or else the extra commas could be decimal marks
+    return Sheet(file, separator, *marks, rows_of(lines[:first], separator), sample, kinds, fewest_cells, ragged)
 
 
 @lru_cache(maxsize=4096)
@@ -117,14 +106,14 @@ def _kind_of_shape(shape: str) -> Kind:
     return Kind.STAMP if is_stamp(shape) else Kind.TEXT
 
 
-def _rows(lines: Iterable[str], separator: str) -> list[Row]:
+def rows_of(lines: Iterable[str], separator: str) -> list[Row]:
     """Line by line, so that a stray quote in a title swallows nothing."""
     return [[cell.strip() for cell in next(split([line], separator), [])] for line in lines]
 
 
 def _separator(lines: list[str]) -> str:
     def splits(separator: str, holds_data: Callable[[Iterable[bool]], bool]) -> bool:
-        rows = [row for row in _rows(lines, separator) if len(row) > 1]
+        rows = [row for row in rows_of(lines, separator) if len(row) > 1]
         good = sum(holds_data(kind_of(cell) in (Kind.NUMBER, Kind.STAMP) for cell in row) for row in rows)
         return 2 * good >= len(lines)
 
@@ -155,11 +144,11 @@ def _is_data(row: Row, kinds: list[Kind]) -> bool:
     return 2 * sum(fits) >= len(fits) and (fits[0] or measured)
 
 
-def _first_row(lines: list[str], separator: str, kinds: list[Kind]) -> int | None:
+def _first_row(lines: list[str], header_lines: int, separator: str, kinds: list[Kind]) -> int | None:
     """The line that starts the first series of rows."""
     first, count = None, 0
-    for number, line in enumerate(lines):
-        row = _rows([line], separator)[0]
+    for number, line in enumerate(lines[header_lines:], header_lines):
+        row = rows_of([line], separator)[0]
         if is_comment(line):
             continue
         if _is_data(row, kinds):

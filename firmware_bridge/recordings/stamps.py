@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_bridge.errors import InputError
-from firmware_bridge.recordings.table import Column, ReadOptions, plain_name
+from firmware_bridge.recordings.table import Column, ReadOptions, Untimed, plain_name
 from firmware_bridge.recordings.units import NS_PER_TIME_UNIT, spelling
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Ints
 
@@ -22,12 +22,12 @@ _LATEST_NS = 7_258_118_400 * NS_PER_S  # the year 2200
 _LONGEST_STAMP = 64
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 # These match a stamp whose digits have all been replaced by 0, so one match serves every row of that shape.
-_DATE = r"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?
+_DATE = r"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[,.]?\s+)?
     (?: (?P<a>0{1,4}|[a-z]{3,9})(?P<mark>[-/.\s])\s?(?P<b>0{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/.,\s]\s?(?P<c>0{1,4})
       | (?P<year>0000)(?P<month>00)(?P<day>00) )"""
 _CLOCK = r"""(?P<hour>0{1,2})(?:[:.-]|(?=0000))(?P<minute>0{1,2})(?:[:.-]?(?P<second>0{1,2})(?:[.,:](?P<fraction>0+))?)?
     \s*(?P<half>[ap]\.?m\.?)?\s*(?P<utc>z|utc|gmt)?\s*(?:(?P<sign>[-+])(?P<zone_h>00?):?(?P<zone_min>00)?)?"""
-_STAMP = re.compile(rf"{_DATE}(?:(?:t|_|-|,?\s+){_CLOCK})?", re.VERBOSE)
+_STAMP = re.compile(rf"{_DATE}(?:(?:t|_|-|[,.]?\s+){_CLOCK})?", re.VERBOSE)
 _TIME_OF_DAY = re.compile(rf"(?=0+:){_CLOCK}", re.VERBOSE)
 _TIME_WORDS = {"time", "timestamp", "timestamps", "datetime", "epoch", "unixtime", "utc", "elapsed", "times"}
 _TIME_WORDS |= {"zeit", "zeitstempel", "uhrzeit", "temps", "tiempo", "tempo", "tid", "tijd", "czas", "时间"}
@@ -76,7 +76,7 @@ def counted(place: str, stated_hz: float | None, options: ReadOptions) -> Callab
     rate_hz = options.rate_hz or stated_hz
     if not rate_hz or not 0 < rate_hz < 1e7:
         remedy = "give the rate with --rate HZ, or name the column with --time-column"
-        raise InputError(f"{place}: found no time column and no sampling rate; {remedy}")
+        raise Untimed(f"{place}: found no time column and no sampling rate; {remedy}")
     return lambda first, count: np.rint(np.arange(first, first + count) * (NS_PER_S / rate_hz)).astype(np.int64)
 
 

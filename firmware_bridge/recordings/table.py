@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -35,11 +36,16 @@ class NotARecording(InputError):
     """A file that holds no samples at all, such as the notes in a folder of recordings."""
 
 
+class Untimed(InputError):
+    """Numbers with neither times nor a rate, such as a workbook's summary."""
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
     unit: str | None = None  # as the file states it
     heading: str = ""  # the name with its unit, where the file writes them together
+    quantity: str | None = None  # what it measures, where the format says that this is not an acceleration
 
 
 @dataclass(frozen=True)
@@ -75,11 +81,14 @@ class Table:
                 return found[0]
         return None
 
+    @cached_property
+    def titles(self) -> list[str]:
+        """The names of the file and of its folder, with those of any archive or workbook in between."""
+        packed = sum(not parent.is_dir() for parent in self.path.parents)
+        return [self.path.stem, *(parent.name for parent in self.path.parents[: packed + 1])]
+
     def is_of(self, node: str) -> bool:
-        """Whether the name of the file or of its folder has the node's name in it."""
-        return any(
-            f" {plain_name(node)} " in f" {plain_name(name)} " for name in (self.path.stem, self.path.parent.name)
-        )
+        return any(f" {plain_name(node)} " in f" {plain_name(title)} " for title in self.titles)
 
     def load(self, indices: Sequence[int]) -> Chunk:
         """Whole columns, for a table that is known to fit in memory."""

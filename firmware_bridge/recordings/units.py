@@ -30,6 +30,7 @@ _TEMPERATURES = {"c", "celsius", "f", "fahrenheit", "k", "kelvin"}
 _RAW = {"v", "mv", "volt", "volts", "counts", "count", "lsb", "bits", "raw"}
 _OTHERS = {"m", "mm", "um", "m/s", "mm/s", "km/h", "mph", "kn", "deg", "°", "rad", "rad/s", "deg/s", "°/s", "hz", "%"}
 _OTHERS |= {"pa", "hpa", "kpa", "mpa", "ut", "ue", "uε", "ustrain", "microstrain", "dbm", "db", "%rh"}
+_OTHERS |= {"mrad", "urad", "mdeg", "arcsec", "mm/m", "um/m", "cm", "cm/s"}
 _OTHERS |= {"km", "ft", "mi", "kph", "knots"}
 _BRACKETED = re.compile(r"(.*?\S)[\s_]*[(\[{]([^()\[\]{}]*)[)\]}]")
 _SUFFIXED = re.compile(r"(.+?)(?:_|,? in |, ?| / | )(m_s2|m_s_2|[^\s_]+)")

@@ -19,7 +19,7 @@ _OPTIONS: dict[str, tuple[str, list[str] | str, str]] = {
     "time_column": ("--time-column", "NAME", "The column of times, or 'none' to count rows at --rate."),
     "time_unit": ("--time-unit", ["s", "ms", "us", "ns", "days"], "Unit of times that are numbers."),
     "decimal": ("--decimal", ["point", "comma"], "The decimal mark of a text file."),
-    "encoding": ("--encoding", "NAME", "Encoding of a text file.  [default: utf-8]"),
+    "encoding": ("--encoding", "NAME", "Encoding of text that is not UTF-8, UTF-16 or Windows-1252."),
 }
 
 

@@ -46,6 +46,7 @@ def test_values_are_read_as_their_keys_call_for(load):
     [
         (SITE, "utf-8-sig"),
         (SITE, "utf-16"),
+        (SITE.replace("m/s2", "m/s²  # at 20 °C"), "cp1252"),
         (SITE.replace("\n", "\r\n"), "utf-8"),
         (SITE.replace(": ", ":\t").replace("\n", "\t# why\n"), "utf-8"),
         (SITE.replace("  ", "\N{NO-BREAK SPACE}" * 2), "utf-8"),
@@ -131,7 +132,7 @@ def test_a_secret_is_never_repeated(load, uplink):
 
 
 def test_a_file_that_holds_no_settings_is_named(load, tmp_path):
-    for text, message in ("", "is empty"), ("hunter2", "the file is a single value"), ("site: é", "line 1: has a char"):
+    for text, message in ("", "is empty"), ("hunter2", "the file is a single value"), ("\nsite: \a", "line 2: has a ch"):
         with pytest.raises(InputError, match=message):
             load(text, "cp1252")
     with pytest.raises(InputError, match=r"absent\.yaml: No such file"):

@@ -15,6 +15,8 @@ from firmware_bridge.recordings.timeline import batches
 from firmware_bridge.samples import NS_PER_S, Block, Floats
 from trainer.inspection.naming import Naming, name_channels
 
+SLOWEST_HZ = 0.99
+
 
 @dataclass
 class Tally:
@@ -90,9 +92,25 @@ class Contents:
         return {node: tally for node, tally in self.tallies.items() if tally.samples}
 
     @property
+    def slowest_hz(self) -> float:
+        return min(tally.rates_hz[0] for tally in self.heard.values())
+
+    @property
+    def vibration(self) -> bool:
+        """Whether there is any point in looking for passages and faults."""
+        return self.naming.accelerations and self.slowest_hz >= SLOWEST_HZ
+
+    def file_of(self, channel: str) -> Path:
+        node = next(node for node, channels in self.naming.nodes.items() if channel in channels)
+        return next(feed.table.path for feed in self.naming.feeds if any(tap.node == node for tap in feed.taps))
+
+    @property
     def notes(self) -> list[str]:
         """What was assumed in reading the files."""
         notes = dict.fromkeys(note for table in self.tables for note in table.notes)
+        slow = [name for name in self.naming.slow if name != self.naming.temperature]
+        if slow:
+            notes[f"{listing(slow, 4)} in {self.naming.slow[slow[0]].name}: sampled too slowly for vibration"] = None
         return [note for note in notes if not (self.options.start and "--start" in note)]
 
     def runs_ns(self, bridged_s: float = 0.0) -> list[list[int]]:

@@ -34,7 +34,7 @@ class Findings:
 
 def examine(contents: Contents) -> Findings:
     site = _site(contents)
-    if sum(end - start for start, end in contents.runs_ns()) < _WINDOWS_S[-1] * NS_PER_S:
+    if not contents.vibration or sum(end - start for start, end in contents.runs_ns()) < _WINDOWS_S[-1] * NS_PER_S:
         return Findings(site, [])
     found = [(group, one.t_ns, one.end_ns) for group, one in segments(site, map(list, contents.blocks()))]
     first_group = next(iter(site.group_nodes))
@@ -48,8 +48,7 @@ def examine(contents: Contents) -> Findings:
 
 
 def _site(contents: Contents) -> Monitoring:
-    slowest_hz = min(tally.rates_hz[0] for tally in contents.heard.values())
-    rate_hz = max(min(USUAL_RATE_HZ, round(slowest_hz)), 1)
+    rate_hz = max(min(USUAL_RATE_HZ, round(contents.slowest_hz)), 1)
     # The usual cut-off is a tenth of the usual rate.
     band = Filter() if rate_hz >= USUAL_RATE_HZ / 2 else Filter(cutoff_hz=rate_hz / 10)
     nodes = {node: Node(contents.naming.nodes[node]) for node in contents.heard}

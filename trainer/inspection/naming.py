@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from edge_agent.pipeline.settings import MAX_GROUP_CHANNELS
 from firmware_bridge.recordings.table import Column, Table, plain_name
 from firmware_bridge.recordings.timeline import Feed, Tap
 from firmware_bridge.recordings.units import is_raw, is_thermometer, m_s2_per
-from firmware_bridge.samples import YEAR_2000_NS
+from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS
 
+_SLOW_STEP_NS = NS_PER_S // 5
 _NO_ACCELERATION = re.compile(
     r"\b(index|unnamed|counter|count|seq|sequence|sample|row|id|tick|battery|rssi|status|flag|label|time|speed|distance"
     r"|lat|lon|latitude|longitude|altitude|humidity|pressure|strain|roll|pitch|yaw|g[xyz]|m[xyz]|record|date|epoch|elapsed"
     r"|timestamp|[mun]?secs?|seconds|millis|micros|notes?|comments?|remarks?|event|marker)\b|gyr|magn|quaternion"
+    r"|^(no|nr|number|scan)$"
 )
 # Worked out from the axes by the app, so it would add nothing but a distortion.
 _DERIVED = re.compile(r"\b(absolute|magnitude|resultant|norm)\b|^(at|tgf)$")
@@ -31,6 +34,8 @@ class Naming:
     nodes: dict[str, tuple[str, ...]]
     temperature: str | None
     feeds: list[Feed]  # in m/s2 where a unit is known, and otherwise as in the file
+    accelerations: bool  # whether any column could be one; if not, the nodes hold every column, to show something
+    slow: dict[str, Path]  # the columns that are left out as too slow beside the others, with their files
 
     @property
     def others(self) -> list[str]:
@@ -46,35 +51,44 @@ def name_channels(tables: Sequence[Table], unit: str | None) -> Naming:
         [f"{label}.{name}" if label else name for name in t.names] for t, label in zip(tables, labels, strict=True)
     ]
     columns: dict[str, Column] = {}
+    first_in: dict[str, int] = {}
     members: dict[tuple[str, int], list[str]] = defaultdict(list)
     for number, (table, own) in enumerate(zip(tables, names, strict=True)):
         for name, column in zip(own, table.columns, strict=True):
             table.find(column.name)  # refuses a name that two columns share
             if name not in columns:
-                columns[name] = column
+                columns[name], first_in[name] = column, number
                 match = _NODE_OF.fullmatch(name)
                 members[match[1] or match[2] if match else "", number].append(name)
-    chosen = _accelerations(columns)
+    slow_tables = {number for number in set(first_in.values()) if _is_slow(tables[number])}
+    slow = {name: tables[number].path for name, number in first_in.items() if number in slow_tables}
+    slow = slow if len(slow) < len(columns) else {}
+    chosen = _accelerations({name: column for name, column in columns.items() if name not in slow})
     nodes: dict[str, tuple[str, ...]] = {}
     for (prefix, _), channels in members.items():
-        kept = tuple(name for name in channels if name in chosen)
+        kept = tuple(name for name in channels if name in (chosen or columns))
         for at in range(0, len(kept), MAX_GROUP_CHANNELS):
             nodes[_fresh_name(prefix, nodes)] = kept[at : at + MAX_GROUP_CHANNELS]
     temperature = next((name for name, column in columns.items() if is_thermometer(column)), None)
     feeds = [Feed(t, taps) for t, own in zip(tables, names, strict=True) if (taps := _taps(t, own, nodes, unit))]
-    return Naming(columns, nodes, temperature, feeds)
+    return Naming(columns, nodes, temperature, feeds, bool(chosen), slow)
 
 
 def slug(text: str) -> str:
     return re.sub(r"[\W_]+", "-", text.lower()).strip("-")[:60]
 
 
+def _is_slow(table: Table) -> bool:
+    steps_ns = np.diff(next(table.read([])).t_ns)
+    return not len(steps_ns) or bool(np.median(steps_ns) > _SLOW_STEP_NS)
+
+
 def _accelerations(columns: dict[str, Column]) -> set[str]:
-    """Those that state such a unit; or else those that might be one; or else all, to have something to show."""
+    """Those that state such a unit, or else those that might be one."""
     signals = {
         name: column
         for name, column in columns.items()
-        if not is_thermometer(column) and not _DERIVED.search(plain_name(name))
+        if not column.quantity and not is_thermometer(column) and not _DERIVED.search(plain_name(name))
     }
     if any(name.startswith("TotalAcceleration.") for name in signals):
         # Sensor Logger saves the same sensor several times over.
@@ -85,7 +99,7 @@ def _accelerations(columns: dict[str, Column]) -> set[str]:
     # The unit may be written over the first of a sensor's axes alone.
     sensors = {_AXIS.sub("", name) for name in stated}
     stated |= {name for name in unstated if _AXIS.sub("", name) in sensors}
-    return stated or unstated or {name for name in possible if is_raw(signals[name].unit)} or set(columns)
+    return stated or unstated or {name for name in possible if is_raw(signals[name].unit)}
 
 
 def _fresh_name(prefix: str, taken: dict[str, tuple[str, ...]]) -> str:
@@ -127,9 +141,7 @@ def _middle_ns(table: Table) -> int:
 
 def _distinction(table: Table, other: Table) -> str:
     """The first word of the name that differs, with the word before it if it is a bare number."""
-    own, theirs = table.path.stem, other.path.stem
-    if own == theirs:
-        own, theirs = table.path.parent.name, other.path.parent.name
+    own, theirs = next(((a, b) for a, b in zip(table.titles, other.titles, strict=False) if a != b), ("", ""))
     words, other_words = re.findall(r"[^\W_]+", own), re.findall(r"[^\W_]+", theirs)
     for at, word in enumerate(words):
         if other_words[at : at + 1] != [word]:

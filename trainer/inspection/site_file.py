@@ -11,9 +11,9 @@ from edge_agent.pipeline.settings import Filter, Predictor
 from firmware_bridge.errors import InputError
 from firmware_bridge.nodes import M_S2_PER_UNIT
 from firmware_bridge.recordings.table import listing
-from firmware_bridge.recordings.units import is_raw, m_s2_per
+from firmware_bridge.recordings.units import m_s2_per
 from firmware_bridge.samples import GRAVITY_M_S2
-from trainer.inspection.contents import Contents
+from trainer.inspection.contents import SLOWEST_HZ, Contents
 from trainer.inspection.description import printable
 from trainer.inspection.findings import Findings
 from trainer.inspection.naming import slug
@@ -28,9 +28,7 @@ _WHY_MODE = {
 def site_text(contents: Contents, findings: Findings, name: str | None, scale: float | None) -> str:
     """`scale` is the accelerometers' unit per volt or count."""
     site = replace(findings.site, site=name or slug(contents.paths[0].resolve().stem) or "bridge")
-    if (slowest_hz := min(tally.rates_hz[0] for tally in contents.heard.values())) < 0.99:
-        remedy = "export the raw samples, or give --time-unit if the times are not in seconds"
-        raise InputError(f"{contents.paths[0]}: has {slowest_hz:.3g} samples a second, too few for vibration; {remedy}")
+    _require_vibration(contents)
     nodes, left_out = _sound_channels(contents, findings)
     unit, why_unit = _unit(contents, nodes, scale)
     lines = [
@@ -58,6 +56,19 @@ def site_text(contents: Contents, findings: Findings, name: str | None, scale: f
     return "\n".join(lines) + "\n"
 
 
+def _require_vibration(contents: Contents) -> None:
+    for node, tally in contents.heard.items():
+        name = contents.naming.nodes[node][0]
+        column, place = contents.naming.columns[name], contents.file_of(name)
+        if not contents.naming.accelerations:
+            what = f"measures {column.quantity}" if column.quantity else f"is in {column.unit}"
+            held = f" ({name} {what})" if column.quantity or column.unit else f", only {name}"
+            raise InputError(f"{place}: holds no acceleration{held}; export the accelerometer")
+        if tally.rates_hz[0] < SLOWEST_HZ:
+            remedy = "export the raw samples, or give --time-unit if the times are not in seconds"
+            raise InputError(f"{place}: has {tally.rates_hz[0]:.3g} samples a second, too few for vibration; {remedy}")
+
+
 def _line(key: str, value: Any, why: str = "") -> str:
     flow = yaml.safe_dump({key: value}, default_flow_style=True, width=math.inf, allow_unicode=True, sort_keys=False)
     return flow.strip()[1:-1] + (f"  # {why}" if why else "")
@@ -80,17 +91,13 @@ def _sound_channels(contents: Contents, findings: Findings) -> tuple[dict[str, l
 
 
 def _unit(contents: Contents, nodes: dict[str, list[str]], scale: float | None) -> tuple[str, str]:
-    place, given = contents.paths[0], contents.options.unit
+    given = contents.options.unit
     units = {name: contents.naming.columns[name].unit for channels in nodes.values() for name in channels}
     unknown = {name: unit for name, unit in units.items() if not m_s2_per(unit)}
     for name, unit in unknown.items():
-        if name == contents.naming.temperature:
-            raise InputError(f"{place}: holds no acceleration, only {name}; export the accelerometer")
-        if unit and not is_raw(unit):
-            raise InputError(f"{place}: holds no acceleration ({name} is in {unit}); export the accelerometer")
         if unit and not scale:
             remedy = "give the sensitivity as --scale and --unit, such as --scale 10 --unit g for 0.1 V/g"
-            raise InputError(f"{place}: {name} is in {unit}, not in a unit of acceleration; {remedy}")
+            raise InputError(f"{contents.file_of(name)}: {name} is in {unit}, not in a unit of acceleration; {remedy}")
     if given:
         return given, "of values that state none"
     if not unknown:
@@ -102,4 +109,5 @@ def _unit(contents: Contents, nodes: dict[str, list[str]], scale: float | None) 
     for unit in "m/s2", "g":
         if weights and np.allclose(np.multiply(weights, M_S2_PER_UNIT[unit]), GRAVITY_M_S2, rtol=0.05):
             return unit, "the recording states none, but gravity reads 1 g in this one"
+    place = contents.file_of(next(iter(unknown)))
     raise InputError(f"{place}: states no unit for {listing(list(unknown), 4)}; give --unit m/s2, g, mg or gal")

@@ -68,3 +68,24 @@ def refused(path, *arguments, **options):
         read(path, *arguments, **options)
     assert "\n" not in str(error.value)
     return str(error.value)
+
+
+A, B = np.ascontiguousarray(VALUES.T)
+TIME = START_S + SECONDS
+DATES = np.datetime64("2024-03-15T14:30", "ms") + 20 * np.arange(200)
+HALVES = slice(120), slice(120, 200)
+
+
+def assert_is_two_captures(heard, apart_s, start_s=START_S, gain=G):
+    """The signal's HALVES, the second starting this long after the first."""
+    np.testing.assert_allclose(heard.samples, VALUES * gain, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(heard.seconds - start_s, np.r_[SECONDS[:120], apart_s + SECONDS[:80]], rtol=0, atol=1e-5)
+
+
+def assert_damage_gets_one_line(path):
+    whole = path.read_bytes()
+    for damaged in b"", whole[:150], b"time,a,b\n1,2,3\n" * 50:
+        path.write_bytes(damaged)
+        place, _, rest = refused(path).partition(": ")
+        assert place == str(path)
+        assert "; " in rest

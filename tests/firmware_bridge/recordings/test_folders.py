@@ -65,7 +65,7 @@ def test_a_file_whose_clock_is_set_part_way_is_not_moved(tmp_path):
 def test_what_is_no_recording_is_named(tmp_path):
     assert "there is no such file or folder" in refused(tmp_path / "absent.csv")
     assert "holds no recordings" in refused(tmp_path)
-    assert "save the sheet as CSV" in refused(save(tmp_path / "r.xlsx", ""))
+    assert "unpack it first" in refused(save(tmp_path / "r.7z", ""))
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".npz"])

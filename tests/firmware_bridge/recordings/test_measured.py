@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from edge_agent.site import load_site
 from firmware_bridge.nodes import Node
 from firmware_bridge.samples import parse_rfc3339
 from tests.firmware_bridge.recordings.signals import G, read
@@ -149,3 +150,20 @@ def test_a_vendor_export_gives_a_report_in_four_commands(shared, tmp_path, monke
     (tmp_path / "results.jsonl").write_text(spanward("replay", "site.yaml", export, "--model", "model"))
     spanward("report", "results.jsonl")
     assert "labview-footbridge" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_traits_of_public_bug_reports(shared, tmp_path):
+    """Made-up sines, each in a layout that was once misread somewhere."""
+    for name, right in json.loads((shared / "data/reports/expected.json").read_text("utf-8")).items():
+        path, site_path = shared / "data/reports" / name, tmp_path / f"{name}.yaml"
+        scale = right.get("scale_m_s2_per_count") or G * (
+            right.get("scale_g_per_count") or right.get("scale_g_per_mV", 0)
+        )
+        spanward("init", path, "--out", site_path, *(["--scale", scale, "--unit", "m/s2"] if scale else []))
+        site, facts = load_site(site_path), inspect(path)
+        samples = np.hstack([read(path, site.nodes).of(node).samples for node in site.nodes])
+        assert samples.shape == (right["samples"], right["channels"]), name
+        assert np.abs(samples - samples.mean(0)).max() == pytest.approx(right["peak_m_s2"], rel=0.02), name
+        assert (facts["rate_hz"], facts["gap_count"]) == (right["rate_hz"], right.get("gaps", 0)), name
+        assert facts["start"] == (right["start"] or "1970-01-01T00:00:00.000Z"), name
+        assert facts["end"] == right.get("end", facts["end"]), name

@@ -6,6 +6,8 @@ import pytest
 from firmware_bridge.nodes import Node
 from tests.firmware_bridge.recordings.signals import MOMENTS, SECONDS, START_S, VALUES, G, read, refused, rows, save
 
+pytestmark = pytest.mark.usefixtures("either_parser")
+
 CLEAN = ["time,a,b", *rows()]
 ISO = [moment.isoformat(timespec="milliseconds") for moment in MOMENTS]
 
@@ -57,6 +59,27 @@ LAYOUTS = {
     ],
     "typographic minus": replaced("-", "\N{MINUS SIGN}"),
     "exponents": ["time,a,b", *(f"{START_S + t:.14E},{a:E},{b:+e}" for t, (a, b) in zip(SECONDS, VALUES, strict=True))],
+    "space after the sign": [
+        "time,a,b",
+        *(f"{START_S + t},{'+-'[a < 0]} {abs(a)},+ {b}" for t, (a, b) in zip(SECONDS, VALUES.tolist(), strict=True)),
+    ],
+    "label before the headings": [";Logger 7", ";Headers, time,a,b", *rows(), ";shutdown: switched off"],
+    "rows of notes": [
+        "time,a,b",
+        "s,m/s2,m/s2",
+        *(f"{n},{n},{n}" for n in ("IEPE", "AC", "Bessel", "On", "Good")),
+        *rows(),
+    ],
+    "a remark beside the table": [*CLEAN[:90], f"{CLEAN[90]},lorry,40", *CLEAN[91:]],
+    "slower sensors with no heading": [
+        "time,a,b",
+        *(line + ",1013,14" * (at % 10 == 3) for at, line in enumerate(rows())),
+    ],
+    "fraction in a column": [
+        "No.,Date,Time,ms,a,b",
+        *rows([f"{at},{m:%Y/%m/%d,%H:%M:%S},{m.microsecond // 1000}" for at, m in enumerate(MOMENTS)]),
+    ],
+    "dated with empty rows": ["time,a,b", *rows(ISO)[:99], ",,", "", *rows(ISO)[99:]],
     "Campbell TOA5": [
         '"TOA5","Bridge","CR6","1234","CR6.Std.12","CPU:a.CR6","4321","Fast"',
         '"TIMESTAMP","RECORD","a","b"',
@@ -161,11 +184,68 @@ def test_rows_of_several_devices_are_told_apart(tmp_path):
     heard.of("n2").assert_is_signal(gain=-1)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_named_by_an_option(tmp_path, encoding):
-    path = save(tmp_path / "r.csv", "time,a (cm/s²),b (cm/s²)", *rows(), encoding=encoding)
-    assert encoding in refused(path).partition("--encoding")[2]
-    read(path, encoding=encoding).assert_is_signal(gain=0.01)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("padding", [0, 400], ids=["short", "longer than is looked at"])
+def test_text_as_any_system_saves_it(tmp_path, encoding, padding):
+    lines = ["time,Süd (cm/s²),b (cm/s²),T (°C)", *(f"{line},3.5" for line in rows())]
+    path = save(tmp_path / "r.csv", *(f"{line}{' ' * padding}" for line in lines), encoding=encoding)
+    heard = read(path, ["Süd", "b"], "T")
+    heard.assert_is_signal(gain=0.01)
+    assert heard.temperatures[0].celsius == 3.5
+
+
+def test_another_encoding_is_named_by_an_option(tmp_path):
+    path = save(tmp_path / "r.csv", "time,a,加速度、上下", *rows(), encoding="shift_jis")
+    assert "give --encoding" in refused(path)
+    read(path, ["a", "加速度、上下"], encoding="shift_jis").assert_is_signal()
+    assert "--encoding is 'klingon'" in refused(path, encoding="klingon")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Sample rate: 50 Hz",
+        "#Sample rate (sps):\t50",
+        "# sample_rate_hz: 50.0",
+        "Sampling frequency [kHz] = 0.05",
+        "Scan rate,50,S/s",
+        "fs=50",
+        "SAMPLING_INTERVAL_S: 0.020000",
+        "Sampling interval,20ms",
+        "dt = .02",
+        "Time step (µs): 2E4",
+    ],
+)
+def test_a_rate_or_step_that_the_header_states(tmp_path, line):
+    untimed = (line.partition(",")[2] for line in CLEAN)
+    read(save(tmp_path / "r.csv", line, "Start time,2024-03-15,14:30:00", *untimed)).assert_is_signal()
+
+
+@pytest.mark.parametrize("line", ["Baud rate: 9600", "Sampling interval: 20", "Rate: 5 mm/h", "Data rate: 250 kbps"])
+def test_other_numbers_in_the_header_are_no_rate(tmp_path, line):
+    untimed = (line.partition(",")[2] for line in CLEAN)
+    assert "--rate HZ" in refused(save(tmp_path / "r.csv", line, *untimed))
+
+
+def test_the_words_of_a_title_are_not_channels(tmp_path):
+    path = save(tmp_path / "r.txt", "Deck of the old bridge at mid span", *rows(separator=" "))
+    read(path, ["ch1", "ch2"]).assert_is_signal()
+
+
+def test_names_above_units_and_notes_without_times(tmp_path):
+    header = ["a,b", "g,g", *(f"{note},{note}" for note in ("IEPE", "Bessel", "AC", "Fixed", "Good"))]
+    path = save(tmp_path / "r.csv", *header, *(line.partition(",")[2] for line in rows()))
+    read(path, rate_hz=50).assert_is_signal(0, G)
+
+
+@pytest.mark.parametrize("across", [3, 5, 8])
+def test_one_channel_wrapped_over_a_line_is_never_read_as_several(tmp_path, across):
+    wave = np.sin(np.arange(600) * 0.25) + np.random.default_rng(0).normal(0, 0.02, 600)
+    np.savetxt(tmp_path / "r.txt", wave.reshape(-1, across), header="Old bridge, vertical")
+    for options in {}, {"rate_hz": 100}:
+        assert f"one channel written {across} values to a line" in refused(tmp_path / "r.txt", ["ch1"], **options)
+    np.savetxt(tmp_path / "r.txt", np.outer(wave, np.linspace(1, 0.1, across)))
+    assert len(read(tmp_path / "r.txt", ["ch1"], rate_hz=100).samples) == 600
 
 
 def test_a_comma_before_three_digits_needs_the_option(tmp_path):

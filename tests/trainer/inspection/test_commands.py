@@ -179,3 +179,25 @@ def test_a_wrong_setting_or_recording_gets_one_line(command):
     assert refusal(*command, "good.yaml", "r.csv") == (
         "Error: r.csv, line 11: a is 'O.5', which is not a number; mend it or leave the cell empty"
     )
+
+
+@pytest.mark.parametrize("heading", ["time,tilt x,tilt y", "time,tilt x (mg),tilt y (mg)", "time,x (mrad),y (mrad)"])
+def test_a_slow_file_beside_a_fast_one_is_left_out_by_name(heading):
+    export("fast.csv", ringing(5), "time,a,b")
+    save(Path("slow.csv"), heading, *rows(START_S + 600 * np.arange(200)))
+    assert init("fast.csv", "slow.csv", "--unit", "g").channels == ("a", "b")
+    assert "in slow.csv: sampled too slowly for vibration" in spanward("inspect", "fast.csv", "slow.csv")
+
+
+@pytest.mark.parametrize("step_s", [1, 600])
+def test_a_thermometer_has_no_passages(step_s):
+    celsius = 10 + np.random.default_rng(0).standard_t(1, (2000, 1)).clip(-9, 9)
+    save(Path("r.csv"), "time,air (°C)", *rows(START_S + step_s * np.arange(2000), values=celsius))
+    facts = json.loads(spanward("inspect", "r.csv", "--json", "--plot"))
+    assert (facts["temperature"], facts["samples"], facts["passages"], facts["faults"]) == ("air", 2000, [], [])
+
+
+def test_the_file_that_lacks_a_unit_is_the_one_named():
+    save(Path("air.csv"), "time,air (°C)", *rows(values=VALUES[:, :1]))
+    export("deck.csv", ringing(5), "time,a,b")
+    assert "deck.csv: states no unit for a, b" in refusal("init", "air.csv", "deck.csv")

@@ -59,26 +59,6 @@ def test_sensorconnect_nodes_on_rows_of_their_own(tmp_path):
     heard.of("two").assert_is_signal(START_S + 0.007, G, VALUES[:, 1:])
 
 
-def labview_segment(x_columns, part):
-    each = 2 if x_columns == "Multi" else 1
-    facts = {"Samples": 100, "Date": "2024/03/15", "Time": "14:30:00", "Y_Unit_Label": "g", "X0": 0, "Delta_X": 0.02}
-    yield from ["", "Channels\t2\t\t"]
-    yield from (key + f"\t{value}".ljust(len(str(value)) + each, "\t") * 2 for key, value in facts.items())
-    yield from ["***End_of_Header***\t\t\t", "X_Value\ta\t" + "X_Value\t" * (each - 1) + "b\tComment"]
-    for t, (a, b) in zip(SECONDS[part], VALUES[part], strict=True):
-        yield {"No": f"\t{a}\t{b}", "One": f"{t:f}\t{a}\t{b}", "Multi": f"{t:f}\t{a}\t{t:f}\t{b}"}[x_columns]
-
-
-@pytest.mark.parametrize("decimal", ".,")
-@pytest.mark.parametrize("parts", [[slice(200)], [slice(100), slice(100, 200)]], ids=["one header", "two headers"])
-@pytest.mark.parametrize("x_columns", ["No", "One", "Multi"])
-def test_labview(tmp_path, x_columns, parts, decimal):
-    head = ["LabVIEW Measurement\t", "Writer_Version\t2", "Separator\tTab", "Decimal_Separator\t."]
-    head += [f"X_Columns\t{x_columns}", "Date\t2024/03/15", "Time\t14:29:58.5", "***End_of_Header***\t"]
-    lines = [*head, *(line for part in parts for line in labview_segment(x_columns, part))]
-    read(save(tmp_path / "r.lvm", *(line.replace(".", decimal) for line in lines))).assert_is_signal(gain=G)
-
-
 @pytest.mark.parametrize(("separator", "order"), [("\t", 1), (",", 1), ("\t", -1)])
 def test_quickdaq(tmp_path, separator, order):
     head = ["QuickDAQ Data", "3/15/2024 2:30:00 PM", "Notes:,,", "Sample Rate:,50, Hz,"]
@@ -108,3 +88,47 @@ def test_witmotion_with_tabs_and_a_start_line(tmp_path):
     path = save(tmp_path / "r.txt", *head, *rows(times, "\t"))
     assert open_file(path, ReadOptions())[0].names == ("0x50.ax", "0x50.ay")
     read(path, ["0x50.ax", "0x50.ay"]).assert_is_signal(gain=G)
+
+
+def catman(path, names, units, steps, lines):
+    head = ["HBM_CATMAN_DATAFILE_40", "", "16.03.2024", "08:10", f"CHANNELS: {len(names)}", "SEPARATOR: 9"]
+    notes = [["T0 =15.03.2024 14:30:00"] * len(names), [f"dt ={step}" for step in steps], *[["1,5"] * len(names)] * 4]
+    block = ["\t".join(row) for row in (names, units, *notes)]
+    data = [line.replace(".", ",") + "\t" for line in lines]
+    return save(path, *head, "MAXLINES: 200", "", *block, "", *data, encoding="cp1252")
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1), slice(1, None)], ids=["first", "last", "none"])
+def test_catman_with_its_times_anywhere(tmp_path, order):
+    names, units = ["Time  1 - default sample rate", "a", "b"][order], ["s", "cm/s²", "cm/s²"][order]
+    lines = ["\t".join(line.split(",")[order]) for line in rows(SECONDS)]
+    read(catman(tmp_path / "r.asc", names, units, ["20 ms"] * len(names), lines)).assert_is_signal(gain=0.01)
+
+
+def test_catman_with_a_slow_channel_beside_the_fast_ones(tmp_path):
+    lines = [line + (f"\t{60.0 * at}\t{at}.5" if at < 3 else "\t\t") for at, line in enumerate(rows(SECONDS, "\t"))]
+    names = ["Time  1 - default sample rate", "a", "b", "Time  2 - slow sample rate", "air"]
+    path = catman(tmp_path / "r.asc", names, ["s", "g", "g", "s", "°C"], ["20 ms"] * 3 + ["60000 ms"] * 2, lines)
+    heard = read(path, temperature="air")
+    heard.assert_is_signal(gain=G)
+    assert [(t.t_ns / 1e9 - START_S, t.celsius) for t in heard.temperatures] == [(0, 0.5), (60, 1.5), (120, 2.5)]
+
+
+GCDC = [";Title, http://www.gcdataconcepts.com, X16-1D, ADXL345", ";Start_time, 2024-03-15, 14:30:00.000"]
+
+
+def test_gcdc_in_counts(tmp_path):
+    path = save(tmp_path / "r.csv", *GCDC, ";SampleRate, 50,Hz", ";Headers, time,Ax,Ay", *rows(SECONDS), ";shutdown")
+    assert "Ax is in counts" in refused(path, ["Ax", "Ay"])
+    read(path, {"deck": Node(("Ax", "Ay"), scale=1)}).assert_is_signal()
+
+
+def test_gcdc_with_slower_sensors_and_a_position_on_some_rows(tmp_path):
+    lines = [line + ",1013" * (at % 10 == 0) + ",3,52.1,4.3" * (at == 40) for at, line in enumerate(rows())]
+    path = save(tmp_path / "r.csv", *GCDC, ";LSM6DSM, SR,50,Hz, Units, mG, mdps", ";Time, Ax, Ay, P", *lines)
+    read(path, ["Ax", "Ay"]).assert_is_signal(gain=G / 1000)
+
+
+def test_a_quickdaq_spectrum_is_not_taken_for_samples(tmp_path):
+    head = ["QuickDAQ Data", "3/15/2024 2:30:00 PM", "Measurement Type,Spectrum,Spectrum", "Channel Name,a,b"]
+    assert "other measurements than a Time Waveform" in refused(save(tmp_path / "r.txt", *head, *rows(SECONDS)))

@@ -1,0 +1,142 @@
+"""MAT and HDF5 files: arrays in nested structures, each of which may have times, a rate or a unit of its own.
+
+Names are joined by dots. `facts` are the single values and the attributes, by their full names.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from firmware_bridge.recordings.arrays import TIMING_NAMES, Array, table_of
+from firmware_bridge.recordings.file import RecordingFile
+from firmware_bridge.recordings.stamps import Cells, time_column
+from firmware_bridge.recordings.table import CHUNK_ROWS, ReadOptions, Table, Untimed, plain_name
+from firmware_bridge.recordings.units import column_of, is_thermometer
+
+
+def open_mat(file: RecordingFile) -> list[Table]:
+    from scipy.io import loadmat
+
+    arrays, facts = [], {}
+    for name, value in _leaves(loadmat(file.on_disk, simplify_cells=True)):
+        values = np.asarray(value)
+        if values.size == 1:
+            facts[name] = values.item()
+        elif values.size and values.ndim <= 2 and values.dtype.kind in "fiu":
+            arrays.append(Array.of(name, values))
+    return _tables(file, "MAT", arrays, facts)
+
+
+def _leaves(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in variables.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}.{leaf}", inner) for leaf, inner in _leaves(value))
+        elif not isinstance(value, list) and not name.startswith("__"):
+            yield name, value
+
+
+def open_hdf5(file: RecordingFile) -> list[Table]:
+    """MAT files of version 7.3 are HDF5 too."""
+    import h5py
+
+    arrays: list[Array] = []
+    facts: dict[str, Any] = {}
+
+    def visit(key: str, item: Any) -> None:
+        name = key.replace("/", ".")
+        if key.startswith("#") or "MATLAB_empty" in item.attrs or "MATLAB_object_decode" in item.attrs:
+            return
+        if "pandas_type" in item.attrs:
+            raise Untimed(f"{file.path}: is in pandas's own layout of HDF5; save the table with to_parquet")
+        facts.update({f"{name}.{fact}".lstrip("."): _fact(value) for fact, value in item.attrs.items()})
+        # A dataset may name other files as its storage, and nobody asked for those to be read.
+        if not isinstance(item, h5py.Dataset) or item.external or item.is_virtual or not item.size or item.ndim > 2:
+            return
+        if facts.get(f"{name}.MATLAB_class") == "char":
+            facts[name] = "".join(map(chr, item[:100].ravel()[:100]))
+        elif item.size == 1:
+            facts[name] = _fact(item[()])
+        else:
+            rows = max(item.shape)
+            for field in item.dtype.names or [None]:
+                dtype, read = item.dtype[field] if field else item.dtype, partial(_chunks, file, key, field)
+                if dtype.kind in "fiu" or h5py.check_string_dtype(dtype):
+                    full = f"{name}.{field}" if field else name
+                    arrays.append(Array(full, rows, item.size // rows, dtype.kind in "fiu", read))
+
+    with h5py.File(file.on_disk, "r") as opened:
+        visit("", opened)
+        opened.visititems(visit)
+    return _tables(file, "MAT" if file.start(6) == b"MATLAB" else "HDF5", arrays, facts)
+
+
+def _fact(value: Any) -> Any:
+    value = np.asarray(value).item() if np.size(value) == 1 else None
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _chunks(file: RecordingFile, key: str, field: str | None) -> Iterator[Cells]:
+    import h5py
+
+    with h5py.File(file.on_disk, "r") as opened:
+        dataset = opened[key]
+        view = dataset.fields(field) if field else dataset
+        # Values packed by the CF conventions.
+        gain, offset = _fact(dataset.attrs.get("scale_factor", 1)), _fact(dataset.attrs.get("add_offset", 0))
+        for at in range(0, max(dataset.shape), CHUNK_ROWS):
+            rows = slice(at, at + CHUNK_ROWS)
+            part = view[:, rows].T if dataset.shape[-1] > dataset.shape[0] else view[rows]
+            part = part.astype("S64") if part.dtype.hasobject else part
+            yield (part if (gain, offset) == (1, 0) else part * float(gain) + offset).reshape(len(part), -1)
+
+
+def _tables(file: RecordingFile, kind: str, arrays: list[Array], facts: Mapping[str, Any]) -> list[Table]:
+    """A table for each branch that has times or a rate. What is stated nearest to an array holds for it."""
+    holding = {"", *(branch for array in arrays for branch in _branches(array.name))}
+    stated: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, value in facts.items():
+        # A branch with no samples, such as `info`, describes the one that it hangs from.
+        owner = next(branch for branch in _branches(name)[1:] if branch in holding)
+        stated[owner][name.rpartition(".")[2].lower()] = value
+    clocks = {_branches(array.name)[1]: array for array in reversed(arrays) if _is_time(array, file.options)}
+    top = max((b for b in holding if all(b in _branches(array.name)[1:] for array in arrays)), key=len)
+    groups: dict[tuple[str, tuple[tuple[str, Any], ...]], list[Array]] = defaultdict(list)
+    for array in arrays:
+        branches = _branches(array.name)
+        own = {name: value for branch in reversed(branches) for name, value in stated[branch].items()}
+        timing = {name: value for name, value in own.items() if name in TIMING_NAMES}
+        clock = next((clocks[b] for b in branches if b in clocks), None)
+        if clock is None and len(clocks) == 1 and not timing:
+            [clock] = clocks.values()
+        if array is clock:
+            # A unit for the whole branch is not the unit of its times.
+            own, array = stated[array.name], replace(array, name=array.name.rpartition(".")[2])
+        unit = own.get("unit", own.get("units"))
+        shared = not {"unit", "units"} & {*stated[branches[0]]}
+        if isinstance(unit, str) and not array.columns[0].unit and not (shared and is_thermometer(array.columns[0])):
+            array = replace(array, unit=unit)
+        key = (clock.name, ()) if clock else ("", tuple(sorted(timing.items())))
+        groups[key].append(replace(array, name=array.name.removeprefix(f"{top}.")))
+    options = replace(file.options, time_column=(file.options.time_column or "").rpartition(".")[2] or None)
+    timed = {key: group for key, group in groups.items() if key[1] or (key[0] and len(group) > 1)}
+    return [
+        table_of(file.path, kind, group, dict(timing), options)
+        for (_, timing), group in (timed or groups or {("", ()): []}).items()
+    ]
+
+
+def _branches(name: str) -> list[str]:
+    """The name itself, and then each branch above it, down to the nameless root."""
+    parts = name.split(".")
+    return [".".join(parts[:depth]) for depth in range(len(parts), -1, -1)]
+
+
+def _is_time(array: Array, options: ReadOptions) -> bool:
+    leaf = column_of(array.name.rpartition(".")[2])
+    if options.time_column:
+        return plain_name(options.time_column.rpartition(".")[2]) == plain_name(leaf.name)
+    return array.width == 1 and time_column("", [leaf], options) is not None
