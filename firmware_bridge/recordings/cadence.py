@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.table import Chunk, join
-from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Block, Bools, Floats, Ints, rfc3339
+from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Block, Floats, Ints, rfc3339
 
 _PIECE_ROWS = 1 << 15  # fitted with one line
 _FEWEST_ROWS = 16  # that tell a rate
@@ -28,6 +26,7 @@ class _Beat:
     regular: bool  # each sample has a stamp of its own, near its true time
     reach: int  # rows within which a late stamp is caught up
     slack_ns: float = 0.0  # how far the clock is seen to be corrected
+    exact_hz: float | None = None  # the rate, where every stamp lies on its grid
 
     @property
     def coarse(self) -> bool:
@@ -65,11 +64,15 @@ class Cadence:
         return list(self._release(self._held, final=True)) if self._held else []
 
     def _release(self, rows: Chunk, final: bool) -> Iterator[Block]:
-        beat = self._beat(rows.t_ns)
-        if (ordered := self._in_order(rows, beat)) is not rows:
-            rows, beat = ordered, self._beat(ordered.t_ns)
+        if exact := self._exact(rows.t_ns):
+            beat, gaps = exact
+        else:
+            beat = self._beat(rows.t_ns)
+            if (ordered := self._in_order(rows, beat)) is not rows:
+                rows, beat = ordered, self._beat(ordered.t_ns)
+            gaps = _gaps(rows.t_ns, beat)
         self._held = None
-        for start, end in pairwise([0, *_gaps(rows.t_ns, beat), len(rows.t_ns)]):
+        for start, end in pairwise([0, *gaps, len(rows.t_ns)]):
             while end - start > _PIECE_ROWS * 3 // 2:
                 yield from self._blocks(rows, start, start + _PIECE_ROWS, beat)
                 start += _PIECE_ROWS
@@ -78,6 +81,21 @@ class Cadence:
             else:
                 yield from self._blocks(rows, start, end, beat)
                 self._due_ns = None
+
+    def _exact(self, t_ns: Ints) -> tuple[_Beat, list[int]] | None:
+        """The beat and the gaps of stamps that need no fitting: runs at exactly a known rate, as Spanward writes."""
+        rate_hz = self._rate_hz or self._expected_hz
+        if not rate_hz or (self._given_ns is not None and t_ns[0] <= self._given_ns):
+            return None
+        steps, step_ns = np.diff(t_ns), round(NS_PER_S / rate_hz)
+        gaps = np.flatnonzero((steps < step_ns - _EXACT_NS) | (steps > step_ns + _EXACT_NS)) + 1
+        if len(gaps) >= len(t_ns) // _FEWEST_ROWS or (steps[gaps - 1] < 1.5 * step_ns).any():
+            return None
+        firsts, lasts = np.append(0, gaps), np.append(gaps, len(t_ns)) - 1
+        drift_ns = t_ns[lasts] - t_ns[firsts] - (lasts - firsts) * (NS_PER_S / rate_hz)
+        if np.abs(drift_ns).max() > _EXACT_NS or (lasts == firsts)[1:-1].any():
+            return None
+        return _Beat(NS_PER_S / rate_hz, 1, True, 8, exact_hz=rate_hz), gaps.tolist()
 
     def _beat(self, t_ns: Ints) -> _Beat:
         beat = _beat(t_ns[:_PIECE_ROWS])
@@ -130,6 +148,8 @@ class Cadence:
     def _line(self, t_ns: Ints, beat: _Beat) -> tuple[int, float] | None:
         """The first time and the rate of evenly spaced samples, or None if the clock wanders too far for one line."""
         origin_ns, count = int(t_ns[0]), len(t_ns)
+        if beat.exact_hz:
+            return _snap(origin_ns, beat.exact_hz, _EXACT_NS), beat.exact_hz
         elapsed, index = (t_ns - origin_ns).astype(float), np.arange(count, dtype=float)
         known = [rate_hz for rate_hz in (self._expected_hz, self._rate_hz) if rate_hz]
         for rate_hz in known if count > 1 else ():
@@ -161,14 +181,17 @@ def spell(t_ns: int | np.integer) -> str:
 
 def _own_rows(chunk: Chunk) -> Chunk:
     """Drops the empty rows that lie between a node's samples because another node or a slow channel wrote them."""
-    if not np.isnan(chunk.values[:, 0]).any():
+    t_ns, keep = chunk.t_ns, ~np.isnan(chunk.values[:, 0])
+    if keep.all():
         return chunk
-    filled: Bools = np.asarray(~np.isnan(chunk.values).all(axis=1))
-    keep = filled
-    if filled.sum() > 1:
-        apart = np.diff(chunk.t_ns) > 0.75 * np.median(np.diff(chunk.t_ns[filled]))
-        keep = filled | (np.append(apart, True) & np.append(True, apart))
-    return Chunk(chunk.t_ns[keep], chunk.values[keep])
+    empty = np.flatnonzero(~keep)
+    keep[empty] = ~np.isnan(chunk.values[empty]).all(axis=1)
+    filled_ns = t_ns[keep]
+    if len(filled_ns) > 1:
+        every = len(filled_ns) // 499 + 1
+        apart = np.diff(t_ns) > 0.75 * np.median(filled_ns[1::every] - filled_ns[:-1:every])
+        keep |= np.append(apart, True) & np.append(True, apart)
+    return chunk if keep.all() else Chunk(t_ns[keep], chunk.values[keep])
 
 
 def _beat(t_ns: Ints) -> _Beat | None:
@@ -177,7 +200,7 @@ def _beat(t_ns: Ints) -> _Beat | None:
     if len(forward) < min(len(steps), 2) or not len(forward):
         return None
     resolution_ns = _resolution_ns(t_ns[:: len(t_ns) // 499 + 1])
-    low, median, high = np.percentile(steps, [10, 50, 90], method="nearest")
+    low, median, high = np.sort(steps)[np.rint(np.array([0.1, 0.5, 0.9]) * (len(steps) - 1)).astype(int)]
     packet_ns = _packet_ns(steps, median)
     if not packet_ns and low > 0.7 * median > 0 and resolution_ns < median / 4:
         # A host that stamps on arrival corrects its clock: back by bunching samples, and forward by a false gap.
@@ -228,9 +251,13 @@ def _gaps(t_ns: Ints, beat: _Beat) -> list[int]:
     gaps = np.flatnonzero(steps > 1.5 * beat.step_ns + beat.slack_ns) + 1
     if (steps[gaps - 1] < 4 * beat.reach * beat.step_ns).any():
         late_ns = (t_ns - t_ns[0]) - np.arange(len(t_ns)) * beat.step_ns
-        before = maximum_filter1d(late_ns, beat.reach, origin=(beat.reach - 1) // 2, mode="nearest")
-        after = minimum_filter1d(late_ns, beat.reach, origin=-(beat.reach // 2), mode="nearest")
-        gaps = gaps[after[gaps] - before[gaps - 1] > beat.step_ns / 2]
+        # The latest stamp within reach before each step, and the earliest within reach after it.
+        before = np.maximum.reduceat(late_ns, np.column_stack([(gaps - beat.reach).clip(0), gaps]).ravel())[::2]
+        ends = np.column_stack([gaps, (gaps + beat.reach).clip(max=len(t_ns))]).ravel()
+        after = np.minimum.reduceat(np.append(late_ns, np.inf), ends)[::2]
+        gaps = gaps[after - before > beat.step_ns / 2]
+    if not (gaps[_FEWEST_ROWS:] - gaps[:-_FEWEST_ROWS] == _FEWEST_ROWS).any():
+        return list(gaps.tolist())
     found: list[int] = []
     for series in np.split(gaps, np.flatnonzero(np.diff(gaps) > 1) + 1):
         # A gap after every sample is a stretch at a slower rate.
@@ -259,6 +286,6 @@ def _snap(t_ns: int, rate_hz: float, doubt_ns: float) -> int:
     """The nearest tick of the grid that counts from 1970, if the stamps cannot tell it from this time."""
     if rate_hz != round(rate_hz, 3):
         return t_ns
-    ns, ticks = (NS_PER_S / Fraction(round(rate_hz * 1000), 1000)).as_integer_ratio()
+    ns, ticks = 1000 * NS_PER_S, round(rate_hz * 1000)
     tick_ns = (2 * t_ns * ticks + ns) // (2 * ns) * ns // ticks
     return tick_ns if abs(tick_ns - t_ns) <= doubt_ns else t_ns

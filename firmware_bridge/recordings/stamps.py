@@ -110,10 +110,9 @@ class NumberStamps:
         return cls(NS_PER_S)
 
     def parse(self, cells: Cells) -> Ints:
-        values = cells.astype(float, copy=False) - self.epoch
-        valid = np.abs(values) < _LATEST_NS / self.ns_per_unit
-        if not valid.all():
-            raise BadStamp(int(valid.argmin()))
+        values, limit = cells.astype(float, copy=False) - self.epoch, _LATEST_NS / self.ns_per_unit
+        if not -limit < values.min() <= values.max() < limit:
+            raise BadStamp(int((np.abs(values) < limit).argmin()))
         whole = values.astype(np.int64)
         t_ns: Ints = whole * self.ns_per_unit + np.rint((values - whole) * self.ns_per_unit).astype(np.int64)
         return t_ns
@@ -148,21 +147,20 @@ class DateStamps:
         return () if self.zoned or self.zone else ("the times name no zone and are taken as UTC; --timezone sets it",)
 
     def parse(self, cells: Cells) -> Ints:
-        text = np.strings.strip(cells.astype(f"U{_LONGEST_STAMP}"))
-        width = max(int(np.strings.str_len(text).max()), 1)
-        codes = text.astype(f"U{width}").view(np.uint32).reshape(len(text), width).clip(0, 127).astype(np.uint8)
+        codes = np.ascontiguousarray(_ascii(cells).T)  # characters by rows
         digits = codes - np.uint8(ord("0"))
-        shapes = np.where(digits < 10, np.uint8(ord("0")), codes).view(f"S{width}")[:, 0]
-        t_ns, zoned = np.empty(len(text), np.int64), np.zeros(len(text), bool)
-        left = np.ones(len(text), bool)
+        shapes = codes - digits * (digits < 10)
+        t_ns, zoned, left = np.empty(len(cells), np.int64), np.zeros(len(cells), bool), np.ones(len(cells), bool)
         while left.any():
             first = int(left.argmax())
-            rows = np.flatnonzero(shapes == shapes[first])
-            match = _match(shapes[first].decode().lower())
+            rows = np.flatnonzero((shapes == shapes[:, first, None]).all(axis=0))
+            shape = shapes[:, first].tobytes().decode("latin-1").lower().rstrip("\0 \t")
+            match = _match(shape.lstrip())
             if match is None or (match.re is _STAMP) != self.dated:
                 raise BadStamp(first)
-            t_ns[rows] = self._nanoseconds(match, digits[rows], rows)
-            zoned[rows], left[rows] = bool(match["utc"] or match["sign"]), False
+            own = slice(None) if len(rows) == len(cells) else rows
+            t_ns[own] = self._nanoseconds(match, digits[len(shape) - len(match.string) :, own], rows)
+            zoned[own], left[own] = bool(match["utc"] or match["sign"]), False
         if not self.dated:
             return self._past_midnight(t_ns)
         return np.where(zoned, t_ns, self._to_utc(t_ns, self.zone)) if self.zone else t_ns
@@ -171,9 +169,10 @@ class DateStamps:
         def number(group: str) -> Ints:
             start, end = match.span(group)
             if match[group] and not match[group].isdigit():
-                return np.full(len(rows), _MONTHS.index(match[group][:3]) + 1)
-            end = min(end, start + 9)
-            value: Ints = digits[:, start:end] @ 10 ** np.arange(end - start)[::-1]
+                return np.full(len(rows), _MONTHS.index(match[group][:3]) + 1, np.int32)
+            value = np.zeros(len(rows), np.int32)
+            for digit in digits[start : min(end, start + 9)]:
+                value = value * 10 + digit
             return value
 
         hour, minute, second = number("hour"), number("minute"), number("second")
@@ -183,18 +182,23 @@ class DateStamps:
         if match["half"]:
             hour = hour % 12 + 12 * match["half"].startswith("p")
         seconds = hour * 3600 + minute * 60 + second
-        seconds -= (number("zone_h") * 3600 + number("zone_min") * 60) * (-1 if match["sign"] == "-" else 1)
+        if match["sign"]:
+            seconds -= (number("zone_h") * 3600 + number("zone_min") * 60) * (-1 if match["sign"] == "-" else 1)
+        t_ns: Ints = seconds.astype(np.int64) * NS_PER_S
+        t_ns += number("fraction") * 10 ** max(9 - len(match["fraction"] or ""), 0)
         if self.dated:
-            year, month, day = map(number, self._date_groups(match, int(rows[0])))
+            dates = np.array([number(group) for group in self._date_groups(match, int(rows[0]))])
+            # The calendar is slow, so it is consulted only where the date changes.
+            changes = np.flatnonzero(np.append(True, (dates[:, 1:] != dates[:, :-1]).any(axis=0)))
+            year, month, day = dates[:, changes]
             year = np.where(year < 100, (year + 30) % 100 + 1970, year)
             months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
             days = months.astype("datetime64[D]") + (day - 1)
-            valid &= (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months) & (abs(year - 2050) < 150)
-            valid &= (day == month) | (self.order != "either")
-            seconds += days.astype(np.int64) * 86_400
+            real = (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months) & (abs(year - 2050) < 150)
+            valid[changes] &= real & ((day == month) | (self.order != "either"))
+            t_ns += np.repeat(days.astype(np.int64) * DAY_NS, np.diff(changes, append=len(rows)))
         if not valid.all():
             raise BadStamp(int(rows[valid.argmin()]))
-        t_ns: Ints = seconds * NS_PER_S + number("fraction") * 10 ** max(9 - len(match["fraction"] or ""), 0)
         return t_ns
 
     def _date_groups(self, match: re.Match[str], row: int) -> Sequence[str]:
@@ -238,6 +242,15 @@ def moment_ns(place: str, text: str, options: ReadOptions, order: str | None = N
 
 def start_ns(options: ReadOptions) -> int | None:
     return moment_ns("--start", options.start, replace(options, dates=None)) if options.start else None
+
+
+def _ascii(cells: Cells) -> NDArray[np.uint8]:
+    """Rows by characters, padded with zeros."""
+    if cells.dtype.kind == "S":
+        return np.ascontiguousarray(cells).view(np.uint8).reshape(len(cells), -1)
+    text = cells.astype(f"U{_LONGEST_STAMP}", copy=False)
+    width = max(int(np.strings.str_len(text).max()), 1)
+    return text.astype(f"U{width}").view(np.uint32).reshape(len(text), width).clip(0, 127).astype(np.uint8)
 
 
 def _match(shape: str) -> re.Match[str] | None:

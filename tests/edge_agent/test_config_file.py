@@ -132,7 +132,7 @@ def test_a_secret_is_never_repeated(load, uplink):
 
 
 def test_a_file_that_holds_no_settings_is_named(load, tmp_path):
-    for text, message in ("", "is empty"), ("hunter2", "the file is a single value"), ("\nsite: \a", "line 2: has a ch"):
+    for text, message in ("", "is empty"), ("hunter2", "the file is a single value"), ("\na: \a", "line 2: has a ch"):
         with pytest.raises(InputError, match=message):
             load(text, "cp1252")
     with pytest.raises(InputError, match=r"absent\.yaml: No such file"):
