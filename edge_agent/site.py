@@ -1,11 +1,13 @@
 """The site file: what decides the results, and what the service needs around that."""
 
+import re
 from pathlib import Path
 
 import msgspec
 
 from edge_agent.config_file import load_config
 from edge_agent.pipeline.settings import Monitoring, check_range
+from firmware_bridge.errors import SettingError
 from firmware_bridge.links.broker import Broker
 from firmware_bridge.nodes import Settings
 from firmware_bridge.sources import Source, check_sources
@@ -36,6 +38,19 @@ class Metrics(Settings, frozen=True):
     host: str = "127.0.0.1"
 
 
+class Remote(Settings, frozen=True):
+    keys: tuple[str, ...] = ()  # whose signed commands are obeyed
+    transfer_mb: float = 100.0  # the largest model or export
+
+    def __post_init__(self) -> None:
+        check_range("remote.transfer_mb", self.transfer_mb, 0.01, 1000)
+        for at, key in enumerate(self.keys):
+            if not re.fullmatch(r"ed25519:[A-Za-z0-9_-]{43}", key):
+                raise SettingError(
+                    f"remote.keys.{at}", "is not a public key; give the line that `spanward key new` printed"
+                )
+
+
 class Position(Settings, frozen=True):
     """In degrees, north and east."""
 
@@ -51,6 +66,7 @@ class Site(Monitoring, frozen=True):
     position: Position | None = None  # for the fleet's map
     sources: tuple[Source, ...] = ()
     uplink: Broker | None = None
+    remote: Remote = Remote()
     model: Path | None = None
     state_dir: Path = _DEFAULT_STATE_DIR
     storage: Storage = Storage()

@@ -12,6 +12,7 @@ from typing import Literal
 
 import msgspec
 
+from edge_agent.pipeline.messages import Alarm
 from edge_agent.site import MB
 from edge_agent.storage.state_folder import StateFolder
 from firmware_bridge.errors import InputError
@@ -31,6 +32,7 @@ Action = Literal[
     "export",
     "backup",
 ]
+Content = Literal["period", "plain", "baseline", "segment"]  # of an export
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -41,6 +43,8 @@ class Request(msgspec.Struct, frozen=True):
     files: dict[str, bytes] = {}  # of a model: the service cannot read the operator's folders
     unload: bool = False  # with `rebaseline`: stop using the present model
     keep_recording: bool = False  # with `model_install`: go on adding to the baseline
+    lost_alarm: Alarm | None = None  # with `acknowledge`: as it was raised, should this store not know it
+    signed_with: str = ""  # the key, if it came from a hub
 
 
 class Reply(msgspec.Struct, frozen=True):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from edge_agent.admin.control import NotRunning, Request, ask
+from edge_agent.admin.control import Content, NotRunning, Request, ask
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.events import Silence
 from edge_agent.pipeline.pipeline import Outcome, Pipeline
@@ -21,14 +21,14 @@ from edge_agent.site import Site
 from edge_agent.storage import journal
 from edge_agent.storage.history import AuditEntry, History, reading
 from edge_agent.storage.journal import LAST_ROW
-from edge_agent.storage.kept_segments import KeptSegments, kept_in
+from edge_agent.storage.kept_segments import KeptSegment, KeptSegments, kept_in
 from edge_agent.storage.period import Period
 from edge_agent.storage.schema import copy_rows, open_to_write
 from edge_agent.storage.state_folder import StateFolder
 from edge_agent.storage.store import add_audit
 from firmware_bridge.atomic import drafting, sync
 from firmware_bridge.errors import InputError
-from firmware_bridge.samples import NS_PER_S, rfc3339
+from firmware_bridge.samples import NS_PER_S, parse_rfc3339, rfc3339
 
 
 @contextmanager
@@ -47,10 +47,44 @@ def on_record(site: Site, request: Request) -> Iterator[None]:
             add_audit(database, [entry])
 
 
+def export(site: Site, out: Path, content: Content, period: Period, group: str = "") -> str:
+    """Returns words for what the new folder holds."""
+    if content == "segment":
+        return export_segment(site, out, period, group)
+    return {"period": export_period, "plain": export_plain, "baseline": export_baseline}[content](site, out, period)
+
+
+def estimate_bytes(site: Site, content: Content, period: Period) -> int:
+    """Roughly what an export would take, found without making it."""
+    source = StateFolder(site.state_dir)
+    if content == "baseline":
+        return sum(entry.size for entry in kept_in(source.baseline) if period.overlaps(entry.t_ns, entry.t_ns))
+    channels = sum(len(node.names) for node in site.nodes.values())
+    plain_bytes = round((period.last_ns - period.first_ns) / NS_PER_S * site.rate_hz * (4 * channels + 8))
+    if content == "segment":
+        return plain_bytes
+    query = "SELECT total(length(body)) + total(bytes) FROM journal LEFT JOIN tails USING (n) WHERE n BETWEEN ? AND ?"
+    with reading(source.store) as database:
+        journal_bytes = int(database.execute(query, _rows_of(database, source, period)[0]).fetchone()[0])
+    return min(journal_bytes, plain_bytes) if content == "plain" else journal_bytes
+
+
+def place_of_result(site: Site, result_id: str) -> tuple[str, Period]:
+    """The group and the times of its segment."""
+    for body in History(site.state_dir).messages():
+        if (
+            result_id in body
+            and (result := msgspec.json.decode(body))["type"] == "result"
+            and result["id"] == result_id
+        ):
+            return result["group"], Period(parse_rfc3339(result["start"]), parse_rfc3339(result["end"]))
+    raise InputError(f"{site.state_dir}: holds no result {result_id!r}; give the `id` of a result")
+
+
 def export_period(site: Site, out: Path, period: Period) -> str:
     """Whole chapters of the journal, with the messages that they gave and the models that they need."""
     source = StateFolder(site.state_dir)
-    with reading(source.store) as database, _new_folder(out) as draft:
+    with reading(source.store) as database, new_folder(out) as draft:
         rows, span = _rows_of(database, source, period)
         messages = _copy_store(database, StateFolder(draft), rows, rows)
         _copy_models(source, StateFolder(draft))
@@ -58,22 +92,42 @@ def export_period(site: Site, out: Path, period: Period) -> str:
     return f"the input from {rfc3339(span.first_ns)} to {rfc3339(span.last_ns)}, and its {messages} messages"
 
 
-def export_plain(site: Site, out: Path, period: Period) -> str:
+def export_plain(site: Site, out: Path, period: Period, group: str | None = None) -> str:
     """The samples on the site's grid as plain recordings, for training and for other tools."""
     source = StateFolder(site.state_dir)
     unbroken = msgspec.structs.replace(site.monitoring, segments=Segments("capture", max_s=MAX_SEGMENT_S))
-    with reading(source.store) as database, _new_folder(out) as draft:
+    with reading(source.store) as database, new_folder(out) as draft:
         files = KeptSegments(draft, float("inf"), site.temperature)
         rows, _ = _rows_of(database, source, period)
         for outcome in _outcomes(Pipeline(unbroken, None), journal.read(database, *rows)):
-            if outcome.segment and (part := _within(outcome.segment, period)):
+            if (
+                outcome.segment
+                and group in (None, outcome.message.group)
+                and (part := _within(outcome.segment, period))
+            ):
                 files.add(outcome.message.group, part)
+        if not files:
+            raise InputError(f"{source.path}: has no samples of that period; check the times")
     return f"{len(files)} recordings"
+
+
+def export_segment(site: Site, out: Path, period: Period, group: str) -> str:
+    """As it was kept for an alarm or the baseline, which outlast the ring of raw data, or else cut from that ring."""
+    source = StateFolder(site.state_dir)
+    name = KeptSegment(period.first_ns, group, 0).name
+    for folder in source.alarms, source.baseline:
+        if group in site.group_nodes and (folder / name).exists():
+            with new_folder(out) as draft:
+                shutil.copyfile(folder / name, draft / name)
+            break
+    else:
+        export_plain(site, out, period, group)
+    return f"the segment of {rfc3339(period.first_ns)}"
 
 
 def export_baseline(site: Site, out: Path, period: Period) -> str:
     source = StateFolder(site.state_dir)
-    with reading(source.store), _new_folder(out) as draft:
+    with reading(source.store), new_folder(out) as draft:
         if not (count := _copy_segments(source.baseline, draft, period)):
             remedy = "they are recorded while there is no model, and after `spanward rebaseline`"
             raise InputError(f"{source.baseline}: holds no baseline segments of that period; {remedy}")
@@ -83,7 +137,7 @@ def export_baseline(site: Site, out: Path, period: Period) -> str:
 def back_up(site: Site, site_file: Path, out: Path) -> str:
     """All but the ring of raw data, of which the last chapter is enough to carry on."""
     source = StateFolder(site.state_dir)
-    with reading(source.store) as database, _new_folder(out) as draft:
+    with reading(source.store) as database, new_folder(out) as draft:
         last_chapter = database.execute("SELECT max(n) FROM chapters").fetchone()[0] or 0
         messages = _copy_store(database, StateFolder(draft), (last_chapter, LAST_ROW), (0, LAST_ROW))
         _copy_files(source, StateFolder(draft))
@@ -198,11 +252,15 @@ def _copy_segments(source: Path, target: Path, period: Period) -> int:
     return copied
 
 
-@contextmanager
-def _new_folder(path: Path) -> Iterator[Path]:
-    """It appears whole or not at all."""
+def check_is_new(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path}: already exists; remove it or choose another name")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """It appears whole or not at all."""
+    check_is_new(path)
     with drafting(path) as draft:
         draft.mkdir()
         yield draft

@@ -1,13 +1,15 @@
 """What an operator can ask of the running agent. Each change goes into the audit trail with who, when and why."""
 
 import logging
+import re
 
 from edge_agent.admin.control import Request
 from edge_agent.pipeline.events import Acknowledge, SensorSwap
+from edge_agent.pipeline.messages import Alarm, Explanation
 from edge_agent.pipeline.model import Model
 from edge_agent.site import Site
 from edge_agent.storage.durable_pipeline import DurablePipeline
-from edge_agent.storage.history import AuditEntry
+from edge_agent.storage.history import AuditEntry, History
 from edge_agent.storage.models import ModelStore, RuntimeMissing, load_checked, model_files
 from edge_agent.storage.store import Store
 from firmware_bridge.errors import InputError
@@ -39,7 +41,8 @@ class Upkeep:
                 done = self._rebaseline(request.unload)
             case _:
                 done = f"Copied to {request.subject}."
-        self._audit(request.action, request.by, request.note, done)
+        origin = f" Signed with {request.signed_with}." if request.signed_with else ""
+        self._audit(request.action, request.by, request.note, done + origin)
         return done
 
     def _starting_model(self) -> Model | None:
@@ -76,6 +79,8 @@ class Upkeep:
             self._audit("model_install", "site file", f"model: {folder}", f"Model {model.id} is in use.")
 
     def _acknowledge(self, request: Request) -> str:
+        if request.subject.lower() not in self.monitor.open_alarms and (lost := self._lost_alarm(request)):
+            self.monitor.orphans[lost.alarm_id] = lost
         open_alarms = self.monitor.open_alarms
         matches = [alarm for alarm in open_alarms if alarm.startswith(request.subject.lower())]
         if len(matches) != 1 or not request.subject:
@@ -83,6 +88,29 @@ class Upkeep:
             raise InputError(f"{request.subject!r} is not the id of one open alarm; {remedy}")
         self.monitor.acknowledge(Acknowledge(matches[0], self._clock.now_ns(), request.by, request.note))
         return f"Alarm {matches[0]} is acknowledged."
+
+    def _lost_alarm(self, request: Request) -> Alarm | None:
+        """One raised after the backup that this store came from. A hub knows it, or a person with its whole id."""
+        alarm_id = request.subject.lower()
+        if not re.fullmatch("[0-9a-f]{24}", alarm_id):
+            return None
+        trail = History(self._site.state_dir).audit()
+        if any(entry.action == "acknowledge" and alarm_id in entry.detail for entry in trail):
+            return None
+        restored = next((entry.time for entry in reversed(trail) if entry.action == "restore"), None)
+        if request.lost_alarm or not restored:
+            return request.lost_alarm
+        return Alarm(
+            site=self._site.site,
+            group=next(iter(self._site.group_nodes)),
+            id="",
+            alarm_id=alarm_id,
+            cause="attention",
+            event="raised",
+            since=restored,
+            time=restored,
+            explanation=Explanation(summary="This alarm was raised before the gateway was restored from a backup."),
+        )
 
     def _swap_sensor(self, node: str) -> str:
         if node not in self._site.nodes:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from edge_agent.admin.control import Content
 from edge_agent.pipeline.messages import SCHEMA, Alarm
 
 MAX_COMMAND_BYTES = 32 << 10
@@ -35,7 +36,7 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     keep_recording: bool = False
     lost_alarm: Alarm | None = None  # as it was raised, for a gateway that has been restored since
     model: Attachment | None = None
-    content: Literal["period", "plain", "baseline", "segment"] = "period"  # of an export
+    content: Content = "period"  # of an export
     first_ns: Count = 0
     last_ns: Count = 2**63 - 1
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import msgspec
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 
 from edge_agent.remote.messages import Command, Signed
+from firmware_bridge.atomic import drafting
 from firmware_bridge.errors import InputError
 
 # Signed with every command, so that nothing else that the key has signed can pass for one.
@@ -29,6 +31,15 @@ def read_key(path: Path) -> Ed25519PrivateKey:
     if not isinstance(key, Ed25519PrivateKey):
         raise InputError(f"{path} is not an unencrypted Ed25519 key; make one with `spanward key new`")
     return key
+
+
+def write_key(path: Path, key: PrivateKeyTypes) -> None:
+    """Only its owner may read it, and it never replaces another."""
+    if path.exists():
+        raise InputError(f"{path}: already exists; choose another name, since whatever trusts that key would be lost")
+    with drafting(path) as draft:
+        draft.touch(0o600)
+        draft.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
 
 
 def public_text(key: Ed25519PrivateKey) -> str:

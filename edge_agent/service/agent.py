@@ -10,6 +10,7 @@ import msgspec
 from edge_agent.admin.control import Control, Request
 from edge_agent.admin.upkeep import Upkeep
 from edge_agent.pipeline.events import Event
+from edge_agent.remote.control import RemoteControl
 from edge_agent.service.pace import Pace
 from edge_agent.service.profile_sender import ProfileSender
 from edge_agent.service.reporter import Reporter
@@ -50,8 +51,11 @@ class Agent:
         )
         self._receivers = [receiver(source, site.nodes, site.unit) for source in site.sources]
         self._uplink = None
+        self._remote = RemoteControl(site, self._store, clock, self._answer, pace.hurry)
         if site.uplink:
-            self._uplink = Uplink(site.uplink, site.site, self._store.outbox, self._last_will(), pace.hurry)
+            self._uplink = Uplink(
+                site.uplink, site.site, self._store.outbox, self._last_will(), pace.hurry, self._remote
+            )
         self.reporter = Reporter(site, self._store, models, self._upkeep, self._uplink, clock)
         self._profile = ProfileSender(site, self._uplink.send_profile if self._uplink else None)
         self._control = Control(folder, pace.hurry)
@@ -89,6 +93,7 @@ class Agent:
             self._commit()
         if self._uplink:
             self._uplink.pump()
+            self._remote.step(self._uplink)
         self._notifier.alive()
 
     def stop(self) -> None:

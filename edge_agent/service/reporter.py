@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from edge_agent.admin.upkeep import Upkeep
 from edge_agent.pipeline.messages import worst
 from edge_agent.pipeline.pipeline import GroupView
+from edge_agent.remote.audit_feed import last_audit_seq
 from edge_agent.service.freshness import Freshness
 from edge_agent.service.uplink import Uplink
 from edge_agent.site import MB, Site
@@ -74,6 +75,8 @@ class Reporter:
             stream=self._store.stream,
             first_seq=self._store.outbox.first_seq,
             last_seq=self._store.outbox.last_seq,
+            audit_seq=last_audit_seq(self._store.database),
+            takes_commands=bool(self._site.remote.keys),
             model=self._upkeep.monitor.model_id,
             open_alarms=tuple(self._upkeep.monitor.open_alarms),
             health=self._health(freshness, views, sources, now_ns),

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from edge_agent.remote.control import RemoteControl
 from edge_agent.service.abridge import abridged
 from edge_agent.storage.outbox import Outbox, Queue
 from firmware_bridge.links.mqtt import Broker, Client, Delivery, TooLarge, Undelivered
@@ -43,14 +44,23 @@ class _Flight(NamedTuple):
 class Uplink:
     """`pump` and `send_status` belong to the main loop; the client's thread only queues and wakes it."""
 
-    def __init__(self, broker: Broker, site: str, outbox: Outbox, will: bytes, wake: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        site: str,
+        outbox: Outbox,
+        will: bytes,
+        wake: Callable[[], object],
+        remote: RemoteControl | None = None,
+    ) -> None:
+        self._remote, self._listeners = remote, remote.listeners if remote else {}
         # The client's thread must add no key while the main loop reads them.
         self.counters = Counter(resend_requests_refused=0)
         self._outbox, self._wake, self._prefix = outbox, wake, f"spanward/{site}"
         self._client = Client(
             broker,
             f"spanward-{site}-up",
-            topics=[f"{self._prefix}/resend"],
+            topics=[f"{self._prefix}/{topic}" for topic in ("resend", *self._listeners)],
             on_delivery=self._hear,
             on_connect=wake,
             will=(f"{self._prefix}/status", will),
@@ -98,6 +108,16 @@ class Uplink:
 
     def send_profile(self, profile: bytes) -> Future[None]:
         return self._client.publish(f"{self._prefix}/profile", profile, retain=True)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._flights
+
+    def room_bytes(self, topic: str) -> int:
+        return self._client.max_payload_bytes(f"{self._prefix}/{topic}")
+
+    def send(self, topic: str, payload: bytes) -> Future[None]:
+        return self._client.publish(f"{self._prefix}/{topic}", payload)
 
     def pump(self) -> None:
         now_s = time.monotonic()
@@ -159,6 +179,8 @@ class Uplink:
             self._allowance, self._allowance_since_s = MAX_RESEND_A_MINUTE, now_s
         while self._requests and self._allowance > 0:
             request = self._requests.popleft()
+            if self._remote:
+                self._remote.audit.resend(request.stream, request.first, request.last)
             most = min(self._allowance, MAX_RESEND_A_REQUEST)
             queued = self._outbox.resend(request.stream, request.first, request.last, most)
             self.counters["messages_resent"] += queued
@@ -166,6 +188,8 @@ class Uplink:
             self._allowance -= min(max(request.last - request.first + 1, 1), most)
 
     def _hear(self, delivery: Delivery) -> None:
+        if listener := self._listeners.get(delivery.topic.rpartition("/")[2]):
+            return listener(delivery)
         # A retained request would be answered anew on every connection.
         if delivery.retained or len(delivery.payload) > _MAX_REQUEST_BYTES or len(self._requests) >= _MAX_REQUESTS:
             self.counters["resend_requests_refused"] += 1

@@ -30,8 +30,10 @@ COMMIT;
 """
 # The length of the tail of journal row n, once another row follows it.
 _TAILS = "TABLE tails (n INTEGER PRIMARY KEY, bytes INTEGER NOT NULL)"
+# The signed commands that have run. No backup holds them: a command names its stream, and a restore starts a new one.
+_COMMANDS = "TABLE commands (id TEXT PRIMARY KEY, issued_ms INTEGER NOT NULL, reply BLOB NOT NULL)"
 # Each turns the format of its index into the next.
-_MIGRATIONS = (_FORMAT_1, f"BEGIN; CREATE {_TAILS}; PRAGMA user_version = 2; COMMIT;")
+_MIGRATIONS = (_FORMAT_1, f"BEGIN; CREATE {_TAILS}; CREATE {_COMMANDS}; PRAGMA user_version = 2; COMMIT;")
 
 
 class CorruptStore(sqlite3.DatabaseError):

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sql
@@ -16,22 +18,32 @@ from spanward.archive.summary import Summary
 from spanward.archive.times import DAY_MS
 
 BATCH = 2000  # the most messages for one call of file_messages
-_TABLES = {Result: schema.results, Alarm: schema.alarms, Audit: schema.audit}
+_Key = tuple[str, str]  # site and id
+_TABLES: dict[type[Result | Alarm | Audit], sql.Table] = {
+    Result: schema.results,
+    Alarm: schema.alarms,
+    Audit: schema.audit,
+}
 decode_record = msgspec.json.Decoder(Record).decode
 decode_day = msgspec.json.Decoder(dict[str, Summary]).decode
 
 
-def file_messages(database: sql.Connection, arrivals: Sequence[Arrival]) -> list[Arrival]:
-    """Stores them in the caller's transaction, and returns the numbered messages that were not repeats."""
+class Filed(NamedTuple):
+    new: list[Arrival]  # the numbered messages that were not repeats
+    records: dict[str, Record]  # of their sites
+
+
+def file_messages(database: sql.Connection, arrivals: Sequence[Arrival]) -> Filed:
+    """Stores them in the caller's transaction."""
     if not arrivals:
-        return []
-    results = _insert_new(database, Result, arrivals)
-    others = _insert_new(database, Alarm, arrivals) + _insert_new(database, Audit, arrivals)
+        return Filed([], {})
     with editing(database, (arrival.site for arrival in arrivals), arrivals[0].arrived_ms) as records:
         for arrival in arrivals:
             records[arrival.site].note(arrival)
+        twins = {site for site, record in records.items() if record.has_twins(arrivals[0].arrived_ms)}
+        results, alarms, audit = (_insert_new(database, kind, arrivals, twins) for kind in _TABLES)
         _add_to_days(database, results)
-    return results + others
+    return Filed(results + alarms + audit, records)
 
 
 @contextmanager
@@ -50,15 +62,49 @@ def editing(database: sql.Connection, sites: Iterable[str], now_ms: int) -> Iter
 
 
 def _insert_new(
-    database: sql.Connection, kind: type[Result | Alarm | Audit], arrivals: Sequence[Arrival]
+    database: sql.Connection, kind: type[Result | Alarm | Audit], arrivals: Sequence[Arrival], twins: set[str]
 ) -> list[Arrival]:
-    unique = {(each.site, each.message.id): each for each in reversed(arrivals) if isinstance(each.message, kind)}
-    if not unique:
-        return []
+    """Two gateways with one name give the same ids to different results. The later is kept under `id.stream`."""
     table = _TABLES[kind]
+    keyed = [((each.site, each.message.id), each.message, each) for each in arrivals if isinstance(each.message, kind)]
+    added = _insert(database, table, {key: each for key, _, each in reversed(keyed)})
+    others = [(key, message, each) for key, message, each in keyed if message.stream and added.get(key) is not each]
+    held = _bodies(database, table, [key for key, _, _ in others])
+    rivals = {
+        (site, f"{id_}.{message.stream}"): each
+        for (site, id_), message, each in others
+        if held[site, id_] != each.body and _is_rival(message, held[site, id_], site in twins)
+    }
+    return [*added.values(), *_insert(database, table, rivals).values()]
+
+
+def _is_rival(message: Result | Alarm | Audit, held_body: str, has_twins: bool) -> bool:
+    """A restored gateway may send the same message again in a new stream, which is only a repeat."""
+    held = msgspec.json.decode(held_body, type=type(message))
+    if held.stream in ("", message.stream) or isinstance(message, Audit):
+        return False
+    if isinstance(message, Alarm) and message.event != "raised":
+        return False
+    return has_twins or msgspec.structs.replace(message, stream=held.stream, seq=held.seq) != held
+
+
+def _insert(database: sql.Connection, table: sql.Table, keyed: dict[_Key, Arrival]) -> dict[_Key, Arrival]:
+    """Returns those that were not there."""
+    if not keyed:
+        return {}
     statement = schema.insert(database, table).on_conflict_do_nothing().returning(table.c.site, table.c.id)
-    added = database.execute(statement, [_row(id_, unique[site, id_]) for site, id_ in sorted(unique)])
-    return [unique[site, id_] for site, id_ in added]
+    added = database.execute(statement, [_row(id_, keyed[site, id_]) for site, id_ in sorted(keyed)])
+    return {(site, id_): keyed[site, id_] for site, id_ in added}
+
+
+def _bodies(database: sql.Connection, table: sql.Table, keys: list[_Key]) -> dict[_Key, str]:
+    bodies: dict[_Key, str] = {}
+    for site, of_site in groupby(sorted(keys), key=itemgetter(0)):
+        query = sql.select(table.c.id, table.c.body).where(
+            table.c.site == site, table.c.id.in_([i for _, i in of_site])
+        )
+        bodies |= {(site, id_): body for id_, body in database.execute(query)}
+    return bodies
 
 
 def _row(id_: str, arrival: Arrival) -> dict[str, object]:

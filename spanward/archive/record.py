@@ -7,13 +7,15 @@ from edge_agent.remote.messages import audit_stream
 from edge_agent.status import Status
 from spanward.archive.arrival import Arrival
 from spanward.archive.ledger import Ledger
-from spanward.archive.times import MINUTE_MS, parse_ms
+from spanward.archive.times import HOUR_MS, MINUTE_MS, parse_ms
 
 STALE_INTERVALS = 3
 # Holes are left alone while they are filling: a backlog may be draining, or another hub about to commit.
 SETTLE_MS = 5000
 # One hub may commit this much later than another. Beyond it, the hub's clock has been set back.
 _OVERTAKEN_MS = 2 * MINUTE_MS
+TWINS_MS = 2 * HOUR_MS  # after this long without a sign of the other, a site has one gateway again
+_STREAMS_REMEMBERED = 8
 
 
 class Latest(msgspec.Struct, array_like=True):
@@ -32,10 +34,14 @@ class Record(msgspec.Struct):
     heard_ms: int | None = None
     latest: dict[str, Latest] = {}
     ledgers: dict[str, Ledger] = {}  # by stream
-    filed: int = 0  # results and alarms, repeats included
+    filed: int = 0  # numbered messages, repeats included
     ask_ms: int | None = None  # when to ask for what is missing
     asks: int = 0  # since the last answer
     seeing_ms: int | None = None  # when it last had data from its sensors; None once its silence is announced
+    silence_notice: str | None = None  # the id of the last one
+    streams: dict[str, str] = {}  # the time in the last online status of each, most recently heard last
+    twins_since_ms: int | None = None  # when two gateways were first heard under this name, and when last
+    twins_ms: int | None = None
 
     @property
     def missing(self) -> int:
@@ -73,6 +79,9 @@ class Record(msgspec.Struct):
     def is_fresh(self, now_ms: int) -> bool:
         return self.online and self.heard_ms is not None and abs(now_ms - self.heard_ms) <= self.stale_ms
 
+    def has_twins(self, now_ms: int) -> bool:
+        return self.twins_ms is not None and abs(now_ms - self.twins_ms) <= TWINS_MS
+
     def note(self, arrival: Arrival) -> None:
         message = arrival.message
         if isinstance(message, Status):
@@ -97,6 +106,8 @@ class Record(msgspec.Struct):
         # By arrival, since a last will bears the time of its connection and a gateway's clock may step back.
         if 0 < self.status_arrived_ms - arrival.arrived_ms <= _OVERTAKEN_MS:
             return False
+        if status.online and status.stream:
+            self._note_stream(status, arrival.arrived_ms)
         was_fresh = self.is_fresh(arrival.arrived_ms)
         self.status_arrived_ms, self.online = arrival.arrived_ms, status.online
         if not status.online and self.status and parse_ms(self.status.time) >= arrival.time_ms:
@@ -111,6 +122,16 @@ class Record(msgspec.Struct):
         if status.stream:
             self._ledger(status.stream).give_up(0, status.first_seq - 1)
         return fresh and not was_fresh
+
+    def _note_stream(self, status: Status, arrived_ms: int) -> None:
+        """A restored gateway never goes back to its old stream. If one speaks again, there are two gateways."""
+        if self.streams.get(status.stream) == status.time:
+            return  # delivered again
+        if status.stream in list(self.streams)[:-1]:
+            self.twins_since_ms = self.twins_since_ms if self.has_twins(arrived_ms) else arrived_ms
+            self.twins_ms = arrived_ms
+        others = [each for each in self.streams.items() if each[0] != status.stream]
+        self.streams = dict([*others[-_STREAMS_REMEMBERED:], (status.stream, status.time)])
 
     def _note_result(self, result: Result, arrival: Arrival) -> None:
         # One result dated years ahead must not stay the newest.

@@ -1,6 +1,7 @@
-"""The hub's loop: take a batch from the broker, commit it, acknowledge it, and look for holes and silence."""
+"""The hub's loop: take a batch from the broker, commit it, acknowledge it, and look for holes, silence and commands."""
 
 import logging
+import math
 import queue
 import secrets
 import threading
@@ -20,12 +21,14 @@ from spanward.archive.filing import BATCH, editing, file_messages
 from spanward.archive.profiles import HEARTBEAT_MS, file_heartbeat, file_profile, read_profile
 from spanward.archive.schema import archive_name, cause
 from spanward.archive.times import DAY_MS, MINUTE_MS, now_ms
-from spanward.hub import notices
+from spanward.hub import dispatch, notices
+from spanward.hub.calls import Calls
+from spanward.hub.dispatch import Outgoing
 from spanward.hub.hearing import Hearing
 from spanward.hub.metrics import Metrics
 from spanward.hub.resend import Asker
 from spanward.hub.settings import HubSettings
-from spanward.hub.webhook import Caller
+from spanward.hub.webhook import Caller, Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,9 @@ log = logging.getLogger(__name__)
 WINDOW = 2500
 MAX_WAITING_BYTES = 256 << 20
 _LULL_S, _GATHER_S, _ROUNDS_S = 0.02, 1.0, 0.5
-_KINDS = [kind.__struct_config__.tag for kind in get_args(Message)]
+_DETAILS_MS = MINUTE_MS  # for the message of an alarm that a status lists, before the call goes without it
+_KINDS = [*(kind.__struct_config__.tag for kind in get_args(Message)), *dispatch.TOPICS]
+_Filing = Callable[[sql.Connection], list[Outgoing] | None]
 Outcome = TypeVar("Outcome")
 
 
@@ -45,6 +50,9 @@ class Hub:
         self.metrics = Metrics(engine, settings.retired)
         self._settings, self._engine = settings, engine
         self._caller = Caller(settings.webhook, engine, self.metrics) if settings.webhook else None
+        self._calls = Calls(settings, engine, self.metrics) if settings.notify else None
+        self._watchdog = Watchdog(settings.heartbeat, engine, self._is_at_work) if settings.heartbeat else None
+        self._at_work_s = -math.inf  # when the loop last wrote to the database with the broker connected
         self._client = self._make_client()
         self._asker = Asker()
         self._inbox: queue.SimpleQueue[tuple[Delivery, int]] = queue.SimpleQueue()
@@ -58,8 +66,9 @@ class Hub:
         """Until `stopping` is set."""
         if self._settings.metrics_port:
             start_http_server(self._settings.metrics_port, "127.0.0.1", self.metrics.registry)
-        self._commit(self._enrol)
-        helpers = [threading.Thread(target=self._caller.run, args=[self.stopping])] if self._caller else []
+        self._commit(self._follow_settings)
+        workers = self._caller, self._calls, self._watchdog
+        helpers = [threading.Thread(target=worker.run, args=[self.stopping]) for worker in workers if worker]
         for helper in helpers:
             helper.start()
         try:
@@ -96,8 +105,7 @@ class Hub:
     def _collect(self) -> None:
         rounds_due = 0.0
         while not self.stopping.is_set():
-            if self._is_due(f"at work, connected: {self._client.connected}", HEARTBEAT_MS):
-                self._commit(lambda database: file_heartbeat(database, now_ms(), self._client.connected))
+            self._note_heartbeat()
             batch = self._gather()
             if batch:
                 self._store(batch)
@@ -105,6 +113,15 @@ class Hub:
             if len(batch) < BATCH and time.monotonic() >= rounds_due:
                 self._make_rounds()
                 rounds_due = time.monotonic() + _ROUNDS_S
+
+    def _note_heartbeat(self) -> None:
+        connected = self._client.connected
+        if self._is_due(f"heartbeat, connected: {connected}", HEARTBEAT_MS):
+            self._commit(lambda database: file_heartbeat(database, now_ms(), connected))
+            self._at_work_s = time.monotonic() if connected else -math.inf
+
+    def _is_at_work(self) -> bool:
+        return self._client.connected and time.monotonic() - self._at_work_s < 3 * HEARTBEAT_MS / 1000
 
     def _gather(self) -> list[tuple[Delivery, int]]:
         batch: list[tuple[Delivery, int]] = []
@@ -118,24 +135,30 @@ class Hub:
         return batch
 
     def _store(self, batch: list[tuple[Delivery, int]]) -> None:
-        arrivals = [arrival for delivery, arrived_ms in batch if (arrival := self._read(delivery, arrived_ms))]
-        stored = self._commit(lambda database: self._file(database, arrivals))
-        if stored is None:
+        read = [self._read(delivery, arrived_ms) for delivery, arrived_ms in batch]
+        arrivals = [each for each in read if isinstance(each, Arrival)]
+        others = [each for each in read if each and not isinstance(each, Arrival)]
+        filed = self._commit(lambda database: self._file(database, arrivals, others))
+        if filed is None:
             return
         for delivery, _ in batch:
             delivery.ack()
             self._bytes_out += _weight(delivery)
+        stored, outgoing = filed
+        self._send(outgoing)
         statuses = sum(isinstance(arrival.message, Status) for arrival in arrivals)
         self._asker.received(len(arrivals) - statuses)
-        for outcome, count in ("stored", stored), ("status", statuses), ("repeat", len(arrivals) - statuses - stored):
+        counts = {"stored": stored, "status": statuses, "repeat": len(arrivals) - statuses - stored}
+        for outcome, count in (counts | {"other": len(others)}).items():
             self.metrics.messages.labels(outcome).inc(count)
 
-    def _read(self, delivery: Delivery, arrived_ms: int) -> Arrival | None:
+    def _read(self, delivery: Delivery, arrived_ms: int) -> Arrival | _Filing | None:
         try:
             _, site, kind = delivery.topic.split("/")
             if kind == "profile":
-                self._commit(partial(file_profile, profile=read_profile(delivery.payload, site)))
-                return None
+                return partial(file_profile, profile=read_profile(delivery.payload, site))
+            if kind in dispatch.TOPICS:
+                return dispatch.read(kind, site, delivery.payload, arrived_ms)
             arrival = read_message(delivery.payload, arrived_ms, site)
             if arrival.message.__struct_config__.tag != kind:
                 raise ValueError("its type is not its topic's")
@@ -147,16 +170,24 @@ class Hub:
         # A retained status from the future may be of any age.
         return None if delivery.retained and arrival.time_ms > arrived_ms + MINUTE_MS else arrival
 
-    def _file(self, database: sql.Connection, arrivals: list[Arrival]) -> int:
-        new = file_messages(database, arrivals)
-        self._tell(database, notices.alarm_notices(database, new, now_ms()))
-        if self._caller:
-            notices.queue_listed_alarms(database, arrivals, now_ms())
-        return len(new)
+    def _file(
+        self, database: sql.Connection, arrivals: list[Arrival], others: list[_Filing]
+    ) -> tuple[int, list[Outgoing]]:
+        (new, records), now = file_messages(database, arrivals), now_ms()
+        self._tell(database, notices.alarm_notices(records, new, now))
+        self._tell(database, notices.twin_notices(records, now), once=True)
+        if self._caller or self._calls:
+            self._tell(database, notices.listed_alarm_notices(arrivals), once=True, wait_ms=_DETAILS_MS)
+        return len(new), [message for file in others for message in file(database) or ()]
 
-    def _enrol(self, database: sql.Connection) -> None:
+    def _send(self, outgoing: list[Outgoing]) -> None:
+        for message in outgoing:
+            self._client.publish(*message)
+
+    def _follow_settings(self, database: sql.Connection) -> None:
         with editing(database, self._settings.expected, now_ms()):
-            pass
+            if self._calls:
+                self._calls.follow_settings(database)
 
     def _make_rounds(self) -> None:
         now, silence_ms = now_ms(), round(self._settings.silence_s * 1000)
@@ -173,6 +204,7 @@ class Hub:
         for site, request in self._commit(lambda database: self._asker.due(database, now)) or []:
             self._client.publish(f"spanward/{site}/resend", msgspec.json.encode(request))
             self.metrics.requests.inc()
+        self._send(self._commit(lambda database: dispatch.due(database, now)) or [])
         if (before_ms := self._hearing.listened_ms(now, silence_ms)) is not None:
             retired = self._settings.retired
             self._commit(
@@ -184,11 +216,14 @@ class Hub:
             self._settings.broker.certificate_warnings(now * 1_000_000) if self._is_due("certificates", DAY_MS) else []
         )
 
-    def _tell(self, database: sql.Connection, news: list[notices.Notice]) -> None:
-        for notice in news:
+    def _tell(self, database: sql.Connection, news: list[notices.Notice], once: bool = False, wait_ms: int = 0) -> None:
+        """`once` is for notices that every status gives anew."""
+        due_ms = now_ms() + wait_ms
+        news = notices.store(database, news, due_ms if self._caller else None, replace=not once)
+        for notice in [] if wait_ms else news:
             log.warning("%r", notice.text)
-        if self._caller:
-            notices.queue(database, news, now_ms())
+        if self._calls:
+            self._calls.queue(database, news, due_ms)
 
     def _commit(self, work: Callable[[sql.Connection], Outcome]) -> Outcome | None:
         """Tries until the database takes it. None if the hub is stopped first."""

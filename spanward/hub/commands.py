@@ -3,16 +3,28 @@
 import hashlib
 import io
 import secrets
+import tempfile
 import zipfile
-from collections.abc import Collection, Mapping
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 import msgspec
 import sqlalchemy as sql
 
+from edge_agent.admin.copies import new_folder
 from edge_agent.pipeline.messages import Alarm, Explanation
-from edge_agent.remote.messages import MAX_CHUNK_BYTES, MAX_COMMAND_BYTES, MAX_MODEL_BYTES, Attachment, Command, Order
+from edge_agent.remote.messages import (
+    MAX_CHUNK_BYTES,
+    MAX_COMMAND_BYTES,
+    MAX_EXPORT_BYTES,
+    MAX_MODEL_BYTES,
+    Attachment,
+    Command,
+    Order,
+)
 from edge_agent.remote.signing import read_key, sign
 from edge_agent.site import MB
 from firmware_bridge.errors import InputError
@@ -24,6 +36,7 @@ from spanward.archive.schema import commands, results, storable
 from spanward.archive.times import DAY_MS, now_ms, parse_ms
 
 LIFETIME_MS = 7 * DAY_MS
+_MAX_SEGMENT_BYTES = 256 * MB
 
 
 class Issued(NamedTuple):
@@ -51,12 +64,18 @@ class Commander:
         self._key_file, self._expected, self._lifetime_ms = key_file, expected, lifetime_ms
 
     def acknowledge(self, site: str, alarm_id: str, by: str, note: str) -> Issued:
-        status, case = self._record(site).status, self._archive.case(site, alarm_id)
+        status, case = self.record(site).status, self._archive.case(site, alarm_id)
         lost: Alarm | None = None
         if case and status and case.first.stream != status.stream and alarm_id not in status.open_alarms:
             brief = Explanation(summary=case.first.explanation.summary)
             lost = msgspec.structs.replace(case.first, explanation=brief, waveform=None)
         return self.send(site, Order("acknowledge", by, note, alarm_id, lost_alarm=lost))
+
+    def open_alarms(self, site: str | None = None) -> list[tuple[str, str]]:
+        """Site and id of each alarm that can be acknowledged."""
+        statuses = {name: record.status for name, record in self._archive.records(site).items()}
+        listed = [(name, id_) for name, status in statuses.items() if status for id_ in status.open_alarms]
+        return sorted({*listed, *((name, id_) for name, id_, *_ in self._archive.unanswered(site))})
 
     def install_model(
         self, site: str, files: Mapping[str, bytes], by: str, note: str, keep_recording: bool = False
@@ -84,7 +103,7 @@ class Commander:
     def send(self, site: str, order: Order, attachment: bytes = b"", subject: str | None = None) -> Issued:
         if self._key_file is None:
             raise InputError("the hub file has no signing_key_file; make a key with `spanward key new`, and name it")
-        record, now = self._record(site), now_ms()
+        record, now = self.record(site), now_ms()
         status = record.status
         command = Command(
             site=site,
@@ -107,7 +126,8 @@ class Commander:
                 attachments.add_chunk(database, issued.id, offset, attachment[offset : offset + MAX_CHUNK_BYTES])
         return issued
 
-    def _record(self, site: str) -> Record:
+    def record(self, site: str) -> Record:
+        """Raises InputError for a name that the hub does not know."""
         if (record := self._archive.records(site).get(site)) is None and site not in self._expected:
             raise InputError(f"the hub has never heard of {site!r}; check the name, or list it under `expected`")
         return record or Record()
@@ -124,7 +144,31 @@ def issued_command(engine: sql.Engine, command_id: str) -> Issued:
     return found[0]
 
 
-def write_export(engine: sql.Engine, command_id: str, out: IO[bytes]) -> None:
+def unpack_export(engine: sql.Engine, command_id: str, out: Path) -> None:
+    """Into a new folder, as `spanward export` would have written it on the gateway."""
+    with new_folder(out) as draft, tempfile.TemporaryFile(dir=draft.parent) as file:
+        _write_export(engine, command_id, file)
+        with _unzipping(file, 2 * MAX_EXPORT_BYTES) as packed:
+            packed.extractall(draft)
+
+
+def fetched_segment(engine: sql.Engine, command_id: str) -> tuple[str, bytes]:
+    """A file name, and an NPZ recording. Where a gap has split the segment, a ZIP file of several."""
+    buffer = io.BytesIO()
+    _write_export(engine, command_id, buffer)
+    with _unzipping(buffer, _MAX_SEGMENT_BYTES) as packed:
+        if len(members := packed.infolist()) == 1:
+            return f"segment-{command_id}.npz", packed.read(members[0])
+    return f"segment-{command_id}.zip", buffer.getvalue()
+
+
+def _select(engine: sql.Engine, condition: sql.ColumnElement[bool], limit: int | None) -> list[Issued]:
+    query = sql.select(*(commands.c[name] for name in Issued._fields)).where(condition)
+    with engine.connect() as database:
+        return [Issued(*row) for row in database.execute(query.order_by(commands.c.issued_ms.desc()).limit(limit))]
+
+
+def _write_export(engine: sql.Engine, command_id: str, out: IO[bytes]) -> None:
     """The ZIP file that an export has brought."""
     issued = issued_command(engine, command_id)
     if (issued.action, issued.state) != ("export", "done"):
@@ -133,18 +177,12 @@ def write_export(engine: sql.Engine, command_id: str, out: IO[bytes]) -> None:
         out.writelines(attachments.read_from(database, command_id))
 
 
-def fetched_segment(engine: sql.Engine, command_id: str) -> tuple[str, bytes]:
-    """A file name, and an NPZ recording. Where a gap has split the segment, a ZIP file of several."""
-    buffer = io.BytesIO()
-    write_export(engine, command_id, buffer)
-    with zipfile.ZipFile(buffer) as packed:
-        members = packed.infolist()
-        if len(members) == 1 and members[0].file_size <= MAX_MODEL_BYTES:
-            return f"segment-{command_id}.npz", packed.read(members[0])
-    return f"segment-{command_id}.zip", buffer.getvalue()
-
-
-def _select(engine: sql.Engine, condition: Any, limit: int | None) -> list[Issued]:
-    query = sql.select(*(commands.c[name] for name in Issued._fields)).where(condition)
-    with engine.connect() as database:
-        return [Issued(*row) for row in database.execute(query.order_by(commands.c.issued_ms.desc()).limit(limit))]
+@contextmanager
+def _unzipping(file: IO[bytes], most_bytes: int) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(file) as packed:
+            if sum(member.file_size for member in packed.infolist()) > most_bytes:
+                raise zipfile.BadZipFile(f"it would take over {most_bytes // MB} MB")
+            yield packed
+    except (zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+        raise InputError(f"the export cannot be unpacked ({error}); ask for it again") from None

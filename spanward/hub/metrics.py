@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from edge_agent.pipeline.messages import STATES_BY_PRECEDENCE
 from spanward.archive.condition import conditions
 from spanward.archive.reading import Archive
-from spanward.archive.schema import notices
+from spanward.archive.schema import calls, commands, notices
 from spanward.archive.times import now_ms
 
 
@@ -23,9 +23,10 @@ class Metrics:
         self.webhook_calls = Counter(
             "spanward_hub_webhook_calls", "Calls of the webhook", ["outcome"], registry=registry
         )
+        self.calls = Counter("spanward_hub_calls", "Calls by the routes under notify", ["outcome"], registry=registry)
         self.database_errors = Counter("spanward_hub_database_errors", "Transactions that failed", registry=registry)
         self.connected = Gauge("spanward_hub_connected", "1 while subscribed at the broker", registry=registry)
-        for outcome in "stored", "repeat", "status", "refused", "overflow":
+        for outcome in "stored", "repeat", "status", "other", "refused", "overflow":
             self.messages.labels(outcome)
         ProcessCollector(registry=registry)
         registry.register(_Fleet(Archive(engine, retired=retired)))
@@ -39,18 +40,27 @@ class _Fleet(Collector):
         try:
             fleet = conditions(self._archive, now_ms())
             with self._archive.engine.connect() as database:
-                waiting = database.scalar(sql.select(sql.func.count()).where(notices.c.due_ms.is_not(None)))
+                waiting, failing, queued = (
+                    database.scalar(sql.select(sql.func.count()).where(condition)) or 0
+                    for condition in (
+                        notices.c.due_ms.is_not(None),
+                        calls.c.due_ms.is_not(None) & (calls.c.tries > 0),
+                        commands.c.due_ms.is_not(None),
+                    )
+                )
         except sql.exc.SQLAlchemyError:
             return  # the hub's own counters still answer, and say that the database is failing
         bridges = GaugeMetricFamily("spanward_fleet_bridges", "Bridges in each state", labels=["state"])
         tally = Tally(bridge.state for bridge in fleet)
-        for state in STATES_BY_PRECEDENCE:
+        for state in dict.fromkeys([*STATES_BY_PRECEDENCE, *tally]):
             bridges.add_metric([state], tally[state])
         yield bridges
         for name, meaning, value in (
             ("open_alarms", "Alarms that nobody has acknowledged", sum(len(bridge.open_alarms) for bridge in fleet)),
             ("missing_messages", "Known of and not yet received", sum(bridge.record.missing for bridge in fleet)),
             ("lost_messages", "Gone from the gateway before they arrived", sum(bridge.record.lost for bridge in fleet)),
-            ("waiting_notices", "Not yet taken by the webhook", waiting or 0),
+            ("waiting_notices", "Not yet taken by the webhook", waiting),
+            ("failing_calls", "Calls that are being tried again", failing),
+            ("queued_commands", "Not yet done or refused", queued),
         ):
             yield GaugeMetricFamily(f"spanward_fleet_{name}", meaning, value)

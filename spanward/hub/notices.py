@@ -1,7 +1,7 @@
 """What a person must be told. A notice commits with its cause, so it is made once however many hubs there are."""
 
 import html
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -14,32 +14,30 @@ from spanward.archive import schema
 from spanward.archive.arrival import Arrival
 from spanward.archive.filing import BATCH, editing
 from spanward.archive.record import Record
-from spanward.archive.times import DAY_MS, MINUTE_MS
+from spanward.archive.schema import sites
+from spanward.archive.times import DAY_MS
 
 
 class Notice(msgspec.Struct, frozen=True, kw_only=True):
     id: str
-    event: Literal["alarm", "silence", "broker_lost"]
+    event: Literal["alarm", "silence", "duplicate_site", "broker_lost", "test"]
     site: str | None
     time: str
     text: str
+    alarm_id: str | None = None
     alarm: Alarm | None = None  # without its waveform
 
 
-def alarm_notices(database: sql.Connection, new: Sequence[Arrival], now_ms: int) -> list[Notice]:
-    raised = [
-        (each, each.message) for each in new if isinstance(each.message, Alarm) and each.message.event == "raised"
+def alarm_notices(records: Mapping[str, Record], new: Sequence[Arrival], now_ms: int) -> list[Notice]:
+    return [
+        _alarm_notice(site, alarm)
+        for site, alarm, _, time_ms, _ in new
+        if isinstance(alarm, Alarm) and alarm.event == "raised"
+        if not _was_answered(alarm, records[site], now_ms - time_ms)
     ]
-    with editing(database, (arrival.site for arrival, _ in raised), now_ms) as records:
-        return [
-            _alarm_notice(arrival.site, alarm)
-            for arrival, alarm in raised
-            if not _was_answered(alarm, records[arrival.site], now_ms - arrival.time_ms)
-        ]
 
 
 def silence_notices(database: sql.Connection, now_ms: int, before_ms: int, retired: Collection[str]) -> list[Notice]:
-    sites = schema.sites
     silent = database.scalars(sql.select(sites.c.site).where(sites.c.due_ms < before_ms).limit(BATCH)).all()
     notices = []
     with editing(database, silent, now_ms) as records:
@@ -47,6 +45,7 @@ def silence_notices(database: sql.Connection, now_ms: int, before_ms: int, retir
             if record.seeing_ms and record.due_ms and record.due_ms < before_ms:
                 if site not in retired:
                     notices.append(_silence_notice(site, record, record.seeing_ms, now_ms))
+                    record.silence_notice = notices[-1].id
                 record.seeing_ms = None
     return notices
 
@@ -57,27 +56,51 @@ def broker_notice(problem: str, since_ms: int) -> Notice:
     return Notice(id=message_id("broker_lost", since_ms), event="broker_lost", site=None, time=since, text=text)
 
 
-def queue(database: sql.Connection, notices: Sequence[Notice], now_ms: int) -> None:
-    """Each takes the place of one with its id that has not been tried yet."""
+def listed_alarm_notices(arrivals: Sequence[Arrival]) -> list[Notice]:
+    """A gateway whose disk has failed may only be able to name its alarms in its status."""
+    return [
+        _listed_notice(site, alarm_id, status.time)
+        for site, status, *_ in arrivals
+        if isinstance(status, Status)
+        for alarm_id in status.open_alarms
+    ]
+
+
+def twin_notices(records: Mapping[str, Record], now_ms: int) -> list[Notice]:
+    notices = []
+    for site, record in records.items():
+        if record.has_twins(now_ms) and record.twins_since_ms:
+            since = rfc3339(record.twins_since_ms * 1_000_000)
+            text = _text(f"Two gateways are named {site}, so its page mixes them; give each a site of its own")
+            id_ = message_id(site, "duplicate_site", since)
+            notices.append(Notice(id=id_, event="duplicate_site", site=site, time=since, text=text))
+    return notices
+
+
+def trial_notice(now_ms: int) -> Notice:
+    time, text = rfc3339(now_ms * 1_000_000), "This is a test call from a Spanward hub. Nothing is wrong."
+    return Notice(id=message_id("test", now_ms), event="test", site=None, time=time, text=text)
+
+
+def store(database: sql.Connection, notices: Sequence[Notice], post_ms: int | None, replace: bool) -> list[Notice]:
+    """Returns those that are new. With `replace`, each takes the place of one that the webhook has not tried yet.
+
+    `post_ms` is when to post them to the webhook, if there is one.
+    """
+    new = []
     for notice in notices:
-        row, insert = _row(notice, now_ms), schema.insert(database, schema.notices)
-        untried = schema.notices.c.tries == 0
-        database.execute(insert.values(row).on_conflict_do_update(index_elements=["id"], set_=row, where=untried))
+        row = {"id": notice.id, "body": msgspec.json.encode(notice).decode(), "due_ms": post_ms, "tries": 0}
+        insert, table = schema.insert(database, schema.notices).values(row), schema.notices
+        replaces = (table.c.tries == 0) if replace else sql.false()
+        statement = insert.on_conflict_do_update(index_elements=["id"], set_=row, where=replaces)
+        if database.scalar(statement.returning(table.c.id)) or replace:
+            new.append(notice)
+    return new
 
 
-def queue_listed_alarms(database: sql.Connection, arrivals: Sequence[Arrival], now_ms: int) -> None:
-    """A gateway whose disk has failed can only name its alarms in its status. The details get a minute to come."""
-    for site, status, *_ in arrivals:
-        if isinstance(status, Status):
-            for alarm_id in status.open_alarms:
-                text = _text(f"Alarm at {site}: its gateway lists {alarm_id} as open, and has sent no details")
-                notice = Notice(id=message_id(site, alarm_id), event="alarm", site=site, time=status.time, text=text)
-                insert = schema.insert(database, schema.notices).values(_row(notice, now_ms + MINUTE_MS))
-                database.execute(insert.on_conflict_do_nothing())
-
-
-def _row(notice: Notice, due_ms: int) -> dict[str, object]:
-    return {"id": notice.id, "body": msgspec.json.encode(notice).decode(), "due_ms": due_ms, "tries": 0}
+def _listed_notice(site: str, alarm_id: str, time: str) -> Notice:
+    text = _text(f"Alarm at {site}: its gateway lists {alarm_id} as open, and has sent no details")
+    return Notice(id=message_id(site, alarm_id), event="alarm", site=site, time=time, text=text, alarm_id=alarm_id)
 
 
 def _was_answered(alarm: Alarm, record: Record, age_ms: int) -> bool:
@@ -90,16 +113,17 @@ def _was_answered(alarm: Alarm, record: Record, age_ms: int) -> bool:
 def _alarm_notice(site: str, alarm: Alarm) -> Notice:
     text = _text(f"Alarm at {site} ({alarm.cause}), {alarm.time}: {alarm.explanation.summary}")
     brief = msgspec.structs.replace(alarm, site=site, waveform=None)
-    return Notice(
-        id=message_id(site, alarm.alarm_id), event="alarm", site=site, time=alarm.time, text=text, alarm=brief
-    )
+    return msgspec.structs.replace(_listed_notice(site, alarm.alarm_id, alarm.time), text=text, alarm=brief)
 
 
 def _silence_notice(site: str, record: Record, since_ms: int, now_ms: int) -> Notice:
     since = rfc3339(since_ms * 1_000_000)
     what = "its gateway has not been heard"
     if record.is_fresh(now_ms) and not record.has_data:
-        what = "its sensors have sent nothing"
+        groups = record.status.groups if record.status else {}
+        silent = [name for name, group in groups.items() if group.silent or group.state == "no_data"]
+        what = f"the sensors of {', '.join(silent)}" if 0 < len(silent) < len(groups) else "its sensors"
+        what += " have sent nothing"
     elif record.online and now_ms - record.status_arrived_ms <= record.stale_ms:
         what = "its gateway's clock or link has run late"
     text = _text(f"{site} is not being watched: {what} since {since}")

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sql
 
+from edge_agent.remote.messages import audit_stream
 from edge_agent.service.uplink import MAX_RESEND_A_MINUTE, Resend
 from spanward.archive import schema
 from spanward.archive.filing import decode_record, editing
@@ -18,6 +19,10 @@ PATIENCE = 12  # rounds without an answer, which is five hours
 MAX_AWAITED = 2500
 _AWAITED_HALF_LIFE_MS = 5000
 _SITES_AT_ONCE = 200
+
+
+def retry_delay_ms(tries: int) -> int:
+    return min(FIRST_RETRY_MS << min(tries, 20), LAST_RETRY_MS)
 
 
 class Asker:
@@ -53,18 +58,18 @@ class Asker:
 
 
 def _next_round(record: Record, now_ms: int) -> list[Resend]:
-    record.ask_ms = now_ms + min(FIRST_RETRY_MS * 2 ** min(record.asks, 20), LAST_RETRY_MS)
+    record.ask_ms = now_ms + retry_delay_ms(record.asks)
     record.asks += 1
     in_vain = record.asks > PATIENCE and record.status and record.is_fresh(now_ms) and not record.status.health.backlog
-    current = record.status.stream if record.status else None
+    current = (record.status.stream, audit_stream(record.status.stream)) if record.status else ()
     requests: list[Resend] = []
     room = ROUND_MESSAGES
-    for stream in sorted(record.ledgers, key=lambda stream: stream != current):
+    for stream in sorted(record.ledgers, key=lambda stream: stream not in current):
         for first, last in record.ledgers[stream].wanted(room, ROUND_RANGES - len(requests)):
             requests.append(Resend(stream, first, last))
             room -= last - first + 1
             # A status says what is left of the current stream. Of one from before a restore, only asking tells.
-            if in_vain and stream != current:
+            if in_vain and stream not in current:
                 record.ledgers[stream].give_up(first, last)
     if not record.missing:
         record.ask_ms, record.asks = None, 0

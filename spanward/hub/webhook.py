@@ -1,19 +1,20 @@
-"""Posts each queued notice until the webhook has taken it."""
+"""Posts each queued notice until the webhook has taken it, and tells a watchdog that the hub is alive."""
 
 import http.client
 import logging
 import ssl
 import threading
+from collections.abc import Callable
 from contextlib import closing
 from urllib.parse import urlsplit, urlunsplit
 
 import sqlalchemy as sql
 
 from firmware_bridge.errors import InputError
-from spanward.archive.schema import cause, notices
+from spanward.archive.schema import calls, cause, notices
 from spanward.archive.times import MINUTE_MS, now_ms
 from spanward.hub.metrics import Metrics
-from spanward.hub.settings import Webhook
+from spanward.hub.settings import HeartbeatUrl, Webhook
 
 log = logging.getLogger(__name__)
 
@@ -21,24 +22,57 @@ TIMEOUT_S = 10
 # Another hub takes a notice over after this long, in case the one that claimed it has died.
 CLAIM_MS = 2 * MINUTE_MS
 FIRST_RETRY_MS, LAST_RETRY_MS = 1000, 5 * MINUTE_MS
+STUCK_TRIES = 10  # which take about 9 minutes
+
+
+def call_retry_ms(tries: int) -> int:
+    return min(FIRST_RETRY_MS << min(tries, 20), LAST_RETRY_MS)
+
+
+class Endpoint:
+    """Uses http.client, which follows no redirect and no proxy: only the named host is contacted."""
+
+    def __init__(self, settings: Webhook) -> None:
+        self._headers = {}
+        try:
+            self._url = urlsplit(settings.read_url())
+            self._tls = ssl.create_default_context(cafile=settings.ca_file)
+            token = settings.token_file.read_text("utf-8-sig").strip() if settings.token_file else None
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"{settings.section}: {error}; check token_file and ca_file") from None
+        if token is not None:
+            if not (token and token.isascii() and token.isprintable()):
+                raise InputError(f"{settings.token_file} is not a token; put it there alone, on one line")
+            self._headers["Authorization"] = f"Bearer {token}"
+        self.name = f"the {settings.section} at {self._url.hostname}"
+
+    def post(self, notice_id: str, body: str) -> str | None:
+        return self._request("POST", body.encode(), {"Content-Type": "application/json", "Idempotency-Key": notice_id})
+
+    def get(self) -> str | None:
+        return self._request("GET", None, {})
+
+    def _request(self, method: str, body: bytes | None, headers: dict[str, str]) -> str | None:
+        """What went wrong, if anything. It never quotes the URL, which may be a secret."""
+        url = self._url
+        target = urlunsplit(("", "", url.path or "/", url.query, ""))
+        connection = (
+            http.client.HTTPSConnection(url.netloc, timeout=TIMEOUT_S, context=self._tls)
+            if url.scheme == "https"
+            else http.client.HTTPConnection(url.netloc, timeout=TIMEOUT_S)
+        )
+        try:
+            with closing(connection):
+                connection.request(method, target, body, self._headers | headers)
+                status = connection.getresponse().status
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
+            return f"failed ({getattr(error, 'strerror', None) or type(error).__name__})"
+        return None if 200 <= status < 300 else f"answered {status}"
 
 
 class Caller:
-    """Uses http.client, which follows no redirect and no proxy: only the named host is contacted."""
-
     def __init__(self, webhook: Webhook, engine: sql.Engine, metrics: Metrics) -> None:
-        self._engine, self._metrics = engine, metrics
-        self._headers = {"Content-Type": "application/json"}
-        try:
-            self._url = urlsplit(webhook.read_url())
-            self._tls = ssl.create_default_context(cafile=webhook.ca_file)
-            token = webhook.token_file.read_text("utf-8-sig").strip() if webhook.token_file else None
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"webhook: {error}; check url_file, token_file and ca_file") from None
-        if token is not None:
-            if not (token and token.isascii() and token.isprintable()):
-                raise InputError(f"{webhook.token_file} is not a token; put it there alone, on one line")
-            self._headers["Authorization"] = f"Bearer {token}"
+        self._endpoint, self._engine, self._metrics = Endpoint(webhook), engine, metrics
 
     def run(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
@@ -59,28 +93,36 @@ class Caller:
             update = notices.update().where(notices.c.id == notice.id)
             if not database.execute(update.where(due).values(due_ms=now_ms + CLAIM_MS)).rowcount:
                 return True
-        problem = self._post(notice.id, notice.body)
+        problem = self._endpoint.post(notice.id, notice.body)
         self._metrics.webhook_calls.labels("failed" if problem else "delivered").inc()
         if problem:
-            log.warning("the webhook at %s %s; trying again", self._url.hostname, problem)
-        retry_ms = now_ms + min(FIRST_RETRY_MS * 2 ** min(notice.tries, 20), LAST_RETRY_MS)
+            log.warning("%s %s; trying again", self._endpoint.name, problem)
+        retry_ms = now_ms + call_retry_ms(notice.tries)
         with self._engine.begin() as database:
             database.execute(update.values(due_ms=retry_ms if problem else None, tries=notice.tries + 1))
         return True
 
-    def _post(self, notice_id: str, body: str) -> str | None:
-        """What went wrong, if anything. It never quotes the URL, which may be a secret."""
-        url = self._url
-        target = urlunsplit(("", "", url.path or "/", url.query, ""))
-        connection = (
-            http.client.HTTPSConnection(url.netloc, timeout=TIMEOUT_S, context=self._tls)
-            if url.scheme == "https"
-            else http.client.HTTPConnection(url.netloc, timeout=TIMEOUT_S)
-        )
+
+class Watchdog:
+    """Gets the heartbeat's URL only while the hub could hear an alarm and pass it on."""
+
+    def __init__(self, heartbeat: HeartbeatUrl, engine: sql.Engine, is_at_work: Callable[[], bool]) -> None:
+        self._endpoint, self._every_s = Endpoint(heartbeat), heartbeat.every_s
+        self._engine, self._is_at_work = engine, is_at_work
+
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            is_well = self._is_at_work() and self._calls_get_through()
+            if is_well and (problem := self._endpoint.get()):
+                log.warning("%s %s", self._endpoint.name, problem)
+            stopping.wait(self._every_s if is_well else min(self._every_s, 1))
+
+    def _calls_get_through(self) -> bool:
+        stuck = [
+            sql.exists().where(each.c.due_ms.is_not(None), each.c.tries >= STUCK_TRIES) for each in (calls, notices)
+        ]
         try:
-            with closing(connection):
-                connection.request("POST", target, body.encode(), self._headers | {"Idempotency-Key": notice_id})
-                status = connection.getresponse().status
-        except (OSError, UnicodeError, http.client.HTTPException) as error:
-            return f"failed ({getattr(error, 'strerror', None) or type(error).__name__})"
-        return None if 200 <= status < 300 else f"answered {status}"
+            with self._engine.connect() as database:
+                return not database.scalar(sql.select(sql.or_(*stuck)))
+        except sql.exc.SQLAlchemyError:
+            return False

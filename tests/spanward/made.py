@@ -45,7 +45,7 @@ def status(site="ash", time_ms=None, state="normal", **changes):
 
 def file(archive, *messages, at_ms=None):
     with archive.engine.begin() as database:
-        return file_messages(database, [read_message(encode(each), at_ms or now_ms()) for each in messages])
+        return file_messages(database, [read_message(encode(each), at_ms or now_ms()) for each in messages]).new
 
 
 def write_lines(path, messages):

@@ -1,17 +1,15 @@
-from pathlib import Path
-
 import click
 
-from spanward.cli.operator import signed, site_argument, tell_agent
+from spanward.cli.operator import Target, signed, targeted
 
 
 @click.command()
-@site_argument
+@targeted
 @click.option("--unload", is_flag=True, help="Stop scoring with the present model meanwhile, and report `learning`.")
 @signed()
-def command(site_file: Path, unload: bool, by: str, note: str) -> None:
+def command(target: Target, unload: bool, by: str, note: str) -> None:
     """Start recording a new baseline, as after a repair.
 
     The present model goes on scoring until you install the next.
     """
-    tell_agent(site_file, action="rebaseline", unload=unload, by=by, note=note)
+    target.tell(action="rebaseline", unload=unload, by=by, note=note)

@@ -1,8 +1,6 @@
-from pathlib import Path
-
 import click
 
-from spanward.cli.operator import signed, site_argument, tell_agent
+from spanward.cli.operator import Target, signed, targeted
 
 
 @click.group()
@@ -11,9 +9,9 @@ def command() -> None:
 
 
 @command.command()
-@site_argument
+@targeted
 @click.argument("node")
 @signed()
-def swap(site_file: Path, node: str, by: str, note: str) -> None:
+def swap(target: Target, node: str, by: str, note: str) -> None:
     """Record that NODE was replaced or re-mounted, and forget the faults held against it."""
-    tell_agent(site_file, action="sensor_swap", subject=node, by=by, note=note)
+    target.tell(action="sensor_swap", subject=node, by=by, note=note)

@@ -1,7 +1,4 @@
-import json
-import threading
 from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -25,29 +22,6 @@ from tests.spanward.hubs import metric, running, send, stored
 from tests.spanward.made import MARCH_MS, alarm, encode, file, result, status
 
 NOW = MARCH_MS
-
-
-@pytest.fixture
-def hook():
-    """A webhook that answers with `.answers`, and then with 200."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            code = server.answers.pop(0) if server.answers else 200
-            server.calls.append((code, self.path, self.headers, body))
-            self.send_response(code)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.answers, server.calls, server.url = [], [], f"http://127.0.0.1:{server.server_port}/hook?key=secret"
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_holes_are_asked_for_and_filled_and_bad_messages_are_passed_over(archive, broker, monkeypatch):
@@ -177,13 +151,14 @@ def test_time_spent_listening_adds_up_across_short_breaks():
 
 def test_an_alarm_that_only_a_status_names_is_one_call_too(either, hook):
     caller, listing = Caller(Webhook(hook.url), either.engine, Metrics(either.engine)), status(open_alarms=("a1", "a2"))
+    listed = notices.listed_alarm_notices([read_message(encode(listing), NOW)])
     with either.engine.begin() as database:
-        notices.queue_listed_alarms(database, [read_message(encode(listing), NOW)], NOW)
+        notices.store(database, listed, NOW + MINUTE_MS, replace=False)
     for alarm_id, now in ("a1", NOW), ("a2", NOW + HOUR_MS):
         new = file(either, alarm(1, alarm_id=alarm_id))
         with either.engine.begin() as database:
-            notices.queue(database, notices.alarm_notices(database, new, now), now)
-            notices.queue_listed_alarms(database, [read_message(encode(listing), now)], now)
+            notices.store(database, notices.alarm_notices(either.records(), new, now), now, replace=True)
+            notices.store(database, listed, now + MINUTE_MS, replace=False)
         while caller.call_next(now + MINUTE_MS):
             pass
     assert ["fell" in body["text"] for *_, body in hook.calls] == [True, False]
@@ -201,8 +176,10 @@ def test_history_that_was_answered_long_ago_wakes_nobody(archive):
     now = NOW + 30 * DAY_MS
     file(archive, status(time_ms=now, last_seq=3, open_alarms=("open",)), at_ms=now)
     new = file(archive, alarm(1, alarm_id="answered"), alarm(2, alarm_id="open"), alarm(4, alarm_id="unlisted"))
-    with archive.engine.begin() as database:
-        assert {notice.alarm.alarm_id for notice in notices.alarm_notices(database, new, now)} == {"open", "unlisted"}
+    assert {notice.alarm.alarm_id for notice in notices.alarm_notices(archive.records(), new, now)} == {
+        "open",
+        "unlisted",
+    }
 
 
 def test_the_webhook_is_retried_under_one_key_and_follows_no_redirect(archive, hook, tmp_path, caplog):
@@ -210,7 +187,7 @@ def test_the_webhook_is_retried_under_one_key_and_follows_no_redirect(archive, h
     hook.answers += [503, 307]
     new = file(archive, alarm(1, explanation=Explanation(summary="<!channel> fell")))
     with archive.engine.begin() as database:
-        notices.queue(database, notices.alarm_notices(database, new, NOW), NOW)
+        notices.store(database, notices.alarm_notices(archive.records(), new, NOW), NOW, replace=True)
     caller = Caller(Webhook(hook.url, token_file=tmp_path / "token"), archive.engine, Metrics(archive.engine))
     assert [s for s in range(10) if caller.call_next(NOW + 1000 * s)] == [0, 1, 3]
     assert [call[:2] for call in hook.calls] == [(code, "/hook?key=secret") for code in (503, 307, 200)]

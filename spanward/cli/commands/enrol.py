@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+from spanward.cli.operator import hub_argument
+
+
+@click.command()
+@hub_argument
+@click.argument("site", required=False)
+@click.option(
+    "--fleet", is_flag=True, help="Once, in place of SITE: make the authority and the broker's and hub's files."
+)
+@click.option("--out", type=Path, metavar="DIR", help="A new folder.  [default: SITE, or broker with --fleet]")
+@click.option("--ca-key", type=Path, metavar="FILE", help="The authority's key.  [default: as ca_file, ending in .key]")
+def command(hub_file: Path, site: str | None, fleet: bool, out: Path | None, ca_key: Path | None) -> None:
+    """Write a new gateway's certificate and key, and print the lines for its site file."""
+    from spanward.hub.enrolment import enrol_fleet, enrol_gateway
+    from spanward.hub.settings import load_hub
+
+    if fleet == (site is not None):
+        raise click.UsageError("name a SITE, or give --fleet")
+    settings, _ = load_hub(hub_file)
+    out = out or Path(site or "broker")
+    if site is None:
+        enrol_fleet(settings.broker, out, ca_key)
+        click.echo(f"The hub's files are in place, and {out} holds the broker's. Keep the authority's key safe.")
+        return
+    click.echo(enrol_gateway(settings, site, out, ca_key), nl=False)
+    click.echo(f"Copy the files in {out} beside the gateway's site file, and add these lines to it.", err=True)
+    if site not in settings.expected:
+        click.echo(f"List {site} under `expected` in {hub_file}, so that it is missed if it never connects.", err=True)

@@ -1,0 +1,192 @@
+"""Calls people through Apprise by the routes under `notify`, and goes on until someone answers."""
+
+import html
+import logging
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+import sqlalchemy as sql
+
+from edge_agent.pipeline.messages import message_id
+from firmware_bridge.errors import InputError
+from spanward.archive import schema
+from spanward.archive.filing import decode_record
+from spanward.archive.record import TWINS_MS
+from spanward.archive.schema import alarms, calls, commands, heartbeats, sites
+from spanward.archive.times import now_ms
+from spanward.hub.metrics import Metrics
+from spanward.hub.notices import Notice, trial_notice
+from spanward.hub.settings import HubSettings, Route
+from spanward.hub.webhook import CLAIM_MS, Endpoint, call_retry_ms
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 8  # routes, so that one which hangs holds up no other
+_LOOK_AGAIN_MS = 10_000  # at an alarm whose acknowledgement is on its way
+_TITLES = {
+    "alarm": "Alarm at {site}",
+    "silence": "{site} is not being watched",
+    "duplicate_site": "Two gateways are named {site}",
+    "broker_lost": "The hub has lost its broker",
+    "test": "Test call",
+}
+_decode = msgspec.json.Decoder(Notice).decode
+
+
+class Line:
+    """One route, ready to send. Neither its name nor its errors quote the URL, which may be a secret."""
+
+    def __init__(self, route: Route, number: int, pages_url: str | None) -> None:
+        import apprise
+
+        self.route, self._pages_url = route, pages_url
+        url = route.read_url()
+        self.key = message_id(url, route.sites, route.causes, route.after_s, route.repeat_s)
+        # Apprise would otherwise put links to its own site and pictures in each message.
+        no_links: dict[str, Any] = {"app_url": pages_url or "", "image_url_mask": "", "image_url_logo": ""}
+        asset = apprise.AppriseAsset(app_id="Spanward", app_desc="Spanward", http_redirects=False, **no_links)
+        logging.getLogger("apprise").setLevel(logging.CRITICAL)
+        if (service := apprise.Apprise.instantiate(url, asset)) is None:
+            place = route.url_file or f"the url of route {number} under notify"
+            raise InputError(f"{place} is not a URL that Apprise can use; see the examples in docs/calls.md")
+        self.name = f"route {number} ({service.service_name})"
+        self._apprise = apprise.Apprise(asset=asset)
+        self._apprise.add(service)
+
+    def send(self, notice: Notice, is_late: bool = False) -> str | None:
+        """What went wrong, if anything."""
+        title = _TITLES.get(notice.event, "Spanward").format(site=notice.site)
+        lines = [html.unescape(notice.text)]
+        if self._pages_url:
+            page = f"/bridge/{quote(notice.site)}" if notice.site else "/"
+            lines.append(self._pages_url.rstrip("/") + page + (f"#alarm-{quote(a)}" if (a := notice.alarm_id) else ""))
+        if notice.event != "test":
+            lines.append(f"To acknowledge: spanward ack hub.yaml {notice.alarm_id or notice.id} --note ...")
+        title = f"Not yet acknowledged: {title}" if is_late else title
+        kind = {"alarm": "failure", "test": "info"}.get(notice.event, "warning")
+        outcome = self._apprise.notify("\n".join(lines), title, kind, body_format="text")
+        return None if outcome else next((entry.message for entry in outcome.logs()), "it failed")
+
+
+def open_lines(settings: HubSettings) -> list[Line]:
+    return [Line(route, number, settings.pages_url) for number, route in enumerate(settings.notify, 1)]
+
+
+def try_routes(settings: HubSettings) -> dict[str, str | None]:
+    """Sends a test by each route and to the webhook, whatever they wait for. Gives what went wrong with each."""
+    notice, lines = trial_notice(now_ms()), open_lines(settings)
+    webhook = Endpoint(settings.webhook) if settings.webhook else None
+    problems = {line.name: line.send(notice) for line in lines}
+    return problems | ({webhook.name: webhook.post(notice.id, msgspec.json.encode(notice).decode())} if webhook else {})
+
+
+class Calls:
+    def __init__(self, settings: HubSettings, engine: sql.Engine, metrics: Metrics) -> None:
+        self._lines = {line.key: line for line in open_lines(settings)}
+        self._retired, self._engine, self._metrics = settings.retired, engine, metrics
+
+    def queue(self, database: sql.Connection, notices: Sequence[Notice], due_ms: int) -> None:
+        """A notice may come twice: first from a status, and then with the alarm's details."""
+        for notice in notices:
+            body = msgspec.json.encode(notice).decode()
+            same = calls.c.notice == notice.id
+            made_ms = min(due_ms, database.scalar(sql.select(sql.func.min(calls.c.made_ms)).where(same)) or due_ms)
+            database.execute(calls.delete().where(same, calls.c.sent == 0, calls.c.answer.is_(None)))
+            database.execute(calls.update().where(same).values(body=body))
+            for key, line in self._lines.items():
+                if line.route.takes(
+                    notice.site, notice.alarm.cause if notice.alarm else notice.event, notice.event == "alarm"
+                ):
+                    row = {"notice": notice.id, "route": key, "body": body, "made_ms": made_ms, "tries": 0, "sent": 0}
+                    insert = schema.insert(database, calls).values(due_ms=made_ms + line.route.after_ms, **row)
+                    database.execute(insert.on_conflict_do_nothing())
+
+    def follow_settings(self, database: sql.Connection) -> None:
+        """Calls that waited on a route which has since been changed go by today's routes."""
+        stranded = calls.c.due_ms.is_not(None) & calls.c.answer.is_(None) & calls.c.route.not_in(self._lines)
+        rows = database.execute(sql.select(calls.c.body, calls.c.made_ms).where(stranded).distinct()).all()
+        database.execute(calls.update().where(stranded).values(due_ms=None))
+        for body, made_ms in rows:
+            self.queue(database, [_decode(body)], made_ms)
+
+    def run(self, stopping: threading.Event) -> None:
+        busy: dict[str, Future[None]] = {}
+        with ThreadPoolExecutor(_AT_ONCE, "call") as pool:
+            while not stopping.wait(0.02 if busy else 0.5):
+                try:
+                    for key in [key for key, work in busy.items() if work.done()]:
+                        busy.pop(key).result()
+                    for key in self.due_routes(now_ms()) - busy.keys():
+                        busy[key] = pool.submit(self.call_next, key)
+                except sql.exc.SQLAlchemyError as error:
+                    log.warning("calls wait for the database: %s", schema.cause(error))
+                    stopping.wait(5)
+
+    def due_routes(self, at_ms: int) -> set[str]:
+        with self._engine.connect() as database:
+            return set(database.scalars(sql.select(calls.c.route).where(calls.c.due_ms <= at_ms))) & self._lines.keys()
+
+    def call_next(self, key: str, at_ms: int | None = None) -> None:
+        line, at_ms = self._lines[key], at_ms or now_ms()
+        due = (calls.c.route == key) & (calls.c.due_ms <= at_ms)
+        with self._engine.begin() as database:
+            if (row := database.execute(calls.select().where(due).order_by(calls.c.due_ms).limit(1)).first()) is None:
+                return
+            notice, update = _decode(row.body), calls.update().where(calls.c.route == key, calls.c.notice == row.notice)
+            # The first people on the list hear of it whatever has happened since.
+            if is_late := bool(row.sent or line.route.after_s):
+                if notice.site in self._retired or row.answer is not None or _is_over(database, notice, row.made_ms):
+                    database.execute(update.values(due_ms=None))
+                    return
+                if _acknowledgement_is_queued(database, notice):
+                    database.execute(update.values(due_ms=at_ms + _LOOK_AGAIN_MS))
+                    return
+            if not database.execute(update.where(due).values(due_ms=at_ms + CLAIM_MS)).rowcount:
+                return
+        problem = line.send(notice, is_late)
+        self._metrics.calls.labels("failed" if problem else "delivered").inc()
+        if problem:
+            log.warning("%s: %s; trying again", line.name, problem)
+            changes = {"due_ms": at_ms + call_retry_ms(row.tries), "tries": row.tries + 1}
+        else:
+            repeat_ms = line.route.repeat_s and at_ms + round(line.route.repeat_s * 1000)
+            changes = {"due_ms": repeat_ms, "tries": 0, "sent": row.sent + 1}
+        with self._engine.begin() as database:
+            database.execute(update.values(changes))
+
+
+def answer_notice(engine: sql.Engine, start_of_id: str, by: str, note: str) -> str | None:
+    """Stops the calls about a notice that is no alarm, and returns its text. None unless the id names one."""
+    query = sql.select(calls.c.notice, calls.c.body).where(calls.c.notice.startswith(start_of_id, autoescape=True))
+    with engine.begin() as database:
+        found = {id_: notice for id_, body in database.execute(query) if not (notice := _decode(body)).alarm_id}
+        if len(found) != 1:
+            return None
+        ((notice_id, notice),) = found.items()
+        answer = msgspec.json.encode({"by": by, "note": note, "time_ms": now_ms()}).decode()
+        database.execute(calls.update().where(calls.c.notice == notice_id).values(answer=answer))
+    return html.unescape(notice.text)
+
+
+def _is_over(database: sql.Connection, notice: Notice, made_ms: int) -> bool:
+    if notice.alarm_id:
+        same = (alarms.c.site == notice.site) & (alarms.c.alarm_id == notice.alarm_id)
+        return bool(database.scalar(sql.select(sql.exists().where(same, alarms.c.event == "acknowledged"))))
+    if notice.site is None:
+        connected = sql.select(heartbeats.c.time_ms).where(heartbeats.c.name == "connected_ms")
+        return (database.scalar(connected) or 0) > made_ms
+    record = decode_record(database.scalar(sql.select(sites.c.record).where(sites.c.site == notice.site)))
+    if notice.event == "silence":
+        return record.seeing_ms is not None or record.silence_notice != notice.id
+    return now_ms() - (record.twins_ms or 0) > TWINS_MS
+
+
+def _acknowledgement_is_queued(database: sql.Connection, notice: Notice) -> bool:
+    """Someone has answered, though the gateway may be offline. If it refuses, or the command expires, calls go on."""
+    same = (commands.c.site == notice.site) & (commands.c.subject == notice.alarm_id)
+    alive = (commands.c.action == "acknowledge") & commands.c.state.in_(["queued", "done"])
+    return bool(database.scalar(sql.select(sql.exists().where(same, alive))))

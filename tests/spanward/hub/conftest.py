@@ -1,0 +1,15 @@
+import pytest
+
+from tests.spanward.receivers import mail_server, web_server
+
+
+@pytest.fixture
+def hook():
+    with web_server() as server:
+        yield server
+
+
+@pytest.fixture
+def smtp():
+    with mail_server() as server:
+        yield server
