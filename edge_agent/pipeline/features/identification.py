@@ -1,0 +1,182 @@
+"""A structure's modes from its vibration alone, chosen automatically and with their errors.
+
+The samples are halved in rate again and again, so that every mode is seen over enough of its cycles, and a family of
+models of falling order is fitted at each rate (see `subspace`). A mode is a lightly damped pole that is more
+predictable than chance, keeps its place and shape over several orders, and is a peak of the spectrum along that shape.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from edge_agent.pipeline.features.subspace import Complexes, Poles, Subspace
+from firmware_bridge.samples import Bools, Floats, Ints
+
+MOST_DAMPING = 0.1
+MOST_ERROR = 0.04  # of a frequency, as a share of it
+_LEAST_DAMPING = 0.0005  # below this it is a machine or the mains
+_LEAST_ISOLATION = 0.7
+_LEAST_PROMINENCE = 2.5
+_LEAST_ORDERS = 3
+# In cycles per sample. Halving the rate leaves everything below `_CLEAN` as it was, to 0.06 %.
+_TOP, _CLEAN, _BOTTOM = 0.48, 0.4, 0.045
+_REACH = 23
+_HALF_BAND = np.sinc(np.arange(-_REACH, _REACH + 1) / 2) * np.kaiser(2 * _REACH + 1, 7.5) / 2
+
+
+@dataclass(frozen=True)
+class Modes:
+    """Arrays by mode, in rising frequency. Each error is the half-width of a 95 % interval."""
+
+    frequency_hz: Floats  # undamped
+    frequency_error_hz: Floats
+    damping_ratio: Floats
+    damping_error: Floats
+    prominence: Floats  # how many times its peak stands above the spectrum beside it
+    shapes: Complexes  # modes by channels, 1 at the largest; NaN for a channel that is dead or mostly missing
+    shape_errors: Floats  # modes by channels
+
+    def __len__(self) -> int:
+        return len(self.frequency_hz)
+
+    def __getitem__(self, which: Bools | Ints) -> "Modes":
+        return Modes(*(getattr(self, field.name)[which] for field in fields(self)))
+
+    def __add__(self, other: "Modes") -> "Modes":
+        return Modes(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
+
+
+@dataclass(frozen=True)
+class Band:
+    """The models of the records at one rate."""
+
+    subspace: Subspace
+    rate_hz: float
+    top_hz: float
+
+    def frequency_and_damping(self, roots: Complexes) -> tuple[Floats, Floats]:
+        """A real root, and the second of a pair, get a damping ratio of 1."""
+        exponents = np.log(np.where(roots.imag > 0, roots, 1e-9))
+        return np.abs(exponents) * self.rate_hz / (2 * np.pi), -exponents.real / np.abs(exponents)
+
+    def plausible(self, poles: Poles) -> Ints:
+        """Which of the poles could be modes."""
+        hz, damping = self.frequency_and_damping(poles.roots)
+        in_range = (hz > _BOTTOM * self.rate_hz) & (hz < self.top_hz) & (damping > 0) & (damping < MOST_DAMPING)
+        clear = (poles.isolation > _LEAST_ISOLATION) & (poles.correlation > self.subspace.chance)
+        return np.flatnonzero(in_range & clear)
+
+
+def identify(records: Sequence[Floats], rate_hz: float, lowest_hz: float = 0.1) -> Modes:
+    """The modes that the records have in common.
+
+    Each record is samples by the same channels, unfiltered, in any one unit, with NaN where a value is missing.
+    """
+    samples, live = joined(records)
+    modes = _no_modes(samples.shape[1])
+    # A mode is best seen at the slowest rate that holds it. Faster rates add what that one missed.
+    for band in reversed(list(bands(samples, rate_hz, lowest_hz))):
+        modes += _new_modes(band, modes)
+    modes = modes[modes.frequency_hz.argsort()]
+    modes = modes[modes.frequency_hz >= lowest_hz]
+    shapes, errors = np.full((len(modes), len(live)), np.nan, complex), np.full((len(modes), len(live)), np.nan)
+    shapes[:, live], errors[:, live] = modes.shapes, modes.shape_errors
+    return replace(modes, shapes=shapes, shape_errors=errors)
+
+
+def mac(shapes: Complexes, others: Complexes) -> Floats:
+    """The modal assurance criterion (Allemang and Brown 1982) of each row with each: 1 for the same shape."""
+    shapes, others = np.nan_to_num(shapes), np.nan_to_num(others)
+    lengths = np.outer(np.linalg.norm(shapes, axis=1), np.linalg.norm(others, axis=1))
+    return np.asarray((np.abs(shapes.conj() @ others.T) / (lengths + 1e-300)) ** 2)
+
+
+def same_pole(roots: Complexes, shapes: Complexes, other_roots: Complexes, other_shapes: Complexes) -> Bools:
+    """Each with each: whether they lie well within one peak, and have one shape (poles by channels)."""
+    width = np.minimum(_half_width(roots)[:, None], _half_width(other_roots))
+    return (np.abs(roots[:, None] - other_roots) < 0.7 * width) & (mac(shapes, other_shapes) > 0.9)
+
+
+def joined(records: Sequence[Floats]) -> tuple[Floats, Bools]:
+    """One array of the live channels, and which those are. Each record is about its mean; gaps are rows of NaN."""
+    parts = []
+    for record in records:
+        present = np.isfinite(record)
+        mean = record.sum(axis=0, dtype=float, where=present) / present.sum(axis=0).clip(1)
+        parts += [np.where(present, record - mean, np.nan), np.full((1, record.shape[1]), np.nan)]
+    samples = np.concatenate(parts)
+    present = np.isfinite(samples).sum(axis=0) * (np.abs(np.diff(samples, axis=0)) > 0).any(axis=0)
+    live = present > present.max() / 2
+    samples = samples[:, live]
+    samples[np.isnan(samples).any(axis=1)] = np.nan
+    return samples, live
+
+
+def bands(samples: Floats, rate_hz: float, lowest_hz: float) -> Iterator[Band]:
+    """From the records' own rate down, for as long as there are samples enough."""
+    top = _TOP
+    while samples.shape[1] and len(samples) > 2 * _REACH and rate_hz * top > lowest_hz:
+        if subspace := Subspace.of(samples):
+            yield Band(subspace, rate_hz, top * rate_hz)
+        samples, rate_hz, top = _halved(samples), rate_hz / 2, _CLEAN
+
+
+def _halved(samples: Floats) -> Floats:
+    """At half the rate. A gap stays a gap, however short."""
+    missing = np.isnan(samples[:, 0])
+    known = np.where(missing, 0, samples.T)
+    # Every other tap of a half-band filter is zero, but for the middle one.
+    odd = np.array([np.convolve(channel[1::2], _HALF_BAND[::2]) for channel in known])
+    halved = known[:, ::2] / 2
+    halved += odd[:, _REACH // 2 :][:, : halved.shape[1]]
+    halved[:, missing[::2] | np.r_[missing[1:], True][::2]] = np.nan
+    return np.ascontiguousarray(halved.T)
+
+
+def _new_modes(band: Band, known: Modes) -> Modes:
+    """Each is taken from the highest order that shows it well: higher ones split a mode that wanders."""
+    subspace, found = band.subspace, _no_modes(known.shapes.shape[1])
+    if not (orders := subspace.orders):
+        return found
+    models = [subspace.poles(order) for order in orders]
+    picks = [band.plausible(poles) for poles in models]
+    # From here on, arrays are by plausible pole, of all orders together.
+    model_of, index = np.repeat(np.arange(len(models)), [len(picked) for picked in picks]), np.concatenate(picks)
+    roots = np.concatenate([poles.roots[picked] for poles, picked in zip(models, picks, strict=True)])
+    shapes = np.concatenate([poles.shapes.T[picked] for poles, picked in zip(models, picks, strict=True)])
+    hz, damping = band.frequency_and_damping(roots)
+    same, prominence = same_pole(roots, shapes, roots, shapes), subspace.prominence(roots, shapes)
+    orders_seen = (same @ np.eye(len(models))[model_of] > 0).sum(axis=1)
+    told = np.abs(hz[:, None] - known.frequency_hz) < (hz * damping)[:, None] + known.frequency_error_hz
+    free = (prominence > _LEAST_PROMINENCE) & (orders_seen >= _LEAST_ORDERS) & ~told.any(axis=1)
+
+    errors = np.full((2, len(roots)), np.inf)
+    for number in np.unique(model_of[free]):
+        own = free & (model_of == number)
+        errors[:, own] = subspace.pole_errors(models[number], index[own])
+    error, damping_error = errors
+    free &= (error < MOST_ERROR) & (error <= 2 * np.where(same, error, np.inf).min(axis=1, initial=np.inf))
+    # A steady tone seems to decay about once in the length of the record.
+    free &= (damping > damping_error) | (-np.log(np.abs(roots)) * subspace.rows > 3)
+    free &= damping + damping_error > _LEAST_DAMPING
+
+    angles, widths = np.angle(roots), _half_width(roots)
+    overlap = (np.abs(angles[:, None] - angles) < widths[:, None] + widths) & (mac(shapes, shapes) > 0.3)
+    shapes /= shapes[np.arange(len(shapes)), np.abs(shapes).argmax(axis=1), None]
+    for number, poles in enumerate(models):
+        if (own := free & (model_of == number)).any():
+            free &= ~overlap[own].any(axis=0)
+            values = (part[own] for part in (hz, hz * error, damping, damping_error, prominence, shapes))
+            found += Modes(*values, subspace.shape_errors(poles, index[own]))  # type: ignore[call-arg]
+    return found
+
+
+def _half_width(roots: Complexes) -> Floats:
+    """Of each pole's peak at half power, in radians per sample; at least that of 0.3 % damping."""
+    return np.asarray(np.maximum(-np.log(np.abs(roots)), 0.003 * np.angle(roots)))
+
+
+def _no_modes(channels: int) -> Modes:
+    none = np.empty(0)
+    return Modes(none, none, none, none, none, np.empty((0, channels), complex), np.empty((0, channels)))
