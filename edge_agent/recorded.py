@@ -1,5 +1,6 @@
 """Recordings as the pipeline's events: finds a site's channels in the files and converts them to SI."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -7,24 +8,56 @@ import numpy as np
 
 from edge_agent.pipeline.events import Event
 from edge_agent.pipeline.settings import Monitoring
+from edge_agent.storage.kept_segments import Cut, cut_of, read_kept
 from firmware_bridge.errors import InputError
 from firmware_bridge.nodes import Channel
-from firmware_bridge.recordings.folder import open_recording, warn_once
+from firmware_bridge.recordings.folder import open_recording, recording_files, warn_once
 from firmware_bridge.recordings.stamps import start_ns
 from firmware_bridge.recordings.table import ReadOptions, Table, listing
 from firmware_bridge.recordings.timeline import Feed, Tap, batches
 from firmware_bridge.recordings.units import m_s2_per
-from firmware_bridge.samples import Block
+from firmware_bridge.samples import Block, SlowReading, Temperature
 
 
 def read_batches(site: Monitoring, paths: Sequence[Path], options: ReadOptions | None = None) -> Iterator[list[Event]]:
     """Each batch holds the temperatures and the blocks of all nodes for one stretch of time, in time order."""
-    options = options or ReadOptions()
+    files = [file for path in paths for file in (recording_files(path) if path.is_dir() else [path])]
+    cuts = {file: cut for file in files if (cut := cut_of(file, site))}
+    if not cuts:
+        return _read_recordings(site, paths, options or ReadOptions())
+    others = [file for file in files if file not in cuts]
+    recorded = _read_recordings(site, others, options or ReadOptions(), whole=False) if others else iter(())
+    return _with_kept(site, recorded, deque(sorted(cuts.items(), key=lambda kept: kept[1].t_ns)))
+
+
+def _with_kept(
+    site: Monitoring, recorded: Iterator[list[Event]], kept: deque[tuple[Path, Cut]]
+) -> Iterator[list[Event]]:
+    """Puts the segments that an agent kept in their places among the other recordings."""
+    for batch in recorded:
+        done = 0
+        for index, event in enumerate(batch):
+            assert isinstance(event, Block | Temperature | SlowReading)
+            while kept and kept[0][1].t_ns < event.t_ns:
+                yield batch[done:index] + read_kept(*kept.popleft(), site)
+                done = index
+        yield batch[done:]
+    yield from (read_kept(path, cut, site) for path, cut in kept)
+
+
+def _read_recordings(
+    site: Monitoring, paths: Sequence[Path], options: ReadOptions, whole: bool = True
+) -> Iterator[list[Event]]:
+    """Only files that are the `whole` recording must have every channel."""
     tables = open_recording(paths, options)
     feeds = [feed for table in tables if (feed := _feed(site, table, options))]
     place = f"{paths[0]}" + f" and {len(paths) - 1} more" * (len(paths) > 1)
-    _check_channels(place, site, tables, feeds)
-    unheard = dict.fromkeys(site.nodes)
+    if whole:
+        _check_channels(place, site, tables, feeds)
+    used = {feed.table.path for feed in feeds}
+    if unused := list(dict.fromkeys(table.path for table in tables if table.path not in used)):
+        warn_once(f"Skipped {listing([path.name for path in unused], 5)}: none of the site's channels is there")
+    unheard = dict.fromkeys(site.nodes if whole else ())
     for batch in batches(feeds, site.rate_hz, start_ns(options)):
         for event in batch if unheard else ():
             if isinstance(event, Block):
@@ -41,7 +74,8 @@ def _feed(site: Monitoring, table: Table, options: ReadOptions) -> Feed | None:
         if any(column is not None for column in columns):
             taps.append(_tap(site, name, table, columns, options))
     thermometer = _find(table, site.temperature) if site.temperature else None
-    return Feed(table, tuple(taps), thermometer) if taps or thermometer is not None else None
+    slow = tuple((name, column) for name in site.slow if (column := _find(table, name)) is not None)
+    return Feed(table, tuple(taps), thermometer, slow) if taps or slow or thermometer is not None else None
 
 
 def _find(table: Table, channel: str) -> int | None:
@@ -79,6 +113,5 @@ def _check_channels(place: str, site: Monitoring, tables: list[Table], feeds: li
         raise InputError(f"{place}: has no channel {listing(missing)}, only {held}{notes}; {remedy}")
     if site.temperature and all(feed.thermometer is None for feed in feeds):
         warn_once(f"{place} has no column {site.temperature!r}: going on without a temperature")
-    used = {feed.table.path for feed in feeds}
-    if unused := list(dict.fromkeys(table.path for table in tables if table.path not in used)):
-        warn_once(f"Skipped {listing([path.name for path in unused], 5)}: none of the site's channels is there")
+    if absent := [name for name in site.slow if not any(name in dict(feed.slow) for feed in feeds)]:
+        warn_once(f"{place} has no column {listing(absent)}: going on without; name the slow logger's file too")

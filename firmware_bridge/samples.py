@@ -45,7 +45,7 @@ class Temperature:
 
 @dataclass(frozen=True, slots=True)
 class SlowReading:
-    """A value of one of the site's slow channels, in that channel's own unit."""
+    """A value of one of the site's slow channels, as its instrument gives it: before the channel's scale and offset."""
 
     name: str
     t_ns: int

@@ -6,9 +6,9 @@ from typing import Literal
 
 from firmware_bridge.errors import SettingError
 from firmware_bridge.nodes import Node, Settings
-from firmware_bridge.samples import SlowReading
 
 MAX_SLOW_CHANNELS = 200
+_LARGEST = 1e30
 
 
 class SlowChannel(Settings, frozen=True):
@@ -25,11 +25,10 @@ class SlowChannel(Settings, frozen=True):
     node: str | None = None  # these two, where it comes among a node's samples
     wire: int | None = None
 
-    def reading(self, name: str, t_ns: int, raw: float) -> SlowReading:
-        return SlowReading(name, t_ns, raw * self.scale + self.offset)
-
-    def believes(self, value: float) -> bool:
-        return math.isfinite(value) and (not self.plausible or self.plausible[0] <= value <= self.plausible[1])
+    def value(self, raw: float) -> float | None:
+        """In the channel's unit, or None where the instrument has failed."""
+        value, (least, most) = raw * self.scale + self.offset, self.plausible or (-_LARGEST, _LARGEST)
+        return float(f"{value:.9g}") if least <= value <= most else None
 
     def limit_passed(self, value: float) -> float | None:
         if self.high is not None and value > self.high:

@@ -44,7 +44,19 @@ class SensorSwap:
     node: str
 
 
-Event = Block | Temperature | SlowReading | Settled | Silence | ClockStep | Acknowledge | SensorSwap
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """The blocks from here to the next `Silence` are one segment of a group, as an agent once cut it.
+
+    It brings what the samples on the site's grid no longer show. Lists are by channel, as in `Peaks`.
+    """
+
+    group: str
+    slow: dict[str, float]
+    peaks: tuple[list[float | None], ...] | None
+
+
+Event = Kept | Block | Temperature | SlowReading | Settled | Silence | ClockStep | Acknowledge | SensorSwap
 
 
 def to_the_end(batches: Iterable[list[Event]]) -> Iterator[list[Event]]:

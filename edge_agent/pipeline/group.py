@@ -79,15 +79,15 @@ class Group:
     def take(self, event: Event) -> list[Outcome]:
         alarms: list[Alarm] = []
         match event:
-            case Block() if len(event.samples):
+            case Block() if len(event.samples) and not self._acquisition.passing_over:
                 self._shocks.take(event)
             case Silence() | ClockStep() if event.group in (None, self._layout.group):
                 own = self._acquisition.own
                 outcomes = self._score(self._acquisition.take(event), own, until_ns=NEVER_NS)
                 self._shocks.restart()
                 return outcomes
-            case SlowReading() if (channel := self._slow_limits.get(event.name)) and channel.believes(event.value):
-                alarms += self._alarms.on_slow_reading(event, channel)
+            case SlowReading() if event.name in self._slow_limits:
+                alarms += self._alarms.on_slow_reading(event, self._slow_limits[event.name])
             case Acknowledge():
                 alarms += self._alarms.acknowledge(event)
             case SensorSwap():

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from edge_agent.pipeline.alarms.shock_limits import UsualPeaks
+from edge_agent.pipeline.acquisition.usual_peaks import UsualPeaks
 from edge_agent.pipeline.detection.index import ModalBaseline
 from edge_agent.pipeline.prediction.predictor import PredictorModel
 from edge_agent.pipeline.quality.diagnosis import SensorBaseline

@@ -37,7 +37,7 @@ class DurablePipeline:
         self._site, self._store, self._models = site, store, models
         self._folder = StateFolder(site.state_dir)
         self.baseline = self._baseline_segments()
-        self._waveforms = KeptSegments(self._folder.alarms, site.storage.alarms_mb * MB, site.temperature)
+        self._waveforms = KeptSegments(self._folder.alarms, site.storage.alarms_mb * MB, site.temperature, site)
         self._struck: set[str] = set()  # groups whose peak alarm came before its segment had ended
         self._snapshot = b""  # of the last checkpoint
 
@@ -163,4 +163,5 @@ class DurablePipeline:
             return None
 
     def _baseline_segments(self) -> KeptSegments:
-        return KeptSegments(self._folder.baseline, self._site.storage.baseline_mb * MB, self._site.temperature)
+        site = self._site
+        return KeptSegments(self._folder.baseline, site.storage.baseline_mb * MB, site.temperature, site)

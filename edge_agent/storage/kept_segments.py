@@ -1,14 +1,25 @@
 """Segments kept beyond the ring of raw data, each as a plain recording."""
 
 import bisect
+import zipfile
 from collections import defaultdict
+from dataclasses import astuple
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+import numpy as np
+
 from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.events import Event, Kept, Silence
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.atomic import remove_drafts
+from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.plain import write_plain
-from firmware_bridge.samples import parse_rfc3339, rfc3339
+from firmware_bridge.samples import Block, Temperature, parse_rfc3339, rfc3339
+
+PATTERN = "[0-9]*Z-*.npz"
 
 
 class KeptSegment(NamedTuple):
@@ -23,7 +34,7 @@ class KeptSegment(NamedTuple):
 
 def kept_in(folder: Path) -> list[KeptSegment]:
     found = []
-    for path in folder.glob("[0-9]*Z-*.npz"):
+    for path in folder.glob(PATTERN):
         stamp, _, group = path.stem.partition("-")
         try:
             found.append(KeptSegment(parse_rfc3339(stamp), group, path.stat().st_size))
@@ -32,10 +43,67 @@ def kept_in(folder: Path) -> list[KeptSegment]:
     return sorted(found)
 
 
+class Cut(msgspec.Struct, frozen=True):
+    """What a kept segment's file says of it, so that it is read as the same segment and not triggered again."""
+
+    group: str
+    t_ns: int
+    settings: str  # those that decided where it was cut
+    temperature: float | None
+    slow: dict[str, float]
+    peak_band_hz: float | None
+    peaks: tuple[list[float | None], ...] | None
+
+
+class _Facts(msgspec.Struct):
+    segment: Cut | None = None
+
+
+def cut_of(path: Path, site: Monitoring) -> Cut | None:
+    """None for any other recording, and where this site would not cut it so."""
+    if not path.match(PATTERN):
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            cut = msgspec.json.decode(archive.comment, type=_Facts).segment
+    except (OSError, zipfile.BadZipFile, msgspec.DecodeError):
+        return None
+    return cut if cut and cut.group in site.group_nodes and cut.settings == _cutting(site, cut.group) else None
+
+
+def read_kept(path: Path, cut: Cut, site: Monitoring) -> list[Event]:
+    layout = Layout.of(site, cut.group)
+    try:
+        with np.load(path) as arrays:
+            samples = np.column_stack([arrays[channel] for channel in layout.channels])
+    except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: cannot be read ({error}); remove it") from None
+    events: list[Event] = [Silence()]
+    if cut.temperature is not None:
+        events.append(Temperature(cut.t_ns, cut.temperature))
+    events.append(Kept(cut.group, cut.slow, cut.peaks if cut.peak_band_hz == site.alarms.peak_band_hz else None))
+    events += [Block(node, cut.t_ns, site.rate_hz, samples[:, columns]) for node, columns in layout.nodes.items()]
+    return [*events, Silence()]
+
+
+def _cut(site: Monitoring, group: str, segment: Segment) -> Cut:
+    peaks = tuple(values.tolist() for values in astuple(segment.peaks)) if segment.peaks else None
+    band_hz = site.alarms.peak_band_hz
+    return Cut(group, segment.t_ns, _cutting(site, group), segment.temperature, segment.slow, band_hz, peaks)
+
+
+def _cutting(site: Monitoring, group: str) -> str:
+    return msgspec.json.encode([site.rate_hz, site.segments, site.group_channels(group)]).decode()
+
+
 class KeptSegments:
     """At the cap they are thinned where they lie closest, so a baseline keeps every season and a lone alarm stays."""
 
-    def __init__(self, folder: Path, cap_bytes: float, thermometer: str | None) -> None:
+    def __init__(
+        self, folder: Path, cap_bytes: float, thermometer: str | None, cut_by: Monitoring | None = None
+    ) -> None:
+        """Without `cut_by` the files are plain stretches of signal."""
+        self._site = cut_by
         self._folder, self._cap_bytes, self._thermometer = folder, cap_bytes, thermometer
         self._groups: defaultdict[str, list[KeptSegment]] = defaultdict(list)
         for entry in kept_in(folder):
@@ -54,6 +122,8 @@ class KeptSegments:
             return 0
         with write_plain(path, segment.channels, self._thermometer) as writer:
             writer.write(segment.t_ns, segment.rate_hz, segment.samples, segment.temperature)
+            if self._site:
+                writer.facts["segment"] = msgspec.json.decode(msgspec.json.encode(_cut(self._site, group, segment)))
         entry = entry._replace(size=path.stat().st_size)
         bisect.insort(self._groups[group], entry)
         self._bytes += entry.size

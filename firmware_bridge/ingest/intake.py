@@ -14,8 +14,9 @@ from firmware_bridge.links.health import NodeHealth
 from firmware_bridge.links.inbox import Arrival
 from firmware_bridge.nodes import Node, Unit
 from firmware_bridge.protocols import PROTOCOLS
-from firmware_bridge.protocols.packets import Diagnostic, Malformed, Packet, Reading, Sweeps, TooEarly
-from firmware_bridge.samples import NS_PER_S, Block, Floats, Temperature, rfc3339
+from firmware_bridge.protocols.packets import Diagnostic, Malformed, Packet, Reading, SlowValues, Sweeps, TooEarly
+from firmware_bridge.samples import NS_PER_S, Block, Floats, SlowReading, Temperature, rfc3339
+from firmware_bridge.slow_channels import SlowChannel
 from firmware_bridge.sources import MAX_RATE_HZ, MqttSource, Source, StreamSource, addresses, decoder_for
 from firmware_bridge.timing.clock import Clock
 from firmware_bridge.timing.quarantine import Quarantine
@@ -29,12 +30,13 @@ MAX_UPSAMPLING = 8  # or a few bytes could become hours of samples at the site's
 _METADATA_WAIT_NS = 15 * NS_PER_S
 _COMPLAINT_NS = 600 * NS_PER_S
 _CLOCK_STEP_NS = NS_PER_S // 50
-_TEMPERATURE_EVERY_NS = 10 * NS_PER_S
+_READING_EVERY_NS = 10 * NS_PER_S
+_MOST_AHEAD_NS = 3600 * NS_PER_S
 
 
 @dataclass(slots=True)
 class Batch:
-    events: list[Block | Temperature] = field(default_factory=list)
+    events: list[Block | Temperature | SlowReading] = field(default_factory=list)
     acks: list[Callable[[], object]] = field(default_factory=list)  # of the messages that these events settle
 
 
@@ -58,12 +60,15 @@ class Intake:
         clock: Clock,
         site_hz: float = 64.0,
         max_waiting: int = 1000,
+        slow: Mapping[str, SlowChannel] | None = None,
     ) -> None:
         self.valid_ns: int | None = None  # when the last packet that could be decoded arrived
         self._source, self._nodes, self._unit, self._clock = source, nodes, unit, clock
         self._stream = source if isinstance(source, StreamSource) else None
         self._protocol, self._decoder = PROTOCOLS[source.protocol], decoder_for(source)
         self._names = addresses(nodes)
+        self._slow = slow or {}
+        self._slow_topics = {channel.topic: name for name, channel in self._slow.items() if channel.topic}
         self._tracks: dict[str, Track] = {}
         self._quarantine = Quarantine[_Stamped]()
         self._early: list[tuple[Arrival, str]] = []
@@ -145,7 +150,7 @@ class Intake:
         if packets:
             self.valid_ns = max(self.valid_ns or 0, arrival.monotonic_ns)
             self._counters["packets"] += len(packets)
-        # Only a message can be acknowledged, and it holds one packet at most.
+        # Only a message can be acknowledged, and it holds one packet of samples at most.
         quarantined = [self._route(packet, arrival) for packet in packets]
         return None if any(quarantined) else self._settle(arrival)
 
@@ -167,6 +172,8 @@ class Intake:
             self._refuse("played", "refused a played recording; only a test instance should set accept_played: true")
         elif isinstance(packet, Reading):
             self._read_temperature(packet, arrival)
+        elif isinstance(packet, SlowValues):
+            self._read_slow(packet, arrival)
         elif (track := self._track(packet.address)) is None:
             # A node's first words go out on every radio channel, so the neighbours' are heard too.
             if isinstance(packet, Sweeps):
@@ -192,7 +199,8 @@ class Intake:
             channel = (
                 self._stream.temperature_channel if self._stream and self._stream.temperature_node == name else None
             )
-            self._tracks[name] = Track(name, self._nodes[name], self._unit, channel, patient=bool(self._stream))
+            slow = {key: each.wire for key, each in self._slow.items() if each.node == name and each.wire}
+            self._tracks[name] = Track(name, self._nodes[name], self._unit, channel, bool(self._stream), slow)
         return self._tracks[name]
 
     def _admit(self, track: Track, sweeps: Sweeps, arrival: Arrival) -> bool:
@@ -203,7 +211,7 @@ class Intake:
         if source.clock == "gateway" or (sweeps.t_ns is None and not self._protocol.needs_time):
             if not arrival.retained:
                 self._add_arrived(track, track.arrivals.add(samples, arrival.monotonic_ns, rate_hz, sweeps.counter))
-                self._add_node_temperature(track, sweeps, arrival.monotonic_ns + self._offset_ns)
+                self._add_node_readings(track, sweeps, arrival.monotonic_ns + self._offset_ns)
             return False
         if sweeps.t_ns is None:
             raise Malformed("it sends no time; add `t`, or set clock: gateway for this source")
@@ -235,7 +243,7 @@ class Intake:
         span = Span(t_ns, rate_hz) if sweeps.played else track.stamps.place(sweeps, t_ns, rate_hz)
         block = Block(track.name, span.t_ns, span.rate_hz, samples)
         track.add(block, arrival.monotonic_ns, smoothed=track.stamps.clock is not None)
-        self._add_node_temperature(track, sweeps, block.t_ns, block.end_ns)
+        self._add_node_readings(track, sweeps, block.t_ns, block.end_ns)
         self._settle(arrival)
 
     def _refuse_leaps(self) -> None:
@@ -250,25 +258,48 @@ class Intake:
             block = Block(track.name, span.t_ns + self._offset_ns, span.rate_hz, samples, self._boot)
             track.add(block, block.end_ns - self._offset_ns, smoothed=True)
 
-    def _add_node_temperature(self, track: Track, sweeps: Sweeps, t_ns: int, end_ns: int | None = None) -> None:
+    def _add_node_readings(self, track: Track, sweeps: Sweeps, t_ns: int, end_ns: int | None = None) -> None:
+        # Those that come with every sweep are thinned, by time alone so that a restart changes nothing.
+        due = -t_ns % _READING_EVERY_NS < (end_ns or t_ns + NS_PER_S // 2) - t_ns
+        if due:
+            self._batch.events += [SlowReading(name, t_ns, value) for name, value in track.slow_values(sweeps).items()]
         chosen = self._source.temperature_node
         if chosen not in (None, track.name):
             return
         celsius = track.own_celsius(sweeps) if chosen else sweeps.celsius
         if celsius is None or not math.isfinite(celsius):
             return
-        # One that comes with every sweep is thinned, by time alone so that a restart changes nothing.
-        if sweeps.celsius is not None or -t_ns % _TEMPERATURE_EVERY_NS < (end_ns or t_ns + NS_PER_S // 2) - t_ns:
+        if sweeps.celsius is not None or due:
             self._batch.events.append(Temperature(t_ns, celsius))
 
     def _read_temperature(self, reading: Reading, arrival: Arrival) -> None:
         chosen = self._source.temperature_node
         if chosen and reading.address is not None and self._names.get(str(reading.address)) != chosen:
             return
-        if reading.t_ns is not None and self._source.clock == "node":
-            self._batch.events.append(Temperature(reading.t_ns, reading.celsius))
-        elif not arrival.retained:  # which could be of any age
-            self._batch.events.append(Temperature(arrival.monotonic_ns + self._offset_ns, reading.celsius))
+        if (t_ns := self._reading_ns(reading.t_ns, arrival)) is not None:
+            self._batch.events.append(Temperature(t_ns, reading.celsius))
+
+    def _read_slow(self, packet: SlowValues, arrival: Arrival) -> None:
+        if (t_ns := self._reading_ns(packet.t_ns, arrival)) is None:
+            return None
+        if self._boot is None and t_ns > arrival.monotonic_ns + self._offset_ns + _MOST_AHEAD_NS and not packet.played:
+            return self._refuse("far_ahead", f"skipped slow values stamped {rfc3339(t_ns)}; check their logger's clock")
+        known = {}
+        for key, value in packet.values.items():
+            names = self._slow_topics.get(key), key, key.rpartition("/")[2]
+            if name := next((name for name in names if name in self._slow), None):
+                known[name] = SlowReading(name, t_ns, value)
+        if not known:
+            heard, remedy = next(iter(packet.values))[:100], "if you want it, list it under `slow`"
+            self._refuse("unknown_slow_channel", f"heard the unknown slow channel {heard!r}; {remedy}")
+        self._batch.events += known.values()
+        return None
+
+    def _reading_ns(self, stamp_ns: int | None, arrival: Arrival) -> int | None:
+        if stamp_ns is not None and self._source.clock == "node":
+            return stamp_ns
+        # A retained message could be of any age.
+        return None if arrival.retained else arrival.monotonic_ns + self._offset_ns
 
     def _settle(self, arrival: Arrival) -> None:
         if arrival.ack:

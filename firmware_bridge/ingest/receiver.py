@@ -16,6 +16,7 @@ from firmware_bridge.links.mqtt import WINDOW, Client, Delivery
 from firmware_bridge.nodes import Node, Unit
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.samples import NS_PER_S
+from firmware_bridge.slow_channels import SlowChannel
 from firmware_bridge.sources import MqttSource, SerialSource, Source
 from firmware_bridge.timing.clock import Clock
 
@@ -47,6 +48,7 @@ class Receiver:
         heard: threading.Event | None = None,
         clock: Clock | None = None,
         onlooker: bool = False,
+        slow: Mapping[str, SlowChannel] | None = None,
     ) -> None:
         self.source = source
         self._clock = clock or Clock()
@@ -55,7 +57,7 @@ class Receiver:
             window = WINDOW if source.speaks_5 else _WINDOW_3_1_1
         self._early_at = min(window * 3 // 4, 500)
         self._inbox = Inbox(wake, self._early_at, heard)
-        self._intake = Intake(source, nodes, unit, self._clock, rate_hz, max_waiting=window * 7 // 10)
+        self._intake = Intake(source, nodes, unit, self._clock, rate_hz, max_waiting=window * 7 // 10, slow=slow)
         self._link: Client | StreamLink
         if not isinstance(source, MqttSource):
             self._link = StreamLink(source, self._inbox, self._clock)

@@ -1,6 +1,7 @@
 """One node on one source: its values in SI, their times, and its health."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -22,12 +23,21 @@ _REMEDY_BY_STATE = {
 
 
 class Track:
-    def __init__(self, name: str, node: Node, site_unit: Unit, temperature_channel: int | None, patient: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        node: Node,
+        site_unit: Unit,
+        temperature_channel: int | None,
+        patient: bool,
+        slow: Mapping[str, int],
+    ) -> None:
+        """`slow` has the numbers of the slow channels that come among its samples."""
         self.name = name
         self.stamps = StampedTimebase()
         self.arrivals = ArrivalTimebase(patient)
         self.health = NodeHealth()
-        self._node, self._temperature_channel = node, temperature_channel
+        self._node, self._temperature_channel, self._slow = node, temperature_channel, slow
         self._gains, self._offsets = node.calibration(site_unit)
         self._has_scale, self._has_unit = states_scale(node), states_unit(node)
         self._layout: tuple[tuple[int, ...] | None, int, bool] | None = None
@@ -60,6 +70,10 @@ class Track:
         if self._temperature_channel and self._temperature_channel in sweeps.numbers:
             return float(sweeps.values[0, sweeps.numbers.index(self._temperature_channel)])
         return sweeps.chip_celsius if sweeps.celsius is None else sweeps.celsius
+
+    def slow_values(self, sweeps: Sweeps) -> dict[str, float]:
+        sent = {name: sweeps.numbers.index(wire) for name, wire in self._slow.items() if wire in sweeps.numbers}
+        return {name: float(sweeps.values[0, column]) for name, column in sent.items()}
 
     def hear(self, sweeps: Sweeps) -> None:
         if sweeps.rssi_dbm is not None:
@@ -112,7 +126,8 @@ class Track:
     def _find_columns(self, numbers: tuple[int, ...], played: bool) -> list[int] | slice:
         if played and len(numbers) == len(self._node.channels):
             return slice(None)  # a recording holds the chosen channels only
-        wanted = self._node.wire or [number for number in numbers if number != self._temperature_channel]
+        others = self._temperature_channel, *self._slow.values()
+        wanted = self._node.wire or [number for number in numbers if number not in others]
         if len(wanted) != len(self._node.channels) or not set(wanted) <= set(numbers):
             sent = list(numbers) if len(numbers) <= 16 else f"1 to {len(numbers)}"
             listed = list(self._node.wire) if self._node.wire else len(self._node.channels)

@@ -13,6 +13,7 @@ from firmware_bridge.protocols.packets import (
     MessageDecoder,
     Packet,
     Reading,
+    SlowValues,
     Sweeps,
     parse_json,
     stamp_ns,
@@ -29,6 +30,7 @@ class Payload(msgspec.Struct, omit_defaults=True):
     unit: str | None = None
     counter: int | None = None
     temperature: float | None = None
+    slow: dict[str, float | None] | None = None
     battery: Literal["good", "low", "critical"] | float | None = None  # a voltage says nothing without the cell's type
     rssi: float | None = None
     played: bool = False
@@ -41,8 +43,12 @@ class JsonMessages(MessageDecoder):
     def parse(self, payload: bytes, topic: str) -> list[Packet]:
         message = parse_json(payload, _PAYLOAD)
         t_ns = stamp_ns(message.t, message.t_ns)
+        known = {name: value for name, value in message.slow.items() if value is not None} if message.slow else None
+        slow: list[Packet] = [SlowValues(t_ns, known, message.played)] if known else []
         if message.samples is None and message.temperature is not None:
-            return [Reading(message.node, t_ns, message.temperature, message.played)]
+            return [Reading(message.node, t_ns, message.temperature, message.played), *slow]
+        if message.samples is None and slow:
+            return slow
         if message.node is None or not message.samples:
             raise Malformed("it needs `node` and `samples`")
         try:
@@ -55,7 +61,7 @@ class JsonMessages(MessageDecoder):
         sweeps.celsius = message.temperature
         sweeps.battery = message.battery if isinstance(message.battery, str) else None
         sweeps.rssi_dbm = round(message.rssi) if message.rssi is not None and abs(message.rssi) < 1000 else None
-        return [sweeps]
+        return [sweeps, *slow]
 
 
 class JsonLines(LineDecoder):
@@ -71,8 +77,10 @@ class JsonLines(LineDecoder):
         return packets
 
 
-def encode(packet: Sweeps | Reading) -> bytes:
-    if isinstance(packet, Reading):
+def encode(packet: Sweeps | Reading | SlowValues) -> bytes:
+    if isinstance(packet, SlowValues):
+        message = Payload(slow=dict(packet.values))
+    elif isinstance(packet, Reading):
         message = Payload(packet.address, temperature=packet.celsius)
     else:
         message = Payload(packet.address, rate_hz=packet.rate_hz, samples=packet.values.tolist(), unit=packet.unit)

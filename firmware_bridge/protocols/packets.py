@@ -73,6 +73,15 @@ class Reading:
 
 
 @dataclass(slots=True)
+class SlowValues:
+    """Values of slow channels, by name. A bare number has its topic for a name."""
+
+    t_ns: int | None
+    values: dict[str, float]
+    played: bool = False
+
+
+@dataclass(slots=True)
 class Diagnostic:
     """What a node says of itself."""
 
@@ -81,7 +90,7 @@ class Diagnostic:
     items: dict[str, float | str] = field(default_factory=dict)
 
 
-Packet = Sweeps | Reading | Diagnostic
+Packet = Sweeps | Reading | SlowValues | Diagnostic
 
 
 class Decoder(ABC):

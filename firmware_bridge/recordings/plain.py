@@ -27,6 +27,7 @@ class PlainWriter:
         self._types: list[np.dtype[Any]] = [np.dtype("<f8"), *[np.dtype("<f4")] * (len(self._names) - 1)]
         self._spools: list[IO[bytes]] = [(spool / str(number)).open("w+b") for number in range(len(self._names))]
         self.rows = 0
+        self.facts: dict[str, object] = {}  # more for the comment of an NPZ file
 
     def write(self, t_ns: int, rate_hz: float, samples: Floats, celsius: Floats | float | None = None) -> None:
         """Appends evenly spaced samples by channels, which must be later than those before."""
@@ -41,7 +42,7 @@ class PlainWriter:
     def _save_npz(self, path: Path) -> None:
         with zipfile.ZipFile(path, "w") as archive:
             # In the comment, so that the arrays are the time and the channels alone.
-            facts = {"spanward": PLAIN_FORMAT, "unit": "m/s2", "thermometer": self._temperature}
+            facts = {"spanward": PLAIN_FORMAT, "unit": "m/s2", "thermometer": self._temperature} | self.facts
             archive.comment = json.dumps(facts).encode()
             for name, dtype, spool in zip(self._names, self._types, self._spools, strict=True):
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

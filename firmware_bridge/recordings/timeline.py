@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import count, starmap
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.cadence import Cadence, spell
 from firmware_bridge.recordings.table import Chunk, Table
 from firmware_bridge.recordings.units import celsius
-from firmware_bridge.samples import MAX_M_S2, NS_PER_S, YEAR_2000_NS, Block, Floats, Temperature
+from firmware_bridge.samples import MAX_M_S2, NS_PER_S, YEAR_2000_NS, Block, Floats, SlowReading, Temperature
 
 _BATCH_ROWS = 1 << 15
 _MINUTE_NS = 60 * NS_PER_S
@@ -36,6 +36,7 @@ class Feed:
     table: Table
     taps: tuple[Tap, ...]
     thermometer: int | None = None
+    slow: tuple[tuple[str, int], ...] = ()  # the slow channels' names and columns
 
 
 @dataclass
@@ -44,12 +45,12 @@ class _Haul:
 
     reached_ns: int
     blocks: list[tuple[Block, Path]] = field(default_factory=list)
-    readings: list[Temperature] = field(default_factory=list)
+    readings: list[Temperature | SlowReading] = field(default_factory=list)
 
 
 def batches(
     feeds: Sequence[Feed], expected_hz: float | None = None, start_ns: int | None = None
-) -> Iterator[list[Block | Temperature]]:
+) -> Iterator[list[Block | Temperature | SlowReading]]:
     """`start_ns` dates the first sample of the files that count time from their own start."""
     relative = [feed for feed in feeds if feed.table.start_ns < YEAR_2000_NS]
     sources = [(f.table.start_ns, _hauls(f, 0, expected_hz)) for f in feeds if f.table.start_ns >= YEAR_2000_NS]
@@ -99,10 +100,11 @@ def _in_turn(feeds: Sequence[Feed], start_ns: int | None, expected_hz: float | N
 
 def _hauls(feed: Feed, shift_ns: int, expected_hz: float | None) -> Iterator[_Haul]:
     table = feed.table
-    wanted = sorted({column for tap in feed.taps for column in (*tap.columns, feed.thermometer) if column is not None})
-    wanted = wanted or [feed.thermometer or 0]
+    columns = {feed.thermometer, *dict(feed.slow).values(), *(column for tap in feed.taps for column in tap.columns)}
+    wanted = sorted(column for column in columns if column is not None) or [0]
     cadences = [Cadence(str(table.path), tap.node, expected_hz) for tap in feed.taps]
     readings = _Readings(runs=bool(feed.taps))
+    slow = [(name, wanted.index(column), _Readings(runs=bool(feed.taps))) for name, column in feed.slow]
     last_ns = table.start_ns + shift_ns
     for chunk in table.read(wanted):
         if shift_ns and chunk.t_ns[-1] >= YEAR_2000_NS:
@@ -116,7 +118,9 @@ def _hauls(feed: Feed, shift_ns: int, expected_hz: float | None) -> Iterator[_Ha
                 haul.reached_ns = min(haul.reached_ns, cadence.held_from_ns)
         if feed.thermometer is not None:
             values = celsius(chunk.values[:, wanted.index(feed.thermometer)], table.columns[feed.thermometer].unit)
-            haul.readings = readings.pick(Chunk(t_ns, values))
+            haul.readings += starmap(Temperature, readings.pick(Chunk(t_ns, values)))
+        for name, at, picker in slow:
+            haul.readings += [SlowReading(name, *picked) for picked in picker.pick(Chunk(t_ns, chunk.values[:, at]))]
         yield haul
     yield _Haul(last_ns, [(block, table.path) for cadence in cadences for block in cadence.finish()])
 
@@ -134,14 +138,14 @@ def _samples(tap: Tap, wanted: list[int], chunk: Chunk) -> Floats:
 
 @dataclass
 class _Readings:
-    """Picks a thermometer's first reading in each minute, and in each run of samples."""
+    """Picks a thermometer's or slow channel's first reading in each minute, and in each run of samples."""
 
     runs: bool
     last_row_ns: int = 0
     run: int = 0
     picked: tuple[int, int] = (-1, -1)  # run and minute
 
-    def pick(self, chunk: Chunk) -> list[Temperature]:
+    def pick(self, chunk: Chunk) -> list[tuple[int, float]]:
         runs = self.run + np.cumsum(np.diff(chunk.t_ns, prepend=self.last_row_ns) > NS_PER_S) * self.runs
         self.run, self.last_row_ns = int(runs[-1]), int(chunk.t_ns[-1])
         known = np.isfinite(chunk.values)
@@ -151,10 +155,10 @@ class _Readings:
         minutes = t_ns // _MINUTE_NS
         first = (np.diff(runs, prepend=self.picked[0]) != 0) | (np.diff(minutes, prepend=self.picked[1]) != 0)
         self.picked = int(runs[-1]), int(minutes[-1])
-        return list(map(Temperature, t_ns[first].tolist(), values[first].tolist()))
+        return list(zip(t_ns[first].tolist(), values[first].tolist(), strict=True))
 
 
-def _take(pending: _Haul, until_ns: int) -> list[Block | Temperature]:
+def _take(pending: _Haul, until_ns: int) -> list[Block | Temperature | SlowReading]:
     """Removes and returns all that lies before a time."""
     by_node: dict[str, list[tuple[Block, Path]]] = defaultdict(list)
     later = []
@@ -165,7 +169,9 @@ def _take(pending: _Haul, until_ns: int) -> list[Block | Temperature]:
             by_node[block.node].append((head, path))
         if head is not block:
             later.append((replace(block, t_ns=head.end_ns, samples=block.samples[rows:]), path))
-    events: list[Block | Temperature] = [reading for reading in pending.readings if reading.t_ns < until_ns]
+    events: list[Block | Temperature | SlowReading] = [
+        reading for reading in pending.readings if reading.t_ns < until_ns
+    ]
     pending.blocks, pending.readings = later, [reading for reading in pending.readings if reading.t_ns >= until_ns]
     for found in by_node.values():
         events += _overlaid(found)

@@ -20,8 +20,8 @@ from firmware_bridge.links.mqtt import Broker, Client, Undelivered
 from firmware_bridge.nodes import Node, Unit
 from firmware_bridge.protocols.json_payload import encode
 from firmware_bridge.protocols.microstrain import rate_code
-from firmware_bridge.protocols.packets import Reading, Sweeps
-from firmware_bridge.samples import NS_PER_S, Block, Temperature
+from firmware_bridge.protocols.packets import Reading, SlowValues, Sweeps
+from firmware_bridge.samples import NS_PER_S, Block, SlowReading, Temperature
 from firmware_bridge.virtual.base_station import BaseStation
 from firmware_bridge.virtual.virtual_port import VirtualPort
 
@@ -32,7 +32,7 @@ _MAX_PACKET_VALUES = 20_000  # as JSON, well within the payload limit
 _PUBLISH_WINDOW = 16
 _CONNECT_S = 15.0
 
-Played = Block | Temperature
+Played = Block | Temperature | SlowReading
 
 
 class Outlet(Protocol):
@@ -108,7 +108,7 @@ def _due_ns(event: Played) -> int:
 
 
 def _packets(event: Played, packet_s: float) -> Iterator[Played]:
-    if isinstance(event, Temperature):
+    if not isinstance(event, Block):
         yield event
         return
     step = min(math.ceil(packet_s * event.rate_hz), _MAX_PACKET_VALUES // event.samples.shape[1])
@@ -118,7 +118,7 @@ def _packets(event: Played, packet_s: float) -> Iterator[Played]:
 
 
 class MqttNodes:
-    """Publishes `json` payloads, marked as played, to `<topic>/<node>` and `<topic>/temperature`."""
+    """Publishes `json` payloads, marked as played, to `<topic>/<node>`, `<topic>/temperature` and `<topic>/slow`."""
 
     def __init__(self, broker: Broker, nodes: Collection[str] | None = None, topic: str = "nodes") -> None:
         self._nodes, self._topic = nodes, topic
@@ -141,6 +141,8 @@ class MqttNodes:
     def send(self, event: Played) -> None:
         if isinstance(event, Temperature):
             level, payload = "temperature", encode(Reading(None, event.t_ns, event.celsius, played=True))
+        elif isinstance(event, SlowReading):
+            level, payload = "slow", encode(SlowValues(event.t_ns, {event.name: event.value}, played=True))
         elif self._nodes is None or event.node in self._nodes:
             level = event.node.replace("+", "_").replace("#", "_")
             payload = encode(Sweeps(event.node, event.samples, event.t_ns, event.rate_hz, "m/s2", played=True))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.alarms.shock_limits import UsualPeaks
+from edge_agent.pipeline.acquisition.usual_peaks import UsualPeaks
 from edge_agent.pipeline.detection.suspects import timing_faults
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
 from edge_agent.pipeline.features.modes import ModeSet, observe

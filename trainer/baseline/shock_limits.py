@@ -3,7 +3,7 @@
 import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.alarms.shock_limits import UsualPeaks
+from edge_agent.pipeline.acquisition.usual_peaks import UsualPeaks
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.settings import Monitoring
 

@@ -57,7 +57,7 @@ def listen(site: Site, seconds: float) -> Hearing:
 def _directly(site: Site, seconds: float) -> Hearing:
     hearing = Hearing()
     receivers = [
-        Receiver(source, site.nodes, site.unit, site=site.site, rate_hz=site.rate_hz, onlooker=True)
+        Receiver(source, site.nodes, site.unit, site=site.site, rate_hz=site.rate_hz, onlooker=True, slow=site.slow)
         for source in site.sources
     ]
     with ExitStack() as links:

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from edge_agent.pipeline.messages import Fault
@@ -70,13 +70,13 @@ class SlowValues:
         self.state = SlowState()
 
     def take(self, reading: SlowReading) -> None:
-        if reading.name in self.channels and self.channels[reading.name].believes(reading.value):
-            self.state.series.setdefault(reading.name, Series()).add(reading)
+        if (channel := self.channels.get(reading.name)) and (value := channel.value(reading.value)) is not None:
+            self.state.series.setdefault(reading.name, Series()).add(replace(reading, value=value))
 
     def fresh(self, t_ns: int) -> dict[str, float]:
         known = ((name, channel) for name, channel in self.channels.items() if name in self.state.series)
         latest = (self.state.series[name].before(t_ns, channel.stale_h * _HOUR_NS) for name, channel in known)
-        return {reading.name: float(f"{reading.value:.7g}") for reading in latest if reading}
+        return {reading.name: reading.value for reading in latest if reading}
 
     def faults(self, t_ns: int, fresh: Mapping[str, float]) -> tuple[Fault, ...]:
         waited_ns = t_ns - (self.state.since_ns or t_ns)

@@ -1,7 +1,7 @@
 """Blocks to segments for one group: align, filter, cut. The agent and the trainer share it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,14 +9,14 @@ from edge_agent.pipeline.acquisition.align import Aligner, Timeline
 from edge_agent.pipeline.acquisition.band import Band, Delays
 from edge_agent.pipeline.acquisition.dead_channels import STUCK_S, DeadChannels
 from edge_agent.pipeline.acquisition.grid import FILTERED, NEAREST, SAMPLES, Grid, Rows
-from edge_agent.pipeline.acquisition.peaks import OwnSamples
+from edge_agent.pipeline.acquisition.peaks import OwnSamples, Peaks
 from edge_agent.pipeline.acquisition.readings import SlowState, SlowValues, Thermometer
 from edge_agent.pipeline.acquisition.segments import Run, Segment, Segmenter
 from edge_agent.pipeline.acquisition.trigger import Quiet
-from edge_agent.pipeline.events import ClockStep, Event, Settled, Silence
+from edge_agent.pipeline.events import ClockStep, Event, Kept, Settled, Silence
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
-from edge_agent.pipeline.settings import Monitoring
+from edge_agent.pipeline.settings import MAX_SEGMENT_S, Monitoring, Segments
 from firmware_bridge.samples import Block, SlowReading, Temperature
 
 
@@ -47,12 +47,16 @@ class Acquisition:
         self._peak_band_hz = site.alarms.peak_band_hz
         self.own = OwnSamples()  # holds all of the last batch until the next begins
         self._advanced = False
+        self._kept: Kept | None = None
+        self._whole = Segmenter(Segments("capture", max_s=MAX_SEGMENT_S), self._grid, len(layout.channels))
 
     def take(self, event: Event) -> list[Segment]:
         """Queues a block or a reading; an event that ends a wait may close segments at once."""
         self._forget_samples()
         match event:
-            case Block() if event.node in self.layout.nodes and len(event.samples):
+            case Kept():
+                self._kept = event
+            case Block() if event.node in self.layout.nodes and len(event.samples) and not self.passing_over:
                 self.aligner.accept(event)
                 self.own.add(event)
             case Temperature():
@@ -62,8 +66,10 @@ class Acquisition:
             case Settled() if event.node in self.layout.nodes:
                 self.aligner.settle(event.node)
             case Silence() | ClockStep() if event.group in (None, self.layout.group):
-                cuts = [*self._cut(self.aligner.advance() + self.aligner.flush()), *self._segmenter.close()]
-                segments = self._segments(cuts)
+                kept, self._kept = self._kept, None
+                segmenter = self._whole if kept else self._segmenter
+                cuts = [*self._cut(self.aligner.advance() + self.aligner.flush(), segmenter), *segmenter.close()]
+                segments = [self._as_kept(segment, kept) if kept else segment for segment in self._segments(cuts)]
                 if isinstance(event, ClockStep):
                     self.aligner.restart()
                     self.own, self.slow.state.since_ns = OwnSamples(), None
@@ -71,9 +77,17 @@ class Acquisition:
         return []
 
     def advance(self) -> list[Segment]:
-        cuts = [*self._cut(self.aligner.advance()), *self._segmenter.reach(self.aligner.state.watermark)]
+        cuts = [
+            *self._cut(self.aligner.advance(), self._segmenter),
+            *self._segmenter.reach(self.aligner.state.watermark),
+        ]
         self._advanced = True
         return self._segments(cuts)
+
+    @property
+    def passing_over(self) -> bool:
+        """Groups may share a node, and each has kept its own segments."""
+        return self._kept is not None and self._kept.group != self.layout.group
 
     @property
     def dead_channels(self) -> list[Fault]:
@@ -123,7 +137,7 @@ class Acquisition:
             self.own.forget(self._grid.time_ns(run.held[0].tick if run and run.held else self._next_tick))
         self._advanced = False
 
-    def _cut(self, runs: list[Rows]) -> Iterator[Rows]:
+    def _cut(self, runs: list[Rows], segmenter: Segmenter) -> Iterator[Rows]:
         for rows in runs:
             if rows.tick != self._next_tick:
                 self._band.restart()
@@ -131,13 +145,20 @@ class Acquisition:
             self.slow.state.since_ns = self.slow.state.since_ns or self._grid.time_ns(rows.tick)
             rows.values[:, FILTERED] = self._band.apply(rows.values[:, SAMPLES])
             self._dead.take(rows.values[:, NEAREST])
-            yield from self._segmenter.push(rows)
+            yield from segmenter.push(rows)
 
     def _segments(self, cuts: list[Rows]) -> list[Segment]:
         segments = [self._segment(rows) for rows in cuts]
-        for series in self._thermometer, *self.slow.state.series.values():
-            series.prune(self._grid.time_ns(self._next_tick or 0))
+        now_ns = self._grid.time_ns(self._next_tick or 0)
+        self._thermometer.prune(now_ns)
+        for series in self.slow.state.series.values():
+            series.prune(now_ns)
         return segments
+
+    def _as_kept(self, segment: Segment, kept: Kept) -> Segment:
+        peaks = Peaks(*np.array(kept.peaks, float)) if kept.peaks else segment.peaks
+        slow = {name: value for name, value in kept.slow.items() if name in self.slow.channels}
+        return replace(segment, peaks=peaks, slow=segment.slow | slow)
 
     def _segment(self, rows: Rows) -> Segment:
         # Column by column in memory: nearly every later step reduces along time.

@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_agent.pipeline.alarms.shocks import Strike
 from edge_agent.pipeline.messages import Explanation, Fault, Result, Waveform, figures
-from firmware_bridge.samples import Floats, SlowReading, rfc3339
+from firmware_bridge.samples import Floats, rfc3339
 
 _WAVEFORM_VALUES = 6000
 _WAVEFORM_CHANNELS = 6
@@ -42,10 +42,10 @@ def of_strike(strike: Strike) -> Explanation:
     return Explanation(summary=summary, channels=(strike.channel,), peak_m_s2=peak, limit_m_s2=limit)
 
 
-def of_slow_limit(reading: SlowReading, limit: float, unit: str) -> Explanation:
-    value, bound = (f"{number:.6g} {unit}".rstrip() for number in (reading.value, limit))
-    side = "above" if reading.value > limit else "below"
-    return Explanation(summary=f"{reading.name} reads {value}, {side} its limit of {bound}.", channels=(reading.name,))
+def of_slow_limit(name: str, value: float, limit: float, unit: str) -> Explanation:
+    shown, bound = (f"{number:.6g} {unit}".rstrip() for number in (value, limit))
+    side = "above" if value > limit else "below"
+    return Explanation(summary=f"{name} reads {shown}, {side} its limit of {bound}.", channels=(name,))
 
 
 def of_lasting(result: Result) -> Explanation:

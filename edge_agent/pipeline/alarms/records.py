@@ -65,14 +65,16 @@ class Alarms:
 
     def on_slow_reading(self, reading: SlowReading, channel: SlowChannel) -> list[Alarm]:
         subject, t_ns, span_ns = f"slow {reading.name}", reading.t_ns, self.state.beyond_ns.get(reading.name)
-        if (limit := channel.limit_passed(reading.value)) is None:
+        if (value := channel.value(reading.value)) is None:
+            return []
+        if (limit := channel.limit_passed(value)) is None:
             if span_ns and t_ns - span_ns[1] >= _BACK_WITHIN_NS:
                 return self._clear(subject, t_ns, Explanation(summary=f"{reading.name} is back within its limits."))
         elif span_ns and subject in self.state.active:
             self.state.beyond_ns[reading.name] = span_ns[0], max(span_ns[1], t_ns)
         elif not (span_ns and span_ns[0] <= t_ns <= span_ns[1]):  # or it is an old reading, sent again
             self.state.beyond_ns[reading.name] = t_ns, t_ns
-            told = explanation.of_slow_limit(reading, limit, channel.unit)
+            told = explanation.of_slow_limit(reading.name, value, limit, channel.unit)
             return [self._raise(subject, t_ns, t_ns, None, None, told, None)]
         return []
 

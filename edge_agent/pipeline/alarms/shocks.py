@@ -22,7 +22,7 @@ from edge_agent.pipeline.acquisition.peaks import (
     upper_edge_hz,
 )
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.alarms.shock_limits import FALSE_PEAKS, UsualPeaks
+from edge_agent.pipeline.acquisition.usual_peaks import FALSE_PEAKS, UsualPeaks
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Result, figures
 from edge_agent.pipeline.settings import Alarms

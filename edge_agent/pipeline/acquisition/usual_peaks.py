@@ -12,7 +12,7 @@ from firmware_bridge.samples import NS_PER_S, Bools, Floats, Ints
 # With these a channel's peak is not the bridge's.
 FALSE_PEAKS: frozenset[FaultKind] = frozenset({"spikes", "noise", "gain", "unit"})
 
-# A kind of train that the baseline never saw gave up to 2.3 times its third-highest peak, in simulation.
+# A kind of train that the baseline never saw gave up to 2.4 times its third-highest peak, in simulation.
 _MARGIN = 4.0
 _RANKS, _SEGMENTS_PER_RANK = 3, 10  # so that two strikes in a baseline do not set the limit
 _LEAST_SHARE = 0.25  # of the node's liveliest channel

@@ -1,0 +1,58 @@
+"""Thermometers and slow channels on topics of their own."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from firmware_bridge.protocols.packets import (
+    Malformed,
+    MessageDecoder,
+    Packet,
+    Reading,
+    SlowValues,
+    parse_json,
+    stamp_ns,
+)
+
+
+class _Stamp(msgspec.Struct):
+    t: float | None = None
+    t_ns: int | None = None
+    played: bool = False
+
+
+class _Payload(_Stamp, kw_only=True):
+    temperature: float
+
+
+_FIELDS: msgspec.json.Decoder[dict[str, Any] | float] = msgspec.json.Decoder(dict[str, Any] | float)
+_STAMP = msgspec.json.Decoder(_Stamp)
+_PAYLOAD: msgspec.json.Decoder[_Payload | float] = msgspec.json.Decoder(_Payload | float)
+
+
+class Thermometer(MessageDecoder):
+    """A bare number of degrees Celsius, or an object with `temperature`."""
+
+    def parse(self, payload: bytes, topic: str) -> list[Packet]:
+        message = parse_json(payload, _PAYLOAD)
+        if isinstance(message, float):
+            return [Reading(None, None, message)]
+        return [Reading(None, stamp_ns(message.t, message.t_ns), message.temperature, message.played)]
+
+
+class SlowLogger(MessageDecoder):
+    """A bare number, or an object with a number for each channel. One named `value` counts as bare."""
+
+    def parse(self, payload: bytes, topic: str) -> list[Packet]:
+        message = parse_json(payload, _FIELDS)
+        if isinstance(message, float):
+            return [SlowValues(None, {topic: message})]
+        stamp, values = parse_json(payload, _STAMP), {}
+        for name in sorted(message.keys() - _Stamp.__struct_fields__):
+            # Loggers add their name, their units and the like.
+            with suppress(msgspec.ValidationError):
+                values[topic if name == "value" else name] = msgspec.convert(message[name], float, strict=False)
+        if not values:
+            raise Malformed("it holds no number; send one, or an object with a number for each slow channel")
+        return [SlowValues(stamp_ns(stamp.t, stamp.t_ns), values, stamp.played)]
