@@ -1,6 +1,7 @@
 """The causal Butterworth band that the predictor sees.
 
-It gives what scipy.signal's `butter` and `sosfilt` give. Importing that package would add 26 MB to the agent.
+scipy.signal designs it, but importing that package adds tens of megabytes to the agent. So the sections of the
+default filter are kept here as scipy gave them, and the recursion is left to LAPACK.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,12 @@ from scipy.linalg import lapack
 from edge_agent.pipeline.settings import Filter
 from firmware_bridge.samples import Bools, Floats
 
+USUAL_DESIGN = "high", 4, 0.1
+USUAL_SECTIONS = [
+    [0.5861849834810703, -1.1723699669621406, 0.5861849834810703, 1.0, -1.0485995763626117, 0.2961403575616696],
+    [0.7384130559261755, -1.476826111852351, 0.7384130559261755, 1.0, -1.320913430819426, 0.6327387928852761],
+]
+
 
 @dataclass
 class Delays:
@@ -19,19 +26,22 @@ class Delays:
 
 
 def butterworth(settings: Filter, rate_hz: float) -> Floats:
-    """Second-order sections by the bilinear transform, as rows of b0, b1, b2, 1, a1, a2."""
+    """Second-order sections, as rows of b0, b1, b2, 1, a1, a2."""
     if settings.band == "raw":
         return np.empty((0, 6))
-    order, warped = settings.order, np.tan(np.pi * settings.cutoff_hz / rate_hz)
-    # The analogue s and the cut-off, each times (1 + 1/z), as polynomials in 1/z.
-    s, cut = np.array([1.0, -1.0]), np.array([warped, warped])
-    passed = s if settings.band == "high" else cut
-    sections = [np.r_[passed, 0, s + cut, 0]] * (order % 2)
-    for pair in reversed(range(order // 2)):
-        damping = 2 * np.sin(np.pi * (2 * pair + 1) / (2 * order))
-        poles = np.convolve(s, s + damping * cut) + np.convolve(cut, cut)
-        sections.append(np.r_[np.convolve(passed, passed), poles])
-    return np.array([section / section[3] for section in sections])
+    design = settings.band, settings.order, settings.cutoff_hz / rate_hz
+    return np.array(USUAL_SECTIONS) if design == USUAL_DESIGN else designed(*design)
+
+
+def designed(band: str, order: int, cycles_per_sample: float) -> Floats:
+    from scipy import signal
+
+    roots = signal.butter(order, cycles_per_sample, band, fs=1, output="zpk")
+    sections: Floats = signal.zpk2sos(*roots, pairing="keep_odd")
+    # Each passes its band unchanged, so that a settled filter holds the same value in every section.
+    passed = np.array([1, -1 if band == "high" else 1, 1])
+    sections[:, :3] *= (sections[:, 3:] @ passed / (sections[:, :3] @ passed))[:, None]
+    return sections
 
 
 class Band:

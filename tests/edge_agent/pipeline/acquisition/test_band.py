@@ -1,10 +1,13 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
-from edge_agent.pipeline.acquisition.band import Band
+from edge_agent.pipeline.acquisition.band import USUAL_DESIGN, USUAL_SECTIONS, Band, designed
 from edge_agent.pipeline.settings import Filter
 
 SAMPLES = np.random.default_rng(0).normal(size=(500, 3)) + np.array([0.1, 0, 9.8])
@@ -26,6 +29,15 @@ def test_blocks_of_any_size_agree_with_scipy_on_the_whole_signal(band, order, cu
     running = Band(settings, 64, 3)
     filtered = np.vstack([running.apply(block) for block in np.split(SAMPLES, sorted(cuts))])
     np.testing.assert_allclose(filtered, by_scipy(settings, SAMPLES), atol=1e-8)
+
+
+def test_the_kept_sections_are_scipys_and_spare_the_default_site_its_import():
+    np.testing.assert_allclose(USUAL_SECTIONS, designed(*USUAL_DESIGN), rtol=1e-14)
+    script = """import sys
+from edge_agent.pipeline.acquisition.band import Band, Filter
+Band(Filter(), 64, 3)
+sys.exit("scipy.signal" in sys.modules)"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_raw_band_changes_nothing():
