@@ -19,7 +19,7 @@ from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
 
 from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis
-from trainer.networks.network import Regression, fit_network
+from trainer.networks.network import Regression, fit_network, with_ones
 from trainer.reproduce.published import ROWS_PER_CROSSING, sampled_windows
 from trainer.simulation import skidtrask
 from trainer.simulation.railway import german_track
@@ -69,13 +69,14 @@ def spanward_trainer(inputs, target, race):
 
 
 def scipy_trainer(method, inputs, target, race):
-    problem = Regression(inputs, target, HIDDEN)
+    problem = Regression(with_ones(inputs), target, HIDDEN)
 
     def jacobian(parameters):
         race.check(problem.network(parameters).predict)
-        return -np.hstack(list(problem.jacobian(parameters, np.float64))).T
+        return -np.hstack(list(problem(parameters).jacobian(np.s_[:], np.float64))).T
 
-    optimize.least_squares(problem.errors, problem.start(np.random.default_rng(0)), jacobian, method=method)
+    start = problem.start(np.random.default_rng(0))
+    optimize.least_squares(lambda parameters: problem(parameters).errors, start, jacobian, method=method)
 
 
 def adam_trainer(inputs, target, race):

@@ -1,17 +1,20 @@
 """Fits the published predictor, linear stand-ins for when a sensor is out, and the baseline of their errors."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis, SingularCovariance, held_out_distances
-from edge_agent.pipeline.prediction.predictor import PredictorModel
-from edge_agent.pipeline.settings import Predictor
+from edge_agent.pipeline.prediction.predictor import Predictor, PredictorModel, chunks, whole_windows
+from edge_agent.pipeline.settings import Predictor as PredictorSettings
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import Floats
-from trainer.networks.network import fit_network
+from trainer.networks.linear import Moments
+from trainer.networks.network import Network, fit_networks
 from trainer.networks.onnx_export import export_predictor
 
 _ROWS, _ROWS_PER_INPUT = 6000, 20
@@ -25,10 +28,11 @@ class Fitted:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     graph: bytes
+    linear: Floats | None  # the graph's one layer, unless it is a network
 
 
 def fit_predictors(
-    settings: Predictor,
+    settings: PredictorSettings,
     layout: Layout,
     windows: Sequence[Floats],
     rng: np.random.Generator,
@@ -36,21 +40,67 @@ def fit_predictors(
     step: Callable[[], None],
 ) -> list[Fitted]:
     """The full predictor first, then the fallbacks from the fullest down. `step` is called per predicted channel."""
-    rows = np.concatenate(windows)
-    rows = rows[rng.permutation(len(rows))[: max(_ROWS, _ROWS_PER_INPUT * rows[0].size)]].astype(float)
+    rows = _sampled(windows, rng)
     _refuse_repeats(rows[:, -1], layout)
-    fitted = []
+    table, index = rows.reshape(len(rows), -1), np.arange(rows[0].size).reshape(rows[0].shape)
+    moments, fitted = Moments(table), []
     for number, (inputs, outputs) in enumerate(_channel_sets(settings, layout)):
-        hidden = (settings.neurons,) if settings.kind == "network" and not number else ()
-        past = rows[:, :-1, inputs].reshape(len(rows), -1)
+        past, present = index[:-1, inputs].ravel().tolist(), index[-1, outputs].tolist()
+        linear = None
+        fitting: Iterator[Network]
+        if number or settings.kind == "linear":
+            linear = moments.regression(past, present)
+            fitting = (Network((column[:, None],)) for column in linear.T)
+        else:
+            seed, hidden = int(rng.integers(2**31)), (settings.neurons,)
+            fitting = fit_networks(table[:, past], table[:, present], hidden, seed, max_iterations)
         networks = []
-        for output in outputs:
-            networks.append(fit_network(past, rows[:, -1, output], hidden, int(rng.integers(2**31)), max_iterations))
+        for network in fitting:
+            networks.append(network)
             if not number:
                 step()
         name = f"{layout.group}.fallback{number}.onnx" if number else f"{layout.group}.onnx"
-        fitted.append(Fitted(name, inputs, outputs, export_predictor(networks, settings.lags)))
+        fitted.append(Fitted(name, inputs, outputs, export_predictor(networks, settings.lags), linear))
     return fitted
+
+
+class PredictorSet:
+    """Gives what each predictor's own `Predictor.rmse` would, with one matrix product for all the linear ones."""
+
+    def __init__(self, fitted: Sequence[Fitted], lags: int) -> None:
+        self._lags = lags
+        self._networks = [Predictor(f.graph, f.inputs, f.outputs, lags) for f in fitted if f.linear is None]
+        linear = [(f.inputs, f.outputs, f.linear) for f in fitted if f.linear is not None]
+        self._channels = 1 + max(max(*f.inputs, *f.outputs) for f in fitted)
+        self._uses = np.zeros((len(linear), self._channels), np.float32)
+        # A row for each output of each predictor, which takes a window of all channels to that output's error.
+        self._owners = np.array([number for number, (_, outputs, _) in enumerate(linear) for _ in outputs], int)
+        weights = np.zeros((len(self._owners), lags + 1, self._channels), np.float32)
+        self._biases = np.zeros((len(self._owners), 1), np.float32)
+        for number, (inputs, outputs, layer) in enumerate(linear):
+            rows = np.flatnonzero(self._owners == number)
+            weights[np.ix_(rows, np.arange(lags), np.array(inputs))] = layer[:-1].T.reshape(len(outputs), lags, -1)
+            weights[rows, lags, outputs] = -1
+            self._biases[rows, 0] = layer[-1]
+            self._uses[number, [*inputs, *outputs]] = 1
+        self._weights = weights.reshape(len(weights), (lags + 1) * self._channels)
+
+    def rmse(self, filtered: Floats) -> list[Floats]:
+        """In the order of the predictors."""
+        squares, counts = np.zeros(len(self._owners)), np.zeros(len(self._uses))
+        for chunk in chunks(filtered[:, : self._channels], self._lags):
+            lost = np.isnan(chunk)
+            whole = whole_windows(self._uses @ lost > 0, self._lags)  # predictors by windows
+            windows = sliding_window_view(np.where(lost, 0, chunk), whole.shape[1], axis=1).swapaxes(0, 1)
+            errors = self._weights @ windows.reshape(-1, whole.shape[1])
+            errors += self._biases
+            if lost.any():
+                errors *= whole[self._owners]
+            squares += np.vecdot(errors, errors)
+            counts += np.count_nonzero(whole, axis=1)
+        rmse = np.sqrt(squares / np.where(counts, counts, np.nan)[self._owners])
+        linear = [rmse[self._owners == number] for number in range(len(counts))]
+        return [network.rmse(filtered) for network in self._networks] + linear
 
 
 def columns(listed: tuple[str, ...] | None, layout: Layout) -> tuple[int, ...]:
@@ -75,7 +125,16 @@ def error_baseline(fitted: Fitted, errors: Floats, layout: Layout) -> PredictorM
     return PredictorModel(fitted.inputs, fitted.outputs, fitted.name, baseline, float(threshold))
 
 
-def _channel_sets(settings: Predictor, layout: Layout) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+def _sampled(windows: Sequence[Floats], rng: np.random.Generator) -> Floats:
+    """Enough rows for the number of inputs, drawn evenly from all, with no copy of the others."""
+    ends = np.cumsum([len(some) for some in windows])
+    wanted = max(_ROWS, _ROWS_PER_INPUT * math.prod(windows[0].shape[1:]))
+    chosen = np.sort(rng.choice(ends[-1], min(wanted, ends[-1]), replace=False))
+    parts = np.split(chosen, np.searchsorted(chosen, ends[:-1]))
+    return np.concatenate([some[at - end] for some, at, end in zip(windows, parts, ends, strict=True)])
+
+
+def _channel_sets(settings: PredictorSettings, layout: Layout) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
     everything = set(range(len(layout.channels)))
     nodes = [set(at) for at in layout.nodes.values()]
     few = len(everything) <= _MOST_CHANNEL_FALLBACKS

@@ -1,95 +1,117 @@
-"""Levenberg-Marquardt least squares with early stopping."""
+"""Levenberg-Marquardt least squares with early stopping.
+
+Each step solves (J'J + damping I) step = J'e, where J'J and J'e are means over the rows, so that the damping does not
+depend on their number.
+"""
 
 from collections.abc import Callable, Iterator
-from itertools import count
+from functools import partial
+from itertools import count, islice
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import linalg
+from scipy.sparse.linalg import LinearOperator, cg
 
 from firmware_bridge.samples import Floats
 
 Precision = type[np.floating[Any]]
 
-# Damping is added to the mean, not the sum, of the rows' outer products, so it does not depend on their number.
+# Up to this many parameters a step is solved exactly, at a cost of their square. Beyond, a few conjugate gradients
+# cost only their number, and leave out the directions that the rows barely determine, which would fit noise.
+MOST_EXACT_PARAMETERS = 500
+_CONJUGATE_GRADIENTS = 5
+
 _FIRST_DAMPING = 0.1
 _LEAST_DAMPING = 1e-12
 _MOST_DAMPING = 1e6
 # Above this damping, the rounding of single precision is lost in it, and BLAS is twice as fast.
 _SINGLE_PRECISION_DAMPING = 5e-6
 _NEGLIGIBLE_GAIN = 1e-3
+# A network with more weights than rows soon fits their noise: its error falls to this share of the validation error.
+_MEMORISED = 1 / 3
 # While most of the error remains, as it does where it is noise, this many rows give J'J well enough to steer by.
 # The gradient and the errors use every row, so the minimum is the same.
 _ROWS_PER_PARAMETER = 8
 
 
-class Problem(Protocol):
-    def errors(self, parameters: Floats) -> Floats:
-        """Target minus prediction, by row."""
+class Linearised(Protocol):
+    """A problem at one set of parameters. J holds the derivatives of its predictions, rows by parameters."""
 
-    def jacobian(self, parameters: Floats, precision: Precision) -> Iterator[Floats]:
-        """The derivatives of the predictions, parameters by rows, in consecutive chunks of rows."""
+    errors: Floats  # target minus prediction, by row
 
-    def gradient(self, parameters: Floats, errors: Floats) -> Floats:
-        """J'e as a mean over the rows, without forming J."""
+    def times(self, direction: Floats) -> Floats:
+        """J direction, without forming J."""
 
-    def part(self, rows: slice) -> "Problem": ...
+    def transposed_times(self, by_row: Floats) -> Floats:
+        """J' by_row, without forming J."""
+
+    def jacobian(self, rows: slice, precision: Precision) -> Iterator[Floats]:
+        """J' for these rows, in consecutive chunks of them."""
 
 
-def steps(problem: Problem, parameters: Floats) -> Iterator[Floats]:
-    """The parameters after each successful step, until no step lowers the sum of squares."""
-    damping, errors = _FIRST_DAMPING, problem.errors(parameters)
-    most_parts, first_sum = max(len(errors) // (_ROWS_PER_PARAMETER * len(parameters)), 1), errors @ errors
+Problem = Callable[[Floats], Linearised]
+
+
+def steps(problem: Problem, parameters: Floats) -> Iterator[tuple[Floats, float]]:
+    """The parameters after each successful step, and the share of the first RMS error that they leave."""
+    damping, here = _FIRST_DAMPING, problem(parameters)
+    rows, first_sum = len(here.errors), here.errors @ here.errors
+    most_parts = max(rows // (_ROWS_PER_PARAMETER * len(parameters)), 1)
     for turn in count():
-        parts = most_parts if errors @ errors > first_sum / 2 else 1
-        precision = np.float32 if damping > _SINGLE_PRECISION_DAMPING else np.float64
-        rows = slice(turn % parts, None, parts)
-        curvature, gradient = _normal_equations(problem.part(rows), parameters, errors[rows].astype(precision))
-        if parts > 1:
-            gradient = problem.gradient(parameters, errors).astype(precision)
+        gradient, squares = here.transposed_times(here.errors) / rows, here.errors @ here.errors
+        if len(parameters) > MOST_EXACT_PARAMETERS:
+            solve = partial(_inexact_step, here, gradient)
+        else:
+            parts = most_parts if squares > first_sum / 2 else 1
+            precision = np.float32 if damping > _SINGLE_PRECISION_DAMPING else np.float64
+            chunks = here.jacobian(slice(turn % parts, None, parts), precision)
+            solve = partial(_exact_step, _curvature(chunks, len(parameters), precision), gradient.astype(precision))
         while True:
-            trial = parameters + _damped_step(curvature, gradient, damping)
-            trial_errors = problem.errors(trial)
-            if trial_errors @ trial_errors < errors @ errors:
+            trial = parameters + solve(damping)
+            there = problem(trial)
+            if there.errors @ there.errors < squares:
                 break
             damping *= 10
             if damping > _MOST_DAMPING:
                 return
-        parameters, errors = trial, trial_errors
+        parameters, here = trial, there
         damping = max(damping / 10, _LEAST_DAMPING)
-        yield parameters
+        yield parameters, float(np.sqrt(here.errors @ here.errors / first_sum))
 
 
 def minimise(
     problem: Problem, start: Floats, validation_error: Callable[[Floats], float], max_iterations: int, patience: int
 ) -> Floats:
-    """The parameters with the least validation error. Stops once `patience` steps together gain next to nothing."""
+    """The parameters with the least validation error, which is an RMS.
+
+    Stops once `patience` steps together gain next to nothing, or once the rows are being learnt by heart.
+    """
     best, least = start, [validation_error(start)]
-    for _, parameters in zip(range(max_iterations), steps(problem, start), strict=False):
+    for parameters, share_left in islice(steps(problem, start), max_iterations):
         error = validation_error(parameters)
         if error < least[-1]:
             best = parameters
+        elif share_left * least[0] < _MEMORISED * least[-1]:
+            break
         least.append(min(error, least[-1]))
         if len(least) > patience and least[-1] > (1 - _NEGLIGIBLE_GAIN) * least[-1 - patience]:
             break
     return best
 
 
-def _normal_equations(problem: Problem, parameters: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """The lower triangle of J'J, and J'e, as means over the rows."""
-    curvature = np.zeros((len(parameters), len(parameters)), errors.dtype, order="F")
-    gradient = np.zeros(len(parameters), errors.dtype)
+def _curvature(chunks: Iterator[Floats], parameters: int, precision: Precision) -> Floats:
+    """The lower triangle of J'J."""
+    curvature, rows = np.zeros((parameters, parameters), precision, order="F"), 0
     symmetric_update = linalg.get_blas_funcs("syrk", (curvature,))
-    done = 0
-    for chunk in problem.jacobian(parameters, errors.dtype.type):
-        rows = chunk.shape[1]
-        curvature = symmetric_update(1 / len(errors), chunk.T, 1.0, curvature, trans=1, lower=1, overwrite_c=1)
-        gradient += chunk @ errors[done : done + rows]
-        done += rows
-    return curvature, gradient / len(errors)
+    for chunk in chunks:
+        curvature = symmetric_update(1.0, chunk.T, 1.0, curvature, trans=1, lower=1, overwrite_c=1)
+        rows += chunk.shape[1]
+    curvature /= rows
+    return curvature
 
 
-def _damped_step(curvature: Floats, gradient: Floats, damping: float) -> Floats:
+def _exact_step(curvature: Floats, gradient: Floats, damping: float) -> Floats:
     damped = curvature.copy(order="F")
     damped[np.diag_indices_from(damped)] += damping
     try:
@@ -97,4 +119,13 @@ def _damped_step(curvature: Floats, gradient: Floats, damping: float) -> Floats:
     except linalg.LinAlgError:
         return np.zeros_like(gradient)  # a failed step, so the damping rises
     step: Floats = linalg.cho_solve(factor, gradient, check_finite=False)
+    return step
+
+
+def _inexact_step(here: Linearised, gradient: Floats, damping: float) -> Floats:
+    def damped_curvature(direction: Floats) -> Floats:
+        return here.transposed_times(here.times(direction)) / len(here.errors) + damping * direction
+
+    operator = LinearOperator((len(gradient), len(gradient)), damped_curvature, dtype=gradient.dtype)
+    step: Floats = cg(operator, gradient, rtol=0.1, maxiter=_CONJUGATE_GRADIENTS)[0]
     return step

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from scipy import linalg
 
-from firmware_bridge.samples import Floats
 from trainer.networks.network import Network
 
 # Old enough for every onnxruntime that a gateway may have.
@@ -17,23 +15,23 @@ _OPSET = 17
 
 
 def export_predictor(networks: Sequence[Network], lags: int) -> bytes:
-    """One graph for networks of equal depth that each read `lags` samples of all channels, oldest first.
+    """One graph for networks of equal shape that each read `lags` samples of all channels, oldest first.
 
     `samples` is [n + lags, channels]. Row i of `prediction`, [n, networks], is for sample i + lags.
     """
-    first, *others = _fused(networks)
+    firsts, *others = zip(*(network.layers for network in networks), strict=True)
+    first = np.hstack(firsts)
     channels = (len(first) - 1) // lags
     graph = _Graph()
     past = graph.add("Slice", "samples", np.array([0]), np.array([-1]))
     # A convolution over time reads the windows in place, where a matrix product would need them copied out.
-    # It is written as an image of height 1, because onnxruntime's fastest kernels are two-dimensional.
-    unit_axes = np.array([0, 2])
-    signal = graph.add("Unsqueeze", graph.add("Transpose", past), unit_axes)
-    kernel = first[:-1].reshape(lags, channels, -1).T[:, :, None]
-    signal = graph.add("Conv", signal, kernel, first[-1])
-    for layer in others:
-        signal = graph.add("Conv", graph.add("Tanh", signal), layer[:-1].T[:, :, None, None], layer[-1])
-    graph.add("Transpose", graph.add("Squeeze", signal, unit_axes))
+    signal = graph.add("Unsqueeze", graph.add("Transpose", past), np.array([0]))
+    signal = graph.add("Conv", signal, first[:-1].reshape(lags, channels, -1).T, first[-1])
+    signal = graph.add("Reshape", signal, np.array([len(networks), firsts[0].shape[1], -1]))  # networks, neurons, n
+    for layers in others:
+        stacked = np.stack([layer.T for layer in layers])
+        signal = graph.add("Add", graph.add("MatMul", stacked[..., :-1], graph.add("Tanh", signal)), stacked[..., -1:])
+    graph.add("Transpose", graph.add("Squeeze", signal, np.array([1])))
     return graph.finish("samples", ["samples", channels], ["predicted", len(networks)])
 
 
@@ -45,16 +43,6 @@ def export_network(network: Network) -> bytes:
     for layer in others:
         signal = graph.add("Gemm", graph.add("Tanh", signal), layer[:-1], layer[-1])
     return graph.finish("inputs", ["rows", len(first) - 1], ["rows", 1])
-
-
-def _fused(networks: Sequence[Network]) -> list[Floats]:
-    """The layers of one wide network with an output for each of the given ones."""
-    firsts, *others = zip(*(network.layers for network in networks), strict=True)
-    fused = [np.hstack(firsts)]
-    for layers in others:
-        weights = linalg.block_diag(*(layer[:-1] for layer in layers))
-        fused.append(np.vstack([weights, np.concatenate([layer[-1] for layer in layers])]))
-    return fused
 
 
 class _Graph:

@@ -1,12 +1,17 @@
 """The published method: a sliding-window predictor's error per channel, and its distance from the baseline's."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis
-from firmware_bridge.samples import Floats
+from firmware_bridge.samples import Bools, Floats
+
+# A graph holds every neuron's value for each sample that it is given. Chunks keep that within the processor's cache,
+# however long the segment.
+_CHUNK_VALUES, _LEAST_CHUNK_WINDOWS = 1 << 14, 256
 
 
 @dataclass(frozen=True)
@@ -33,17 +38,36 @@ class Predictor:
     def __init__(self, graph: bytes, inputs: tuple[int, ...], outputs: tuple[int, ...], lags: int) -> None:
         self._session = open_session(graph)
         self._inputs, self._outputs, self._lags = list(inputs), list(outputs), lags
+        self._used = sorted({*inputs, *outputs})
 
     def rmse(self, filtered: Floats) -> Floats:
         """By output, over the samples whose window is whole; NaN if none is."""
-        (prediction,) = self._session.run(
-            None, {"samples": np.ascontiguousarray(filtered[:, self._inputs], np.float32)}
-        )
-        errors = prediction - filtered[self._lags :, self._outputs]
-        if np.isnan(filtered).any():
-            holes = np.isnan(filtered[:, self._inputs + self._outputs]).any(axis=1)
-            errors = errors[np.convolve(holes, np.ones(self._lags + 1), "valid") == 0]
-        if not len(errors):
-            return np.full(len(self._outputs), np.nan)
-        rmse: Floats = np.sqrt(np.einsum("ij,ij->j", errors, errors, dtype=np.float64) / len(errors))
+        squares, count = np.zeros(len(self._outputs)), 0
+        for chunk in chunks(filtered, self._lags):
+            inputs = np.ascontiguousarray(chunk[self._inputs].T, np.float32)
+            (prediction,) = self._session.run(None, {"samples": inputs})
+            errors = chunk[self._outputs, self._lags :]
+            errors -= prediction.T
+            if (lost := np.isnan(chunk[self._used])).any():
+                errors = errors.compress(whole_windows(np.logical_or.reduce(lost), self._lags), axis=1)
+            wide = errors.astype(np.float64)
+            squares += np.vecdot(wide, wide)
+            count += errors.shape[1]
+        rmse: Floats = np.sqrt(squares / (count or np.nan))
         return rmse
+
+
+def chunks(filtered: Floats, lags: int) -> Iterator[Floats]:
+    """Channels by samples, overlapping so that each window of `lags` + 1 samples lies in exactly one chunk."""
+    windows = max(_CHUNK_VALUES // filtered.shape[1], _LEAST_CHUNK_WINDOWS)
+    for first in range(0, len(filtered) - lags, windows):
+        yield np.ascontiguousarray(filtered[first : first + windows + lags].T)
+
+
+def whole_windows(lost: Bools, lags: int) -> Bools:
+    """Along the last axis, which windows of `lags` + 1 samples hold no lost one."""
+    windows = lost.shape[-1] - lags
+    broken = lost[..., lags:].copy()
+    for lag in range(lags):
+        broken |= lost[..., lag : lag + windows]
+    return ~broken

@@ -5,8 +5,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import optimize, signal
 
-from trainer.networks.levenberg_marquardt import steps
-from trainer.networks.network import Network, Regression, fit_network
+from trainer.networks.levenberg_marquardt import MOST_EXACT_PARAMETERS, minimise, steps
+from trainer.networks.network import Network, Regression, fit_network, fit_networks, with_ones
 from trainer.networks.onnx_export import export_network, export_predictor
 
 
@@ -32,23 +32,35 @@ def random_network(rng, sizes):
 @pytest.mark.parametrize("hidden", [(4,), (3, 5), (2, 3, 2)])
 def test_jacobian_agrees_with_finite_differences(hidden):
     rng = np.random.default_rng(0)
-    problem = Regression(rng.normal(size=(600, 3)), np.zeros(600), hidden)
-    parameters = rng.normal(size=len(problem.start(rng)))
-    expected = -optimize.approx_fprime(parameters, problem.errors).T
-    np.testing.assert_allclose(np.hstack(list(problem.jacobian(parameters, np.float64))), expected, atol=1e-5)
-    np.testing.assert_allclose(np.hstack(list(problem.jacobian(parameters, np.float32))), expected, atol=1e-4)
-    errors = problem.errors(parameters)
-    np.testing.assert_allclose(problem.gradient(parameters, errors), expected @ errors / len(errors), atol=1e-5)
+    problem = Regression(with_ones(rng.normal(size=(600, 3))), np.zeros(600), hidden)
+    parameters, direction = rng.normal(size=(2, len(problem.start(rng))))
+    expected, here = optimize.approx_fprime(parameters, lambda at: problem(at).prediction).T, problem(parameters)
+    np.testing.assert_allclose(np.hstack(list(here.jacobian(np.s_[:], np.float64))), expected, atol=1e-5)
+    np.testing.assert_allclose(np.hstack(list(here.jacobian(np.s_[1::2], np.float32))), expected[:, 1::2], atol=1e-4)
+    np.testing.assert_allclose(here.times(direction), direction @ expected, atol=1e-4)
+    np.testing.assert_allclose(here.transposed_times(here.errors) / 600, expected @ here.errors / 600, atol=1e-5)
 
 
 @pytest.mark.parametrize("noise", [0.05, 1.0], ids=["curvature from every row", "curvature from some"])
 def test_steps_reach_the_minimum_that_scipy_finds(noise):
     rng = np.random.default_rng(1)
     inputs = rng.normal(size=(900, 2))
-    problem = Regression(inputs, np.tanh(inputs @ [1.0, -0.5] + 0.3) + rng.normal(0, noise, 900), (1,))
+    problem = Regression(with_ones(inputs), np.tanh(inputs @ [1.0, -0.5] + 0.3) + rng.normal(0, noise, 900), (1,))
     start = problem.start(rng)
-    *_, last = steps(problem, start)
-    assert problem.rmse(last) == pytest.approx(problem.rmse(optimize.least_squares(problem.errors, start).x), rel=1e-6)
+    *_, (last, _) = steps(problem, start)
+    expected = optimize.least_squares(lambda at: problem(at).errors, start).x
+    assert problem.rmse(last) == pytest.approx(problem.rmse(expected), rel=1e-6)
+
+
+def test_a_large_network_learns_a_curved_surface_by_inexact_steps():
+    rng = np.random.default_rng(11)
+    inputs = rng.normal(size=(5000, 40))
+    curved = np.column_stack([np.tanh(2 * inputs[:, 0]), inputs[:, 1] * inputs[:, 2]])
+    targets = curved + rng.normal(0, 0.1, curved.shape)
+    networks = fit_networks(inputs[:4000], targets[:4000], (20,), 0, 100, patience=20)
+    for network, target in zip(networks, targets.T, strict=True):
+        assert network.layers[0].size > MOST_EXACT_PARAMETERS
+        assert rms(network.predict(inputs[4000:]) - target[4000:]) < 0.2  # the noise is 0.1; a plane leaves 0.33 and 1
 
 
 @pytest.mark.parametrize("hidden", [(12,), (8, 8)])
@@ -80,6 +92,13 @@ def test_early_stopping_does_not_fit_noise():
     rng = np.random.default_rng(5)
     network = fit_network(rng.normal(size=(400, 10)), rng.normal(size=400))
     assert rms(network.predict(rng.normal(size=(1000, 10)))) < 0.35
+
+
+def test_training_stops_once_the_rows_are_learnt_by_heart():
+    rng, checked = np.random.default_rng(12), []
+    problem, check = (Regression(with_ones(rng.normal(size=(200, 40))), rng.normal(size=200), (19,)) for _ in range(2))
+    minimise(problem, problem.start(rng), lambda at: checked.append(at) or check.rmse(at), 100, patience=100)
+    assert len(checked) < 10
 
 
 def test_constant_and_repeated_inputs_do_no_harm():
