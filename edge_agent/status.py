@@ -22,6 +22,7 @@ class NodeStatus(msgspec.Struct, frozen=True, kw_only=True):
     battery: str | None = None  # good, low or critical
     rssi_dbm: int | None = None
     loss: float | None = None  # share of samples that never arrived
+    clock_error_s: int | None = None  # how far its clock is ahead, while its samples are left out for that
 
 
 class Health(msgspec.Struct, frozen=True, kw_only=True):

@@ -53,7 +53,8 @@ def _verdicts(status: Status, state_dir: Path) -> Iterator[tuple[str, str]]:
     yield from _alarms(status, state_dir)
     for name, group in status.groups.items():
         index = "" if group.di is None else f" with di {group.di:.1f}"
-        yield f"group {name}", f"{group.state}, last scored {_ago(group.last_scored)}{index}"
+        blind = " WITH NO FRESH DATA" if group.silent and group.state != "no_data" else ""
+        yield f"group {name}", f"{group.state}{blind}, last scored {_ago(group.last_scored)}{index}"
         for fault in group.faults:
             yield "fault", f"{fault.channel or fault.node}: {fault.kind}: {fault.detail}"
     segments = status.health.baseline_segments
@@ -70,8 +71,9 @@ def _alarms(status: Status, state_dir: Path) -> Iterator[tuple[str, str]]:
 
 def _health(status: Status) -> Iterator[tuple[str, str]]:
     health = status.health
+    faulty = {fault.node for group in status.groups.values() for fault in group.faults}
     for name, node in health.nodes.items():
-        yield f"node {name}", _node(node)
+        yield f"node {name}", _node(node, name in faulty)
     for name, state in health.links.items():
         yield "link", f"{name}: {state}"
     unset = "" if "uplink" in health.links else ", as the site file has no uplink"
@@ -83,9 +85,10 @@ def _health(status: Status) -> Iterator[tuple[str, str]]:
         yield "WARNING", warning
 
 
-def _node(node: NodeStatus) -> str:
+def _node(node: NodeStatus, has_fault: bool) -> str:
+    verdict = "STALE" if node.stale else "WRONG CLOCK" if node.clock_error_s else "FAULT" if has_fault else "ok"
     facts = [
-        f"{'STALE' if node.stale else 'ok'}, last sample {_ago(node.last_sample)}",
+        f"{verdict}, last sample {_ago(node.last_sample)}",
         node.rate_hz and f"{node.rate_hz:.2f} Hz",
         node.loss is not None and f"{node.loss:.1%} lost",
         node.battery and f"battery {node.battery}",

@@ -28,6 +28,27 @@ class ClockStep:
 
 
 @dataclass(frozen=True, slots=True)
+class ClockFault:
+    """A node's stamps are wrong: drop those from this time on, and do not wait for the node until its next block."""
+
+    node: str
+    from_ns: int
+    error_ns: int  # how far its clock is ahead
+
+
+@dataclass(frozen=True, slots=True)
+class Mistimed:
+    """Samples with a wrong stamp, moved to about the right time. That serves for peaks, but not for scoring."""
+
+    block: Block
+    error_ns: int  # what was taken off its stamp
+
+    @property
+    def node(self) -> str:
+        return self.block.node
+
+
+@dataclass(frozen=True, slots=True)
 class Acknowledge:
     """An operator closes the record of an alarm."""
 
@@ -56,7 +77,8 @@ class Kept:
     peaks: tuple[list[float | None], ...] | None
 
 
-Event = Kept | Block | Temperature | SlowReading | Settled | Silence | ClockStep | Acknowledge | SensorSwap
+NodeEvent = Block | Settled | ClockFault | Mistimed | SensorSwap
+Event = NodeEvent | Kept | Temperature | SlowReading | Silence | ClockStep | Acknowledge
 
 
 def to_the_end(batches: Iterable[list[Event]]) -> Iterator[list[Event]]:

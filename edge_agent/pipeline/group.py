@@ -11,7 +11,7 @@ from edge_agent.pipeline.acquisition.stage import Acquisition, AcquisitionState
 from edge_agent.pipeline.alarms.records import Alarms, Records
 from edge_agent.pipeline.alarms.shocks import NEVER_NS, Shocks, Strike, Strikes
 from edge_agent.pipeline.detection.weather import Weather
-from edge_agent.pipeline.events import Acknowledge, ClockStep, Event, SensorSwap, Silence
+from edge_agent.pipeline.events import Acknowledge, ClockStep, Event, Mistimed, SensorSwap, Silence
 from edge_agent.pipeline.messages import Alarm, Fault, Result, State, worst
 from edge_agent.pipeline.model import Model, signal_settings
 from edge_agent.pipeline.scoring import Memory, Scorer
@@ -41,6 +41,8 @@ class GroupView:
     unsettled: tuple[str, ...]  # nodes for which `Settled` would end a wait
     level: bool  # the live nodes end at the same time, so `Silence` would cut none short
     counters: dict[str, int]
+    newest_ns: dict[str, int] = field(default_factory=dict)  # by node, of those that have sent samples
+    clock_errors_ns: dict[str, int] = field(default_factory=dict)  # by node, of those whose clock is wrong
 
 
 @dataclass
@@ -81,6 +83,8 @@ class Group:
         match event:
             case Block() if len(event.samples) and not self._acquisition.passing_over:
                 self._shocks.take(event)
+            case Mistimed():
+                self._shocks.take(event.block)
             case Silence() | ClockStep() if event.group in (None, self._layout.group):
                 own = self._acquisition.own
                 outcomes = self._score(self._acquisition.take(event), own, until_ns=NEVER_NS)
@@ -118,14 +122,16 @@ class Group:
             state = "no_data"
         return GroupView(
             state="alarm" if records.on_the_bridge else worst(state, "sensor_fault") if faults else state,
-            faults=faults,
+            faults=aligner.with_clock_faults(faults),
             last_scored=latest.scored,
             open_alarms=tuple(records.open),
             watermark_ns=aligner.watermark_ns,
             left_out=aligner.left_out,
             unsettled=aligner.unsettled,
             level=aligner.level,
-            counters={"late_or_repeated_samples": aligner.state.discarded, "forgotten_alarms": records.forgotten},
+            counters=aligner.counters | {"forgotten_alarms": records.forgotten},
+            newest_ns=aligner.newest_ns,
+            clock_errors_ns=aligner.clock_errors_ns,
         )
 
     @property
@@ -178,6 +184,7 @@ class Group:
             outcomes += self._struck(self._shocks.strikes(own, segment.end_ns))
             result, channels = self._scorer.score(segment)
             judged, result = result, self._with_slow(self._shocks.with_peaks(result, segment), segment)
+            result = replace(result, faults=self._acquisition.aligner.with_clock_faults(result.faults))
             alarms, latest = [], self._latest
             if result.state == "no_data":
                 latest.short += 1

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 import msgspec
 
 from edge_agent.pipeline.arrays import decode_array, encode_array
-from edge_agent.pipeline.events import Event, SensorSwap, Settled
+from edge_agent.pipeline.events import Event, NodeEvent
 from edge_agent.pipeline.group import Group, GroupState, GroupView, Outcome
 from edge_agent.pipeline.model import Model
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.errors import InputError
-from firmware_bridge.samples import Block
 
 __all__ = ["GroupView", "Outcome", "Pipeline"]
 
@@ -35,7 +34,7 @@ class Pipeline:
         touched: set[str] = set()
         for event in events:
             names: Iterable[str] = self._groups
-            if isinstance(event, Block | Settled | SensorSwap):
+            if isinstance(event, NodeEvent):
                 names = self._groups_of_node.get(event.node, [])
             touched.update(names)
             for name in names:

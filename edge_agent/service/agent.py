@@ -11,6 +11,7 @@ from edge_agent.admin.control import Control, Request
 from edge_agent.admin.upkeep import Upkeep
 from edge_agent.pipeline.events import Event
 from edge_agent.remote.control import RemoteControl
+from edge_agent.service.clocks import Clocks, Now
 from edge_agent.service.pace import Pace
 from edge_agent.service.profile_sender import ProfileSender
 from edge_agent.service.reporter import Reporter
@@ -56,7 +57,8 @@ class Agent:
             self._uplink = Uplink(
                 site.uplink, site.site, self._store.outbox, self._last_will(), pace.hurry, self._remote
             )
-        self.reporter = Reporter(site, self._store, models, self._upkeep, self._uplink, clock)
+        self._clocks = Clocks(site)
+        self.reporter = Reporter(site, self._store, models, self._upkeep, self._uplink, self._clocks, clock)
         self._profile = ProfileSender(site, self._uplink.send_profile if self._uplink else None)
         self._control = Control(folder, pace.hurry)
         resources.callback(self._control.close)
@@ -75,6 +77,7 @@ class Agent:
             receiver.start()
             self._resources.callback(receiver.stop)
         self._monitor.recover(self._notifier.alive)
+        self._clocks.resume(self._monitor.pipeline.views(), self._now())
         if self._uplink:
             self._uplink.start()
             self._resources.callback(self._uplink.stop)
@@ -85,7 +88,7 @@ class Agent:
 
     def step(self) -> None:
         now_s = self._now_s()
-        self._take_input(now_s)
+        self._take_input()
         self._control.answer(self._answer)
         if now_s - self._looked_s >= LOOK_S:
             self._look(now_s)
@@ -99,11 +102,11 @@ class Agent:
     def stop(self) -> None:
         """An open segment stays open, and goes on after the restart."""
         self._notifier.send("STOPPING=1")
-        self._take_input(self._now_s())
+        self._take_input()
         self._commit()
         for receiver in self._receivers:
             receiver.stop()
-        self._take_input(self._now_s())
+        self._take_input()
         # The next start may be of another release, which must not have to score this journal again.
         self._monitor.checkpoint()
         self._commit()
@@ -116,14 +119,17 @@ class Agent:
     def status(self) -> Status:
         return self.reporter.status(self._monitor.pipeline.views(), [r.health() for r in self._receivers])
 
-    def _take_input(self, now_s: float) -> None:
+    def _take_input(self) -> None:
         events: list[Event] = []
         for receiver in self._receivers:
             batch = receiver.take()
             events += batch.events
             if batch.acks:
                 self._unacknowledged.append((receiver, Batch(acks=batch.acks)))
-        self._waits.hear(events, now_s)
+        self._feed(self._clocks.admit(events, self._now()))
+
+    def _feed(self, events: list[Event]) -> None:
+        self._waits.hear(events)
         self._monitor.feed(events)
 
     def _look(self, now_s: float) -> None:
@@ -131,8 +137,9 @@ class Agent:
         self._profile.step(self._monitor.model)
         views, sources = self._monitor.pipeline.views(), [receiver.health() for receiver in self._receivers]
         # While the disk refuses, nothing is acknowledged, so a broker falls silent too.
-        if events := self._waits.due(views, sources, now_s, deaf=self._store.problem is not None):
-            self._monitor.feed(events)
+        events = self._waits.due(views, sources, now_s, deaf=self._store.problem is not None)
+        if events := events + self._clocks.due(views, self._now()):
+            self._feed(events)
         elif status := self.reporter.if_due(views, sources, now_s):
             self._publish(status)
         elif self._show_metrics and now_s - self._shown_s >= METRICS_S:
@@ -142,13 +149,15 @@ class Agent:
     def _commit_is_due(self, now_s: float) -> bool:
         if now_s - self._committed_s >= COMMIT_S:
             return True
-        return not self._store.problem and (
-            self._status_is_new or self._store.has_messages or any(receiver.needs_ack for receiver in self._receivers)
-        )
+        return not self._store.problem and (self._status_is_new or self._store.has_messages or self._needs_ack)
+
+    @property
+    def _needs_ack(self) -> bool:
+        return any(receiver.needs_ack for receiver in self._receivers)
 
     def _commit(self) -> None:
         self._committed_s, self._status_is_new = self._now_s(), False
-        if self._store.commit():
+        if self._store.commit() and (self._needs_ack or not self._clocks.holds_input(self._now())):
             for receiver, batch in self._unacknowledged:
                 receiver.ack(batch)
             self._unacknowledged.clear()
@@ -188,6 +197,9 @@ class Agent:
             return None
         self._resources.callback(server.close)
         return server.show
+
+    def _now(self) -> Now:
+        return Now(self._clock.monotonic_ns(), self._clock.offset_ns(), self._clock.synchronised())
 
     def _now_s(self) -> float:
         return self._clock.monotonic_ns() / NS_PER_S

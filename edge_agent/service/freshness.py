@@ -1,6 +1,8 @@
 """Adds to the pipeline's verdicts what only a clock can tell: whether the samples behind them are fresh."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from edge_agent.pipeline.messages import Fault, worst
 from edge_agent.pipeline.pipeline import GroupView
@@ -11,24 +13,33 @@ from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, rfc3339
 
 
 class Freshness:
-    def __init__(self, site: Site, sources: Sequence[SourceHealth], now_ns: int) -> None:
-        self._site, self._now_ns = site, now_ns
+    def __init__(
+        self, site: Site, sources: Sequence[SourceHealth], now_ns: int, shared_clock_faults: Mapping[str, str]
+    ) -> None:
+        self._site, self._now_ns, self._clock_faults = site, now_ns, shared_clock_faults
         self._nodes = {node: _last_heard(node, sources) for node in site.nodes}
 
     def group(self, name: str, view: GroupView) -> GroupStatus:
-        nodes = self._site.group_nodes[name]
-        named = {fault.node for fault in view.faults if fault.kind == "gap"}
-        gaps = [Fault(node, None, "gap", why) for node in nodes if node not in named and (why := self._stale(node))]
-        if silent := all(self._stale(node, may_trail_s=0) for node in nodes):
+        nodes, mistimed = self._site.group_nodes[name], view.clock_errors_ns
+        faults = [self._reworded(fault, view) for fault in view.faults]
+        named = {fault.node for fault in faults if fault.kind == "gap"}
+        added = []
+        for node in nodes:
+            if node not in named and (why := self._stale(node, mistimed=node in mistimed)):
+                added.append(Fault(node, None, "gap", why))
+            elif node not in mistimed and node in self._clock_faults:
+                added.append(Fault(node, None, "skew", self._clock_faults[node]))
+        if silent := all(node in mistimed or self._stale(node, may_trail_s=0) for node in nodes):
             state = worst(view.state, "no_data")
         else:
-            state = worst(view.state, "sensor_fault") if gaps else view.state
-        return GroupStatus(state=state, last_scored=view.last_scored, faults=(*gaps, *view.faults), silent=silent)
+            state = worst(view.state, "sensor_fault") if added else view.state
+        return GroupStatus(state=state, last_scored=view.last_scored, faults=(*added, *faults), silent=silent)
 
-    def node(self, name: str) -> NodeStatus:
+    def node(self, name: str, clock_error_ns: int | None = None) -> NodeStatus:
         health = self._nodes[name]
         return NodeStatus(
-            stale=self._stale(name) is not None,
+            stale=self._stale(name, mistimed=clock_error_ns is not None) is not None,
+            clock_error_s=None if clock_error_ns is None else round(clock_error_ns / NS_PER_S),
             last_sample=None if health.end_ns is None else rfc3339(health.end_ns),
             rate_hz=health.rate_hz,
             battery=health.battery,
@@ -42,12 +53,18 @@ class Freshness:
         remedy = "unless a backlog is arriving, check the clocks of the nodes and the gateway"
         return [f"samples from {', '.join(behind)} arrive, but they are old; {remedy}"] if behind else []
 
-    def _stale(self, node: str, may_trail_s: float | None = None) -> str | None:
+    def _reworded(self, fault: Fault, view: GroupView) -> Fault:
+        """The pipeline cannot tell a silent node from one whose samples it has no use for."""
+        if fault.kind == "gap" and fault.node in view.left_out and not self._silent(self._nodes[fault.node]):
+            return replace(fault, detail="its samples arrive too late to be scored")
+        return fault
+
+    def _stale(self, node: str, may_trail_s: float | None = None, mistimed: bool = False) -> str | None:
         """Why, if so. One node may trail by the lateness bound; a whole group may not."""
         health = self._nodes[node]
         if self._silent(health):
             return "no samples arrive"
-        if health.end_ns is None or health.end_ns < YEAR_2000_NS:
+        if mistimed or health.end_ns is None or health.end_ns < YEAR_2000_NS:
             return None
         trail_s = self._site.max_lateness_s if may_trail_s is None else may_trail_s
         age_s = (self._now_ns - health.end_ns) / NS_PER_S

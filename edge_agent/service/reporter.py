@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
@@ -12,6 +11,7 @@ from edge_agent.admin.upkeep import Upkeep
 from edge_agent.pipeline.messages import worst
 from edge_agent.pipeline.pipeline import GroupView
 from edge_agent.remote.audit_feed import last_audit_seq
+from edge_agent.service.clocks import Clocks
 from edge_agent.service.freshness import Freshness
 from edge_agent.service.uplink import Uplink
 from edge_agent.site import MB, Site
@@ -27,11 +27,18 @@ log = logging.getLogger(__name__)
 
 class Reporter:
     def __init__(
-        self, site: Site, store: Store, models: ModelStore, upkeep: Upkeep, uplink: Uplink | None, clock: Clock
+        self,
+        site: Site,
+        store: Store,
+        models: ModelStore,
+        upkeep: Upkeep,
+        uplink: Uplink | None,
+        clocks: Clocks,
+        clock: Clock,
     ) -> None:
         self.notices: list[str] = []  # of what happened at the start
         self._site, self._store, self._models = site, store, models
-        self._upkeep, self._uplink, self._clock = upkeep, uplink, clock
+        self._upkeep, self._uplink, self._clocks, self._clock = upkeep, uplink, clocks, clock
         self._version = version("spanward")
         self._gist: object = None
         self._states: dict[str, str] = {}
@@ -39,13 +46,14 @@ class Reporter:
 
     def if_due(self, views: Mapping[str, GroupView], sources: Sequence[SourceHealth], now_s: float) -> Status | None:
         """On every change that matters, and otherwise at the set pace."""
-        freshness = Freshness(self._site, sources, self._clock.now_ns())
+        freshness = Freshness(self._site, sources, self._clock.now_ns(), self._clocks.shared_faults)
         groups = {name: freshness.group(name, view) for name, view in views.items()}
         gist = (
             [(group.state, [(fault.node, fault.kind) for fault in group.faults]) for group in groups.values()],
             [view.open_alarms for view in views.values()],
             len(self._upkeep.monitor.orphans),
             self._links(sources),
+            [node.battery for source in sources for node in source.nodes.values()],
             self._uplink and self._uplink.connections,
             self._upkeep.monitor.model_id,
             self._store.problem,
@@ -61,7 +69,7 @@ class Reporter:
 
     def status(self, views: Mapping[str, GroupView], sources: Sequence[SourceHealth]) -> Status:
         now_ns = self._clock.now_ns()
-        freshness = Freshness(self._site, sources, now_ns)
+        freshness = Freshness(self._site, sources, now_ns, self._clocks.shared_faults)
         groups = {name: freshness.group(name, view) for name, view in views.items()}
         for name, result in self._upkeep.monitor.scored.items():
             groups[name] = replace(groups[name], di=result.di, di_rmse=result.di_rmse)
@@ -87,14 +95,15 @@ class Reporter:
     def _health(
         self, freshness: Freshness, views: Mapping[str, GroupView], sources: Sequence[SourceHealth], now_ns: int
     ) -> Health:
-        counters = Counter(self._store.counters)
+        counters = self._store.counters + self._clocks.counters
         counters.update(self._uplink.counters if self._uplink else {})
         for counts in *(view.counters for view in views.values()), *(source.counters for source in sources):
             counters.update(counts)
         free_bytes = shutil.disk_usage(self._site.state_dir).free
         warnings = [*self._warnings(sources, free_bytes, now_ns), *freshness.warnings]
+        errors_ns = {node: error_ns for view in views.values() for node, error_ns in view.clock_errors_ns.items()}
         return Health(
-            nodes={node: freshness.node(node) for node in self._site.nodes},
+            nodes={node: freshness.node(node, errors_ns.get(node)) for node in self._site.nodes},
             backlog=self._store.outbox.backlog,
             disk_free_bytes=free_bytes,
             counters=dict(sorted((+counters).items())),
@@ -117,5 +126,6 @@ class Reporter:
         elif free_bytes < self._site.storage.keep_free_mb * MB:
             warnings.append(f"the disk has {free_bytes // MB} MB free, so the oldest raw data gives way; free some")
         warnings += [problem for source in sources for problem in source.problems]
+        warnings += self._clocks.warnings(self._clock.monotonic_ns())
         warnings += self._uplink.problems if self._uplink else []
         return warnings + [text for broker in self._site.brokers for text in broker.certificate_warnings(now_ns)]

@@ -1,17 +1,16 @@
 """The pipeline waits on sample time alone. This decides, by the wall clock, when a wait has lasted long enough."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from edge_agent.pipeline.events import ClockStep, Event, Settled, Silence
+from edge_agent.pipeline.events import Event, Settled, Silence
 from edge_agent.pipeline.pipeline import GroupView
 from edge_agent.site import Site
 from firmware_bridge.links.health import SourceHealth
-from firmware_bridge.samples import NS_PER_S, Block
+from firmware_bridge.samples import Block
 
 # A longer pause between two looks means that the agent was not listening.
 _LONGEST_LOOK_S = 2.0
-_MAX_HELD_SAMPLES = 1_000_000
 
 
 @dataclass
@@ -24,39 +23,19 @@ class _Quiet:
     ended: bool = False
 
 
-@dataclass
-class _Past:
-    """An unbroken run of blocks from a time that is already scored."""
-
-    since_s: float
-    until_s: float
-    first_ns: int
-    last_ns: int
-    blocks: list[Block] = field(default_factory=list)
-    samples: int = 0
-
-    @property
-    def keeps_pace(self) -> bool:
-        """A clock that was set back still runs. A repeated packet stands still, and a repeated log races."""
-        return 0.5 <= (self.last_ns - self.first_ns) / NS_PER_S / (self.until_s - self.since_s) <= 2
-
-
 class Waits:
     def __init__(self, site: Site, now_s: float) -> None:
         self._site, self._looked_s = site, now_s
         self._groups = site.group_nodes
         self._groups_of = {node: [g for g, nodes in self._groups.items() if node in nodes] for node in site.nodes}
         self._quiet = {group: _Quiet() for group in self._groups}
-        self._past: dict[str, _Past] = {}
-        self._watermarks_ns: dict[str, int | None] = {}
         self._unsettled_s: dict[str, float] = {}
 
-    def hear(self, events: Sequence[Event], now_s: float) -> None:
+    def hear(self, events: Sequence[Event]) -> None:
         for block in events:
             if isinstance(block, Block):
                 for group in self._groups_of[block.node]:
                     self._quiet[group] = _Quiet()
-                    self._note_past(group, block, now_s)
 
     def due(
         self, views: Mapping[str, GroupView], sources: Sequence[SourceHealth], now_s: float, deaf: bool = False
@@ -68,12 +47,10 @@ class Waits:
         for group, view in views.items():
             nodes = self._groups[group]
             linked = not deaf and _linked(nodes, sources)
-            self._watermarks_ns[group] = view.watermark_ns
             for node in view.unsettled:
                 unsettled_s[node] = self._unsettled_s.get(node, -step_s) + step_s * linked
             if self._is_silent(self._quiet[group], step_s, linked, view.level, packet_s(nodes, sources)):
                 events.append(Silence(group))
-            events += self._clock_step(group)
         settled = [node for node, lasted_s in unsettled_s.items() if lasted_s >= self._site.timing.settle_s]
         self._unsettled_s = {node: lasted_s for node, lasted_s in unsettled_s.items() if node not in settled}
         return [*map(Settled, settled), *events]
@@ -89,28 +66,6 @@ class Waits:
             return False
         quiet.ended = True
         return True
-
-    def _note_past(self, group: str, block: Block, now_s: float) -> None:
-        watermark_ns = self._watermarks_ns.get(group)
-        if watermark_ns is None or block.end_ns > watermark_ns:
-            self._past.pop(group, None)
-            return
-        past = self._past.setdefault(group, _Past(now_s, now_s, block.end_ns, block.end_ns))
-        past.until_s, past.last_ns = now_s, block.end_ns
-        if past.samples < _MAX_HELD_SAMPLES:
-            past.blocks.append(block)
-            past.samples += len(block.samples)
-
-    def _clock_step(self, group: str) -> list[Event]:
-        past = self._past.get(group)
-        if past is None or past.until_s - past.since_s < self._site.timing.clock_step_s:
-            return []
-        del self._past[group]
-        if not past.keeps_pace:
-            return []
-        self._watermarks_ns[group] = None
-        # The pipeline discarded these while the step was in doubt.
-        return [ClockStep(group), *past.blocks]
 
 
 def packet_s(nodes: Sequence[str], sources: Sequence[SourceHealth]) -> float:

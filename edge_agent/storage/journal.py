@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from edge_agent.pipeline.events import Acknowledge, ClockStep, Event, SensorSwap, Settled, Silence
+from edge_agent.pipeline.events import Acknowledge, ClockFault, ClockStep, Event, Mistimed, SensorSwap, Settled, Silence
 from edge_agent.storage import tail
 from edge_agent.storage.schema import CorruptStore
 from edge_agent.storage.state_folder import StateFolder
@@ -42,6 +42,7 @@ _KINDS: dict[str, type] = {
     "settled": Settled,
     "silence": Silence,
     "clock_step": ClockStep,
+    "clock_fault": ClockFault,
     "acknowledge": Acknowledge,
     "sensor_swap": SensorSwap,
     "checkpoint": Checkpoint,
@@ -125,6 +126,8 @@ def _pack(item: Record | Event) -> tuple[Any, ...]:
         case Block():
             values = item.samples.astype("<f4", copy=False).tobytes()
             return "block", item.node, int(item.t_ns), float(item.rate_hz), item.boot, item.samples.shape[1], values
+        case Mistimed():
+            return "mistimed", _pack(item.block), item.error_ns
         case list():
             return "batch", *map(_pack, item)
         case _:
@@ -135,6 +138,8 @@ def _unpack(packed: list[Any]) -> Any:
     match packed:
         case ["block", node, t_ns, rate_hz, boot, width, values]:
             return Block(node, t_ns, rate_hz, np.frombuffer(values, "<f4").reshape(-1, width), boot)
+        case ["mistimed", block, error_ns]:
+            return Mistimed(_unpack(block), error_ns)
         case ["batch", *events]:
             return list(map(_unpack, events))
         case _:

@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +14,10 @@ from firmware_bridge.links.inbox import Arrival
 from firmware_bridge.nodes import Node, Unit
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.protocols.packets import Diagnostic, Malformed, Packet, Reading, SlowValues, Sweeps, TooEarly
-from firmware_bridge.samples import NS_PER_S, Block, Floats, SlowReading, Temperature, rfc3339
+from firmware_bridge.samples import NS_PER_S, Block, SlowReading, Temperature, rfc3339
 from firmware_bridge.slow_channels import SlowChannel
 from firmware_bridge.sources import MAX_RATE_HZ, MqttSource, Source, StreamSource, addresses, decoder_for
 from firmware_bridge.timing.clock import Clock
-from firmware_bridge.timing.quarantine import Quarantine
 from firmware_bridge.timing.sample_clock import Span
 from firmware_bridge.timing.timebase import Timed
 
@@ -38,15 +36,6 @@ _MOST_AHEAD_NS = 3600 * NS_PER_S
 class Batch:
     events: list[Block | Temperature | SlowReading] = field(default_factory=list)
     acks: list[Callable[[], object]] = field(default_factory=list)  # of the messages that these events settle
-
-
-class _Stamped(NamedTuple):
-    track: Track
-    sweeps: Sweeps
-    samples: Floats
-    t_ns: int
-    rate_hz: float
-    arrival: Arrival
 
 
 class Intake:
@@ -70,7 +59,6 @@ class Intake:
         self._slow = slow or {}
         self._slow_topics = {channel.topic: name for name, channel in self._slow.items() if channel.topic}
         self._tracks: dict[str, Track] = {}
-        self._quarantine = Quarantine[_Stamped]()
         self._early: list[tuple[Arrival, str]] = []
         self._max_waiting, self._slowest_hz = max_waiting, site_hz / MAX_UPSAMPLING
         self._counters: Counter[str] = Counter()
@@ -86,9 +74,6 @@ class Intake:
             for arrival in arrivals:
                 self._decode_guarded(arrival)
             self._retry_early()
-        for stamped in self._quarantine.expire(self._now_ns):
-            self._pass(stamped)
-        self._refuse_leaps()
         for track in self._tracks.values():
             self._add_arrived(track, track.arrivals.flush() if last else track.arrivals.expire(self._now_ns))
             self._batch.events += track.take()
@@ -114,7 +99,7 @@ class Intake:
     @property
     def waiting(self) -> int:
         """How many packets are held here, unsettled."""
-        return len(self._early) + len(self._quarantine)
+        return len(self._early)
 
     @property
     def last_malformed(self) -> str:
@@ -150,9 +135,9 @@ class Intake:
         if packets:
             self.valid_ns = max(self.valid_ns or 0, arrival.monotonic_ns)
             self._counters["packets"] += len(packets)
-        # Only a message can be acknowledged, and it holds one packet of samples at most.
-        quarantined = [self._route(packet, arrival) for packet in packets]
-        return None if any(quarantined) else self._settle(arrival)
+        for packet in packets:
+            self._route(packet, arrival)
+        return self._settle(arrival)
 
     def _retry_early(self) -> None:
         early, self._early = self._early, []
@@ -166,8 +151,7 @@ class Intake:
             self._refuse("undescribed", why)
             self._settle(arrival)
 
-    def _route(self, packet: Packet, arrival: Arrival) -> bool:
-        """Returns whether the packet went to the quarantine, which then answers for its acknowledgement."""
+    def _route(self, packet: Packet, arrival: Arrival) -> None:
         if not isinstance(packet, Diagnostic) and packet.played and not self._source.accept_played:
             self._refuse("played", "refused a played recording; only a test instance should set accept_played: true")
         elif isinstance(packet, Reading):
@@ -185,10 +169,9 @@ class Intake:
                 self._read_temperature(Reading(None, None, float(packet.items["celsius"])), arrival)
         else:
             try:
-                return self._admit(track, packet, arrival)
+                self._admit(track, packet, arrival)
             except Malformed as why:
                 self._refuse("malformed", f"skipped samples of {track.name}: {why}", track.name)
-        return False
 
     def _track(self, address: int | str | None) -> Track | None:
         if address is None:
@@ -203,7 +186,7 @@ class Intake:
             self._tracks[name] = Track(name, self._nodes[name], self._unit, channel, bool(self._stream), slow)
         return self._tracks[name]
 
-    def _admit(self, track: Track, sweeps: Sweeps, arrival: Arrival) -> bool:
+    def _admit(self, track: Track, sweeps: Sweeps, arrival: Arrival) -> None:
         source = self._source
         samples = track.to_si(sweeps, needs_own_unit=self._protocol.needs_node_settings)
         rate_hz = self._declared_rate_hz(sweeps)
@@ -212,19 +195,17 @@ class Intake:
             if not arrival.retained:
                 self._add_arrived(track, track.arrivals.add(samples, arrival.monotonic_ns, rate_hz, sweeps.counter))
                 self._add_node_readings(track, sweeps, arrival.monotonic_ns + self._offset_ns)
-            return False
+            return
         if sweeps.t_ns is None:
             raise Malformed("it sends no time; add `t`, or set clock: gateway for this source")
         if rate_hz is None:
             self._counters["untimed_samples"] += len(samples)
-            return False
-        stamped = _Stamped(track, sweeps, samples, sweeps.t_ns, rate_hz, arrival)
-        now_ns, date_known = arrival.monotonic_ns + self._offset_ns, self._boot is None
-        for passed in self._quarantine.admit(
-            track.name, sweeps.t_ns, stamped, arrival.monotonic_ns, now_ns, date_known
-        ):
-            self._pass(passed)
-        return True
+            return
+        # A recording's times have been through a timebase already.
+        span = Span(sweeps.t_ns, rate_hz) if sweeps.played else track.stamps.place(sweeps, sweeps.t_ns, rate_hz)
+        block = Block(track.name, span.t_ns, span.rate_hz, samples)
+        track.add(block, arrival.monotonic_ns, smoothed=track.stamps.clock is not None)
+        self._add_node_readings(track, sweeps, block.t_ns, block.end_ns)
 
     def _declared_rate_hz(self, sweeps: Sweeps) -> float | None:
         source = self._source
@@ -236,22 +217,6 @@ class Intake:
         if rate_hz is not None and len(sweeps.values) > MAX_PACKET_S * rate_hz:
             raise Malformed(f"one packet lasts {len(sweeps.values) / rate_hz:.0f} s; send at most {MAX_PACKET_S} s")
         return rate_hz
-
-    def _pass(self, stamped: _Stamped) -> None:
-        track, sweeps, samples, t_ns, rate_hz, arrival = stamped
-        # A recording's times have been through a timebase already.
-        span = Span(t_ns, rate_hz) if sweeps.played else track.stamps.place(sweeps, t_ns, rate_hz)
-        block = Block(track.name, span.t_ns, span.rate_hz, samples)
-        track.add(block, arrival.monotonic_ns, smoothed=track.stamps.clock is not None)
-        self._add_node_readings(track, sweeps, block.t_ns, block.end_ns)
-        self._settle(arrival)
-
-    def _refuse_leaps(self) -> None:
-        for stamped in self._quarantine.refused:
-            name, date = stamped.track.name, rfc3339(stamped.t_ns)
-            self._refuse("far_ahead", f"skipped a packet of {name} stamped {date}; if it recurs, check its clock", name)
-            self._settle(stamped.arrival)
-        self._quarantine.refused.clear()
 
     def _add_arrived(self, track: Track, timed: list[Timed]) -> None:
         for span, samples in timed:

@@ -344,7 +344,7 @@ class _Connection:
     def _on_socket_open(self, _: paho.Client, __: object, opened: Any) -> None:
         opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def _on_connect(self, _: paho.Client, __: object, ___: object, reason: ReasonCode, stated: Properties) -> None:
+    def _on_connect(self, _: paho.Client, __: object, ___: object, reason: ReasonCode, stated: Any) -> None:
         client = self._client
         if reason.is_failure:
             # The will is sent before the terms are known, so a refusal is the only way to learn these.

@@ -8,11 +8,14 @@ import numpy as np
 
 from edge_agent.pipeline.acquisition.grid import Grid, Rows
 from edge_agent.pipeline.acquisition.resample import Resampler
+from edge_agent.pipeline.events import ClockFault, Mistimed
+from edge_agent.pipeline.messages import Fault
 from firmware_bridge.samples import NS_PER_S, Block
 
 # The lateness bound keeps the queue far below this, unless a node sends overlapping blocks.
 MAX_WAITING_BLOCKS = 250_000
 _NEVER = -(2**63) + 1
+_UNITS_S = ("years", 31_557_600), ("days", 86400), ("h", 3600), ("min", 60)
 
 
 @dataclass
@@ -24,14 +27,22 @@ class Track:
     run: Resampler | None = None
     due_ns: int = _NEVER  # of the sample after the last one let through
     newest_ns: int = _NEVER
+    clock_error_ns: int | None = None  # set while its stamps are wrong
 
     def accept(self, block: Block) -> int:
         """Queues a block, and returns how many of its samples had to be discarded."""
         if len(self.waiting) >= MAX_WAITING_BLOCKS:
             return len(block.samples)
         bisect.insort(self.waiting, block, key=lambda queued: queued.t_ns)
-        self.newest_ns = max(self.newest_ns, block.end_ns)
+        self.newest_ns, self.clock_error_ns = max(self.newest_ns, block.end_ns), None
         return 0
+
+    def cut(self, grid: Grid, from_ns: int) -> None:
+        """Forgets the samples from this time on, and that the node had got so far."""
+        self.waiting = [block for block in self.waiting if block.t_ns < from_ns]
+        self.release(grid, -_NEVER)
+        self._end_run(grid)
+        self.ready, self.due_ns, self.newest_ns = self.take(grid.first_tick(from_ns)), _NEVER, _NEVER
 
     def release(self, grid: Grid, horizon_ns: int) -> int:
         """Lets through all that no hole after the horizon holds up. Returns the count of repeated samples."""
@@ -91,6 +102,7 @@ class Timeline:
     discarded: int = 0  # samples that came too late or twice
     steps: int = 0  # of the clock
     reached: int = _NEVER  # the furthest watermark before any of them
+    mistimed: int = 0  # samples
 
 
 class Aligner:
@@ -105,6 +117,19 @@ class Aligner:
     def accept(self, block: Block) -> None:
         self.state.discarded += self.state.tracks[block.node].accept(block)
         _cover(self.state.spans_ns, block.t_ns, block.end_ns, NS_PER_S / block.rate_hz / 2)
+
+    def distrust(self, fault: ClockFault) -> None:
+        state = self.state
+        state.tracks[fault.node].cut(self._grid, fault.from_ns)
+        state.tracks[fault.node].clock_error_ns = fault.error_ns
+        end_ns = max(track.newest_ns for track in state.tracks.values())
+        state.spans_ns = [[start, min(end, end_ns)] for start, end in state.spans_ns if start < end_ns]
+        state.horizon_ns = min(state.horizon_ns, max(end_ns - self._lateness_ns, _NEVER))
+
+    def pass_over(self, mistimed: Mistimed) -> None:
+        self.state.mistimed += len(mistimed.block.samples)
+        if (track := self.state.tracks[mistimed.node]).clock_error_ns is not None:
+            track.clock_error_ns = mistimed.error_ns
 
     def settle(self, node: str) -> None:
         """Gives up on the node's first hole."""
@@ -121,10 +146,10 @@ class Aligner:
             state.discarded += track.release(self._grid, state.horizon_ns)
             if track.run:
                 reached.append(track.run.next_tick)
-            elif track.newest_ns >= state.horizon_ns:
+            elif self._is_live(track):
                 final_ns = max(track.due_ns, state.horizon_ns)
                 reached.append(self._grid.first_tick(final_ns) if final_ns > _NEVER else _NEVER)
-        return self._merge(min(reached))
+        return self._merge(min(reached, default=_NEVER))
 
     def flush(self) -> list[Rows]:
         """All the rows there are, holes or not."""
@@ -135,10 +160,19 @@ class Aligner:
 
     def restart(self) -> None:
         """Forgets what time it is. Flush first."""
-        old, tracks = self.state, {node: Track() for node in self._columns}
+        old = self.state
+        tracks = {node: Track(clock_error_ns=track.clock_error_ns) for node, track in old.tracks.items()}
+        reached = max(old.reached, old.watermark)
         self.state = Timeline(
-            tracks, discarded=old.discarded, steps=old.steps + 1, reached=max(old.reached, old.watermark)
+            tracks, discarded=old.discarded, steps=old.steps + 1, reached=reached, mistimed=old.mistimed
         )
+
+    def with_clock_faults(self, faults: tuple[Fault, ...]) -> tuple[Fault, ...]:
+        """Names a wrong clock in place of the gap that it leaves."""
+        if not (errors_ns := self.clock_errors_ns):
+            return faults
+        clocks = (Fault(node, None, "skew", f"its clock is {clock_words(ns)}") for node, ns in errors_ns.items())
+        return *clocks, *(fault for fault in faults if fault.node not in errors_ns)
 
     def lap(self, tick: int) -> int:
         return self.state.steps if tick < self.state.reached else 0
@@ -149,7 +183,19 @@ class Aligner:
 
     @property
     def left_out(self) -> tuple[str, ...]:
-        return tuple(node for node, track in self.state.tracks.items() if track.newest_ns < self.state.horizon_ns)
+        return tuple(node for node, track in self.state.tracks.items() if not self._is_live(track))
+
+    @property
+    def newest_ns(self) -> dict[str, int]:
+        return {node: track.newest_ns for node, track in self.state.tracks.items() if track.newest_ns > _NEVER}
+
+    @property
+    def clock_errors_ns(self) -> dict[str, int]:
+        return {node: ns for node, track in self.state.tracks.items() if (ns := track.clock_error_ns) is not None}
+
+    @property
+    def counters(self) -> dict[str, int]:
+        return {"late_or_repeated_samples": self.state.discarded, "mistimed_samples": self.state.mistimed}
 
     @property
     def unsettled(self) -> tuple[str, ...]:
@@ -163,8 +209,11 @@ class Aligner:
     @property
     def level(self) -> bool:
         """Whether the live nodes all end within a second of each other."""
-        ends_ns = [track.newest_ns for track in self.state.tracks.values() if track.newest_ns >= self.state.horizon_ns]
-        return max(ends_ns) - min(ends_ns) <= NS_PER_S
+        ends_ns = [track.newest_ns for track in self.state.tracks.values() if self._is_live(track)]
+        return not ends_ns or max(ends_ns) - min(ends_ns) <= NS_PER_S
+
+    def _is_live(self, track: Track) -> bool:
+        return track.newest_ns >= self.state.horizon_ns and track.clock_error_ns is None
 
     def _move_horizon(self) -> None:
         spans_ns, left_ns = self.state.spans_ns, self._lateness_ns
@@ -203,6 +252,13 @@ class Aligner:
         for rows, columns in pieces:
             values[rows.tick - start : rows.end - start, :2, columns] = rows.values
         return Rows(start, values, next((rows.boot for rows, _ in pieces if rows.boot), None))
+
+
+def clock_words(error_ns: int) -> str:
+    """Such as "60 min ahead"."""
+    seconds = abs(error_ns) / NS_PER_S
+    unit, unit_s = next(((unit, unit_s) for unit, unit_s in _UNITS_S if seconds >= 2 * unit_s), ("s", 1))
+    return f"{seconds / unit_s:.0f} {unit} {'ahead' if error_ns > 0 else 'behind'}"
 
 
 def _cover(spans: list[list[int]], start: int, end: int, slack: float) -> None:

@@ -8,12 +8,12 @@ import numpy as np
 from edge_agent.pipeline.acquisition.align import Aligner, Timeline
 from edge_agent.pipeline.acquisition.band import Band, Delays
 from edge_agent.pipeline.acquisition.dead_channels import STUCK_S, DeadChannels
-from edge_agent.pipeline.acquisition.grid import FILTERED, NEAREST, SAMPLES, Grid, Rows
+from edge_agent.pipeline.acquisition.grid import FILTERED, NEAREST, SAMPLES, SNAP_NS, Grid, Rows
 from edge_agent.pipeline.acquisition.peaks import OwnSamples, Peaks
 from edge_agent.pipeline.acquisition.readings import SlowState, SlowValues, Thermometer
 from edge_agent.pipeline.acquisition.segments import Run, Segment, Segmenter
 from edge_agent.pipeline.acquisition.trigger import Quiet
-from edge_agent.pipeline.events import ClockStep, Event, Kept, Settled, Silence
+from edge_agent.pipeline.events import ClockFault, ClockStep, Event, Kept, Mistimed, Settled, Silence
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
 from edge_agent.pipeline.settings import MAX_SEGMENT_S, Monitoring, Segments
@@ -59,6 +59,15 @@ class Acquisition:
             case Block() if event.node in self.layout.nodes and len(event.samples) and not self.passing_over:
                 self.aligner.accept(event)
                 self.own.add(event)
+            case Mistimed() if event.node in self.layout.nodes:
+                self.aligner.pass_over(event)
+                block, kept = event.block, self.own.blocks.get(event.node, [])
+                if not any(other.t_ns < block.end_ns and block.t_ns < other.end_ns - SNAP_NS for other in kept):
+                    self.own.add(block)
+            case ClockFault() if event.node in self.layout.nodes:
+                self.aligner.distrust(event)
+                kept = self.own.blocks.get(event.node, [])
+                kept[:] = [block for block in kept if block.t_ns < event.from_ns]
             case Temperature():
                 self._thermometer.take(event)
             case SlowReading():

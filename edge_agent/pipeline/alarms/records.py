@@ -38,6 +38,7 @@ class Records:
     struck_ns: int = 0
     uneasy_since_ns: int | None = None
     calm: int = 0
+    judged_ns: int | None = None  # the start of the last segment
     forgotten: int = 0  # open records beyond the bound
     beyond_ns: dict[str, tuple[int, int]] = field(default_factory=dict)  # by slow channel, its latest time past a limit
 
@@ -90,6 +91,10 @@ class Alarms:
         """`changed_ns` is since when the response has changed, if that is an alarm."""
         state = self.state
         state.calm = state.calm + 1 if result.state in ("normal", "learning") else 0
+        # A week without any result, or a leap of the clock, is no week of unease.
+        if abs(segment.t_ns - (state.judged_ns or 0)) > _WEEK_NS and state.judged_ns is not None:
+            state.uneasy_since_ns = state.uneasy_since_ns if "lasting" in state.active else None
+        state.judged_ns = segment.t_ns
         if state.calm >= _CALM_RESULTS:
             state.uneasy_since_ns = None
         elif state.uneasy_since_ns is None and result.state in ("watch", "sensor_fault", "outside_baseline"):

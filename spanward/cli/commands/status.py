@@ -22,5 +22,5 @@ def command(site_file: Path, as_json: bool) -> None:
     site = load_site(site_file)
     status = present_status(site)
     click.echo(msgspec.json.encode(status) if as_json else describe(status, site.state_dir))
-    if not status.online or any(group.state == "no_data" for group in status.groups.values()):
+    if not status.online or any(group.silent or group.state == "no_data" for group in status.groups.values()):
         sys.exit(1)

@@ -35,7 +35,7 @@ def node(heard_s_ago=1, age_s=1, packet_s=1):
 def test_the_state_follows_the_age_of_the_samples(verdict, north, south, state, stale):
     nodes = {name: health for name, health in {"north": north, "south": south}.items() if health}
     sources = [SourceHealth("other", True, "ok"), SourceHealth("broker", True, "ok", nodes=nodes)]
-    freshness = Freshness(msgspec.convert(SITE, Site), sources, START_S * NS_PER_S)
+    freshness = Freshness(msgspec.convert(SITE, Site), sources, START_S * NS_PER_S, {})
     group = freshness.group("all", GroupView(verdict, (), None, (), None, (), (), True, {}))
     assert group.state == state
     assert [fault.node for fault in group.faults] == stale

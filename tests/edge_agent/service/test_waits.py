@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from edge_agent.pipeline.events import ClockStep, Settled, Silence
+from edge_agent.pipeline.events import Settled, Silence
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.service.waits import Waits
 from edge_agent.site import Site
@@ -26,7 +26,7 @@ class Rig:
         due = []
         for second, batch in enumerate(batches, 1):
             self.now_s += 1
-            self.waits.hear(batch, self.now_s)
+            self.waits.hear(batch)
             outcomes = self.pipeline.feed(batch)
             source = SourceHealth("broker", connected, "ok", nodes=self.nodes)
             events = self.waits.due(self.pipeline.views(), [source], self.now_s)
@@ -82,21 +82,3 @@ def test_time_in_which_the_agent_stood_still_is_no_silence(rig):
 def test_a_long_hole_is_settled_and_a_short_one_is_waited_on(rig):
     assert rig.run(packets(20, START_S + 3600)) == [(4, Settled("north")), (4, Settled("south"))]
     assert rig.run(packets(20, START_S + 3630)) == []
-
-
-def test_a_clock_set_back_loses_no_sample(rig):
-    due = rig.run(packets(60, START_S - 7200))
-    assert due[0] == (31, ClockStep("all"))
-    assert [result.start[11:19] for result in rig.results[3:]] == [f"22:00:{tens}0" for tens in range(6)]
-
-
-@pytest.mark.parametrize("seconds_a_second", [0, 20])
-def test_repeats_are_no_clock_step(rig, seconds_a_second):
-    old = packets(2000, START_S - 7200)
-    spans = [old[at * seconds_a_second :][: max(seconds_a_second, 1)] for at in range(90)]
-    assert rig.run([[block for second in span for block in second] for span in spans]) == []
-
-
-def test_one_node_in_the_past_is_no_clock_step(rig):
-    present, past = packets(90, START_S + 25), packets(90, START_S - 7200)
-    assert rig.run([[now[0], then[1]] for now, then in zip(present, past, strict=True)]) == []

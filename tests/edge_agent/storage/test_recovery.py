@@ -10,7 +10,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from edge_agent.pipeline.events import Acknowledge, ClockStep, SensorSwap, Settled, Silence
+from edge_agent.pipeline.events import Acknowledge, ClockFault, ClockStep, SensorSwap, Settled, Silence
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.storage import journal
 from edge_agent.storage import store as store_module
@@ -71,7 +71,7 @@ def test_crashes_anywhere_change_no_message(tmp_path_factory, lives):
 
 def test_every_kind_of_record_comes_back_from_the_journal(tmp_path):
     events = [Temperature(5, -3.5), Settled("a"), Silence(), ClockStep("all"), Acknowledge("x", 7, "kim", "ünïcode")]
-    records = [[*events, SensorSwap("a")], journal.ModelSwap(None), journal.ModelSwap("abc")]
+    records = [[*events, SensorSwap("a")], [ClockFault("a", 1, -5)], journal.ModelSwap(None), journal.ModelSwap("abc")]
     with monitoring(write_site(tmp_path)) as (_, store):
         for record in records:
             store.record(record)

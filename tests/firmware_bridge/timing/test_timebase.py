@@ -122,43 +122,6 @@ def test_stamps_in_whole_seconds_still_give_the_rate():
     assert heard.intake.nodes["south"].rate_hz == pytest.approx(32 / 1.065, rel=1e-3)
 
 
-@pytest.mark.parametrize("date_s", [T0_S, 0, T0_S + 20 * YEAR_S], ids=["right date", "1970", "old recording"])
-@pytest.mark.parametrize("leap_s", [1000, 10 * YEAR_S])
-def test_one_packet_stamped_far_ahead_is_dropped_and_the_node_goes_on(date_s, leap_s):
-    heard, wild = Bench(clock=SetClock(date_s, synced=date_s > 0)), payload(T0_S + leap_s)
-    for second in range(10):
-        heard.arrive(payload(T0_S + second), at_s=second)
-        if second == 4:
-            heard.arrive(wild)
-            heard.arrive(wild)
-            assert wild not in heard.acknowledged
-    assert [(run.t_ns, len(run.samples)) for run in runs(heard.blocks)] == [(T0_NS, 640)]
-    assert (heard.intake.counters["far_ahead"], len(heard.acknowledged)) == (2, 12)
-
-
-def test_a_wild_stamp_is_not_let_through_just_because_the_node_then_pauses():
-    heard = Bench()
-    heard.arrive(payload(T0_S + 50 * YEAR_S))
-    heard.arrive(payload(T0_S + 600), at_s=600)
-    heard.wait(1)
-    assert ([block.t_ns for block in heard.blocks], len(heard.acknowledged)) == ([T0_NS + 600 * NS_PER_S], 2)
-
-
-@pytest.mark.parametrize("date_s", [0, T0_S - 3 * YEAR_S, T0_S + 3 * YEAR_S])
-@pytest.mark.parametrize("packets", [1, 3])
-@pytest.mark.parametrize("nodes", [["south"], ["north", "south"]])
-def test_captures_days_apart_all_pass_in_order_at_any_pace(date_s, packets, nodes):
-    heard = Bench(clock=SetClock(date_s, synced=date_s > 0))
-    stamps = [T0_S + day * 86400 + second for day in (0, 1, 9, 200) for second in range(packets)]
-    for t in stamps:
-        for node in nodes:
-            heard.arrive(payload(t, node=node))
-    heard.wait(3)
-    for node in nodes:
-        starts = [b.t_ns // NS_PER_S + s for b in heard.blocks if b.node == node for s in range(len(b.samples) // 64)]
-        assert starts == stamps
-
-
 def test_a_node_five_minutes_late_passes_and_loss_counts_only_what_never_came():
     heard = Bench()
     for second in [n for n in range(200) if n % 10]:
