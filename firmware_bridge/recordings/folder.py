@@ -18,6 +18,7 @@ from firmware_bridge.recordings.table import Chunk, NotARecording, ReadOptions, 
 log = logging.getLogger(__name__)
 
 MAX_NESTING = 3
+_HIDDEN = (".", "~$", "__MACOSX")
 _UNREAD = {
     **dict.fromkeys([".7z", ".rar", ".tar", ".tgz", ".bz2", ".xz"], "unpack it first"),
     **dict.fromkeys([".npy", ".json", ".jsonl"], "save `time` and the channels as CSV or NPZ"),
@@ -53,18 +54,26 @@ def recording_files(folder: Path) -> Iterator[Path]:
         folder /= "baseline"
         if not folder.is_dir():
             return
-    paths = sorted((path for path in folder.iterdir() if not _is_hidden(Path(path.name))), key=_counting_order)
-    loose = [path for path in paths if (path.is_dir() or is_named_as_recording(path)) and not _is_container(path)]
-    unpacked = {name for path in loose for name in (path.name, path.stem)}
-    for path in paths:
+    for path in sorted(folder.iterdir(), key=_counting_order):
+        if path.name.startswith(_HIDDEN):
+            continue
         if path.is_dir():
             # A model keeps arrays of its own, and a link could lead back here.
             if not (path / "manifest.json").exists() and not folder.resolve().is_relative_to(path.resolve()):
                 yield from recording_files(path)
-        elif _is_container(path) and path.stem in unpacked:
-            warn_once(f"Skipped {path}: taken for a copy of {path.stem} beside it")
         elif is_named_as_recording(path):
             yield path
+
+
+def _recording_members(archive: Path, members: Sequence[RecordingFile]) -> Iterator[RecordingFile]:
+    """Those that `recording_files` would find in the archive unpacked."""
+    stored = {member.path.parent for member in members if member.path.name in ("store.sqlite", "manifest.json")}
+    for member in sorted(members, key=lambda member: _counting_order(member.path)):
+        path = member.path
+        hidden = any(part.startswith(_HIDDEN) for part in path.relative_to(archive).parts)
+        baseline = all(path.is_relative_to(folder / "baseline") for folder in stored.intersection(path.parents))
+        if is_named_as_recording(path) and baseline and not hidden:
+            yield member
 
 
 def _open(file: RecordingFile, allowance: Allowance | None = None, depth: int = 0) -> list[Table]:
@@ -82,9 +91,9 @@ def _open(file: RecordingFile, allowance: Allowance | None = None, depth: int = 
         if start.startswith(b"\x1f\x8b"):
             return _open(gzip_member(file, allowance), allowance, depth + 1)
         if suffix in WORKBOOKS or not start.startswith(b"PK"):
-            return _open_all(path, list(workbook_sheets(file, allowance)), allowance, depth + 1)
-        members = sorted(zip_members(file, allowance), key=lambda member: _counting_order(member.path))
-        members = [m for m in members if is_named_as_recording(m.path) and not _is_hidden(m.path.relative_to(path))]
+            sheets = _open_all(path, list(workbook_sheets(file, allowance)))
+            return [replace(table, format="workbook") if table.format == "text" else table for table in sheets]
+        members = list(_recording_members(path, list(zip_members(file, allowance))))
         return _open_all(path, members, allowance, depth + 1)
 
 
@@ -92,36 +101,36 @@ def _open_all(
     place: Path, files: Sequence[RecordingFile], allowance: Allowance | None = None, depth: int = 0
 ) -> list[Table]:
     """The files of a folder or an archive, or the sheets of a workbook. Notes and summaries among them are skipped."""
-    logs = {
-        export: file for file in files if (export := phyphox.export_of(file.path)) and "time" in file.path.name.lower()
-    }
-    tables: list[Table] = []
+    opened: dict[RecordingFile, list[Table]] = {file: [] for file in files if not phyphox.export_of(file.path)}
     skipped: list[InputError] = []
-    for file in (file for file in files if not phyphox.export_of(file.path)):
+    loose: set[Path] = set()  # what an archive or a workbook would be called, less its suffix, if it held the same
+    for file in sorted(opened, key=_is_container):
         try:
-            found = _open(file, allowance, depth)
+            if _is_container(file) and file.path.with_suffix("") in loose:
+                raise NotARecording(f"{file.path}: is taken for a copy of {file.path.stem} beside it")
+            opened[file] = _open(file, allowance, depth)
+            loose.update(() if _is_container(file) else (file.path, file.path.with_suffix(""), *file.path.parents))
         except (NotARecording, Untimed) as error:
             skipped.append(error)
-            continue
-        events = logs.get(file.path.parent)
-        tables += [phyphox.dated(table, events) for table in found] if events else found
+        except ModuleNotFoundError:
+            if not loose or not _is_container(file):
+                raise
+            skipped.append(NotARecording(f"{file.path}: is read only with the 'formats' extra"))
+    tables = [table for found in opened.values() for table in found]
     if not tables:
         untimed = [error for error in skipped if isinstance(error, Untimed)]
-        nothing = NotARecording(
-            f"{place}: holds no recordings; give CSV files, or another format that the manual lists"
-        )
-        raise (untimed or skipped)[0] if untimed or len(skipped) == 1 else nothing
+        if untimed or len(skipped) == 1:
+            raise (untimed or skipped)[0]
+        remedy = "give CSV files, or another format that the manual lists"
+        raise NotARecording(f"{place}: holds no recordings; {remedy}")
     for problem in skipped:
         warn_once(f"Skipped {problem if isinstance(problem, Untimed) else str(problem).partition(';')[0]}")
-    return tables
+    with _blaming(place):
+        return phyphox.dated(tables, files)
 
 
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
-
-
-def _is_container(path: Path) -> bool:
-    return path.suffix.lower() in (*ARCHIVES, *WORKBOOKS)
+def _is_container(file: RecordingFile) -> bool:
+    return file.path.suffix.lower() in (*ARCHIVES, *WORKBOOKS)
 
 
 def _counting_order(path: Path) -> list[str]:

@@ -51,16 +51,18 @@ class RowParser:
         except ValueError:
             return None
         numbers = np.array([columns[column] for column in self.numbers]).T
-        if any(_has_empty(columns[column]) for column in self.time if column in columns):
+        if any(_has_empty(columns[column]) for column in self.time or self.numbers if column in columns):
             return None
         return Rows(numbers, [columns[column] for column in self.texts], partial(_line_of, text, lines_before))
 
     def _by_numpy(self, text: str, width: int) -> dict[int, Cells]:
+        separator = self.sheet.separator
+        empty, filled = separator * 2, f"{separator}nan{separator}"
+        if separator != " ":
+            text = text.replace(empty, filled).replace(empty, filled).replace(f"{separator}\n", f"{separator}nan\n")
         # Naming every column makes loadtxt refuse a row of another length.
         types = [(str(c), "f8" if c in self.numbers else "U64" if c in self.texts else "U1") for c in range(width)]
-        rows = np.loadtxt(
-            text.split("\n"), types, None, self.sheet.separator.strip(" ") or None, quotechar='"', ndmin=1
-        )
+        rows = np.loadtxt(text.split("\n"), types, None, separator.strip(" ") or None, quotechar='"', ndmin=1)
         return {column: rows[str(column)] for column in (*self.numbers, *self.texts)}
 
     def _by_arrow(self, text: str, width: int) -> dict[int, Cells]:
@@ -145,7 +147,7 @@ def _arrow_bytes(cells: Any) -> Cells:
 
 
 def _has_empty(cells: Cells) -> bool:
-    return bool((np.isnan(cells) if cells.dtype.kind == "f" else np.strings.str_len(cells) < 2).any())
+    return bool((np.isnan(cells) if cells.dtype.kind == "f" else np.strings.str_len(cells) < 4).any())
 
 
 def _line_of(text: str, lines_before: int, row: int) -> int:

@@ -66,6 +66,8 @@ _SEISMIC_DAY = re.compile(r"\w*\.\w+\.\w*\.\w+\.D\.\d{4}\.\d{3}")
 def is_named_as_recording(path: Path) -> bool:
     """Whether a file that is found in a folder or an archive is worth opening."""
     suffix = path.suffix.lower()
+    if suffix == ".gz":
+        return is_named_as_recording(Path(path.stem))
     known = suffix in (*_TEXTS, *_BY_SUFFIX, *WORKBOOKS, *ARCHIVES)
     return known or bool(_K_NET.fullmatch(suffix) or _SEISMIC_DAY.fullmatch(path.name))
 

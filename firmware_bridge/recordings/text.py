@@ -25,7 +25,8 @@ _Stamps = NumberStamps | DateStamps | Callable[[int, int], Ints]
 def open_csv(file: RecordingFile) -> list[Table]:
     sheet = find_sheet(file)
     headings = guess_headings(sheet)
-    if not headings.time and len(headings.signals) > 2 and _is_wrapped(next(_pieces(sheet, headings)).numbers):
+    bare = not headings.time and (sheet.separator == " " or headings.columns[0].name == "ch1")
+    if bare and len(headings.signals) > 2 and _is_wrapped(next(_pieces(sheet, headings)).numbers):
         problem = f"seems to be one channel written {len(headings.signals)} values to a line"
         raise InputError(f"{file.path}: {problem}; save it with one value to a line, or add a column of times")
     return text_tables("text", sheet, headings)
@@ -41,8 +42,8 @@ def text_tables(kind: str, sheet: Sheet, headings: Headings) -> list[Table]:
 
 def _is_wrapped(values: Floats) -> bool:
     """Whether each row carries on from the end of the row before, rather than from the values above it."""
-    carried, *own = (np.var(values[1:, a] - values[:-1, b]) for a, b in ((0, -1), (0, 0), (-1, -1)) if len(values) > 1)
-    return len(values) > 20 and bool(carried < 0.3 * min(own))
+    steps = (np.var(values[1:, a] - values[:-1, b]) for a, b in ((0, -1), (0, 0), (-1, -1)))
+    return len(values) > 20 and bool(next(steps) < 0.3 * min(steps))
 
 
 def _pieces(

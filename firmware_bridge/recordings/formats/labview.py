@@ -22,6 +22,7 @@ from firmware_bridge.recordings.table import MAX_COLUMNS, Chunk, Column, NotARec
 from firmware_bridge.recordings.units import column_of
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS
 
+_TAGGED = re.compile(r"(\n(?:[A-Za-z*].*|[\t, ]*(?=\n|$)))")  # a line that holds no values
 _SAME_CLOCK_NS = NS_PER_S // 20  # dates that agree this well with X only confirm it
 _ROUNDED_STEP_NS = 500  # Delta_X has six decimals
 
@@ -48,7 +49,7 @@ def open_labview(file: RecordingFile) -> list[Table]:
     sheet = Sheet(file, separator, "." if separator == "," else ",", False, [], [], [], 1, True)
     tables: dict[tuple[_Axis, tuple[Column, ...]], dict[int, _Segment]] = defaultdict(dict)
     for number, pieces in groupby(_pieces(sheet), lambda piece: piece.segment):
-        sizes = [(piece.facts, piece.rows) for piece in pieces]
+        sizes = [(piece.facts, piece.text.count("\n") + 1) for piece in pieces]
         facts, rows = sizes[0][0], sum(rows for _, rows in sizes)
         for axis, columns in _axes(file, facts).items():
             fact = partial(_fact, facts, column=columns[0])
@@ -65,11 +66,7 @@ class _Piece:
     segment: int
     facts: dict[str, Row]  # by tag; a tag that a segment leaves out keeps its value
     lines_before: int
-    lines: list[str]
-
-    @property
-    def rows(self) -> int:
-        return sum(map(bool, map(str.strip, self.lines)))
+    text: str
 
 
 def _pieces(sheet: Sheet) -> Iterator[_Piece]:
@@ -77,19 +74,15 @@ def _pieces(sheet: Sheet) -> Iterator[_Piece]:
     segment, done, special = 0, 0, False
     with sheet.file.open_text() as stream:
         while text := sheet.file.read_lines(stream, PIECE_CHARS):
-            for tagged, group in groupby(
-                text.removesuffix("\n").split("\n"), lambda line: line[:1] >= "A" or line[:1] == "*"
-            ):
-                lines = list(group)
-                for line in lines if tagged else ():
-                    special = "Start_Special" in line or (special and "End_Special" not in line)
-                    row = line.split(sheet.separator)
-                    facts = facts if special else facts | {row[0]: row}
-                    segment += row[0] == "Channels"
-                piece = _Piece(segment, facts, done, lines)
-                if not tagged and not special and any(map(str.strip, lines)) and set("".join(lines[:9])) != {","}:
-                    yield piece
-                done += len(lines)
+            for at, part in enumerate(_TAGGED.split("\n" + text.removesuffix("\n"))):
+                row = part[1:].split(sheet.separator) if at % 2 else []
+                if row and row[0].startswith("***"):
+                    special = "Start_Special" in row[0] or (special and "End_Special" not in row[0])
+                elif row and row[0].strip() and not special:
+                    facts, segment = facts | {row[0]: row}, segment + (row[0] == "Channels")
+                elif part and not row and not special:
+                    yield _Piece(segment, facts, done, part[1:])
+                done += part.count("\n")
 
 
 def _fact(facts: dict[str, Row], tag: str, column: int) -> str:
@@ -157,7 +150,7 @@ def _read(
     for piece in (piece for piece in _pieces(sheet) if piece.segment in segments):
         columns, names = segments[piece.segment].columns, piece.facts.get("X_Value") or piece.facts["Samples"]
         parser = RowParser(sheet, names, (), [*columns, *x_columns])
-        numbers = parser.parse("\n".join(piece.lines), piece.lines_before).numbers
+        numbers = parser.parse(piece.text, piece.lines_before).numbers
         if x_columns or axis.slower:
             timing = numbers[:, : len(columns)] if axis.slower else numbers[:, -1:]
             numbers = numbers[~np.isnan(timing).all(axis=1) & ~np.isnan(numbers[:, len(columns) :]).any(axis=1)]

@@ -21,7 +21,13 @@ def export_of(path: Path) -> Path | None:
     return path.parent if path.name in ("Metadata Time", "Metadata Device") else None
 
 
-def dated(table: Table, log: RecordingFile) -> Table:
+def dated(tables: Sequence[Table], files: Sequence[RecordingFile]) -> list[Table]:
+    """The tables, with those of each export among the files dated by that export's log."""
+    logs = {export_of(file.path): file for file in files if file.path.name in ("time.csv", "Metadata Time")}
+    return [_dated(table, log) if (log := logs.get(table.path.parent)) else table for table in tables]
+
+
+def _dated(table: Table, log: RecordingFile) -> Table:
     """`log` gives the experiment's time and the Unix time of each START."""
     starts = np.array([[float(cell.replace(",", ".")) for cell in row[1:]] for row in _START.findall(log.text())])
     if not len(starts) or table.start_ns >= YEAR_2000_NS:

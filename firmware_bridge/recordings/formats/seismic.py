@@ -29,31 +29,31 @@ def open_miniseed(file: RecordingFile) -> list[Table]:
     from pymseed import sourceid2nslc
 
     traces = []
-    for source_at, source in enumerate(_index(file)):
-        column = seed_column(sourceid2nslc(source.sourceid), "counts")
-        for run_at, run in enumerate(source):
-            if run.samprate > 0 and run.samplecnt:
-                chunks, times = partial(_chunks, file, source_at, run_at), partial(_times, file, source_at, run_at)
-                span_ms = (run.endtime - run.starttime) // 1000_000
-                traces.append(Trace(column, run.starttime, run.samprate, run.samplecnt, chunks, times, span_ms))
+    for at, (source, run) in enumerate(_runs(file, record_list=False)):
+        if run.samprate > 0 and run.samplecnt:
+            column, span_ms = seed_column(sourceid2nslc(source), "counts"), (run.endtime - run.starttime) // 1000_000
+            chunks, times = partial(_chunks, file, at), partial(_times, file, at)
+            traces.append(Trace(column, run.starttime, run.samprate, run.samplecnt, chunks, times, span_ms))
     return trace_tables(file.path, "miniSEED", traces)
 
 
-@lru_cache(maxsize=4)
-def _index(file: RecordingFile) -> Any:
-    """The unbroken runs of each channel, with where their records lie. Blank and damaged records leave a gap."""
+@lru_cache(maxsize=24)
+def _runs(file: RecordingFile, record_list: bool) -> list[tuple[str, Any]]:
+    """The unbroken runs of each channel. Blank and damaged records leave a gap."""
     from pymseed import MS3TraceList
 
-    return MS3TraceList(file.on_disk, record_list=True, skip_not_data=True)
+    sources = MS3TraceList(file.on_disk, record_list=record_list, skip_not_data=True)
+    return [(source.sourceid, run) for source in sources for run in source]
 
 
-def _chunks(file: RecordingFile, source_at: int, run_at: int) -> Iterator[Cells]:
-    return Array.of("", _index(file)[source_at][run_at].create_numpy_array_from_recordlist()).chunks()
+def _chunks(file: RecordingFile, at: int) -> Iterator[Cells]:
+    _, run = _runs(file, record_list=True)[at]
+    return Array.of("", run.create_numpy_array_from_recordlist()).chunks()
 
 
-def _times(file: RecordingFile, source_at: int, run_at: int) -> Times:
+def _times(file: RecordingFile, at: int) -> Times:
     """Each record has a date of its own, which shows how the recorder's rate strays from the stated one."""
-    run = _index(file)[source_at][run_at]
+    _, run = _runs(file, record_list=True)[at]
     records = [(entry.record.starttime, entry.record.samplecnt) for entry in run.recordlist if entry.record.samplecnt]
     return record_times([t_ns for t_ns, _ in records], [count for _, count in records], NS_PER_S / run.samprate)
 

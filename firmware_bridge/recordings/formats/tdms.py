@@ -125,7 +125,8 @@ def _traces(file: RecordingFile, channel: Any, column: Column, changes: list[tup
         first, end, starts_ns = bounds[own[0]], bounds[own[-1] + 1], [records[at][1] for at in own]
         times = partial(record_times, starts_ns, np.diff(bounds[own[0] : own[-1] + 2]).tolist(), step_ns)
         read = partial(_chunks, file, channel.group_name, channel.name, first, end)
-        yield Trace(column, starts_ns[0], NS_PER_S / step_ns, end - first, read, times, starts_ns[-1] - starts_ns[0])
+        span_ms = (starts_ns[-1] - starts_ns[0]) // 1000_000
+        yield Trace(column, starts_ns[0], NS_PER_S / step_ns, end - first, read, times, span_ms)
 
 
 def _start_ns(facts: Facts, ns_per_unit: int) -> int:

@@ -25,7 +25,7 @@ class Trace:
     rows: int
     chunks: Callable[[], Iterator[Cells]]  # CHUNK_ROWS by 1 at a time
     times: Callable[[], Times] | None = None  # where the rows do not simply follow the start at the rate
-    last_ns: int = 0  # with `times`: when the last record starts or ends
+    span_ms: int = 0  # with `times`: from the first record to the last, which differs between two clocks
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -37,7 +37,7 @@ def trace_tables(path: Path, kind: str, traces: Sequence[Trace], wanted: str = "
     """Traces that start together, to a hundredth of a sample, share a table."""
     together: dict[tuple[float, int, int], list[list[Trace]]] = defaultdict(list)
     for trace in sorted(traces, key=lambda trace: trace.start_ns // 1000_000):
-        sets = together[trace.rate_hz, trace.rows, trace.last_ns]
+        sets = together[trace.rate_hz, trace.rows, trace.span_ms]
         near = sets and abs(trace.start_ns - sets[-1][0].start_ns) * trace.rate_hz < NS_PER_S / 100
         if near and trace.column not in (other.column for other in sets[-1]):
             sets[-1].append(trace)

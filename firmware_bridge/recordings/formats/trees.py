@@ -14,8 +14,10 @@ import numpy as np
 from firmware_bridge.recordings.arrays import TIMING_NAMES, Array, table_of
 from firmware_bridge.recordings.file import RecordingFile
 from firmware_bridge.recordings.stamps import Cells, time_column
-from firmware_bridge.recordings.table import CHUNK_ROWS, ReadOptions, Table, Untimed, plain_name
+from firmware_bridge.recordings.table import CHUNK_ROWS, NotARecording, ReadOptions, Table, plain_name
 from firmware_bridge.recordings.units import column_of, is_thermometer
+
+_ATTRIBUTES = {*TIMING_NAMES, "unit", "units", "matlab_class"}
 
 
 def open_mat(file: RecordingFile) -> list[Table]:
@@ -45,14 +47,19 @@ def open_hdf5(file: RecordingFile) -> list[Table]:
 
     arrays: list[Array] = []
     facts: dict[str, Any] = {}
+    frames: list[str] = []
 
     def visit(key: str, item: Any) -> None:
         name = key.replace("/", ".")
         if key.startswith("#") or "MATLAB_empty" in item.attrs or "MATLAB_object_decode" in item.attrs:
             return
         if "pandas_type" in item.attrs:
-            raise Untimed(f"{file.path}: is in pandas's own layout of HDF5; save the table with to_parquet")
-        facts.update({f"{name}.{fact}".lstrip("."): _fact(value) for fact, value in item.attrs.items()})
+            frames.append(f"{key}/")
+            arrays.extend(_pandas_columns(file, item))
+        if key.startswith(tuple(frames)):
+            return
+        wanted = (fact for fact in item.attrs if fact.lower() in _ATTRIBUTES)
+        facts.update({f"{name}.{fact}".lstrip("."): _fact(item.attrs[fact]) for fact in wanted})
         # A dataset may name other files as its storage, and nobody asked for those to be read.
         if not isinstance(item, h5py.Dataset) or item.external or item.is_virtual or not item.size or item.ndim > 2:
             return
@@ -74,12 +81,35 @@ def open_hdf5(file: RecordingFile) -> list[Table]:
     return _tables(file, "MAT" if file.start(6) == b"MATLAB" else "HDF5", arrays, facts)
 
 
+def _pandas_columns(file: RecordingFile, frame: Any) -> Iterator[Array]:
+    """A DataFrame as `to_hdf` saves it by default: an index, and a matrix for the columns of each type."""
+    if "axis1" not in frame:
+        raise NotARecording(f"{file.path}: names its columns in a pickle, which is not opened; save it with to_parquet")
+
+    def column(dataset: Any, name: str, at: int, kind: str) -> Array:
+        key, dated = dataset.name, kind.startswith("datetime64")
+        dtype = ("M8[ns]" if kind == "datetime64" else kind) if dated else dataset.dtype
+
+        def chunks() -> Iterator[Cells]:
+            return (part[:, at : at + 1].astype(dtype) for part in _chunks(file, key, None, by_rows=True))
+
+        name = f"{frame.name[1:].replace('/', '.')}.{name}"
+        return Array(name, len(dataset), 1, not dated, chunks, "UTC" if "tz" in dataset.attrs else None)
+
+    if (kind := _fact(frame["axis1"].attrs["kind"])) == "float" or kind.startswith("datetime64"):
+        yield column(frame["axis1"], "time", 0, kind)
+    for number in range(frame.attrs["nblocks"]):
+        block = frame[f"block{number}_values"]
+        for at, name in enumerate(frame[f"block{number}_items"] if block.dtype.kind in "fiu" else ()):
+            yield column(block, str(_fact(name)), at, _fact(block.attrs.get("value_type", "")))
+
+
 def _fact(value: Any) -> Any:
     value = np.asarray(value).item() if np.size(value) == 1 else None
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _chunks(file: RecordingFile, key: str, field: str | None) -> Iterator[Cells]:
+def _chunks(file: RecordingFile, key: str, field: str | None, by_rows: bool = False) -> Iterator[Cells]:
     import h5py
 
     with h5py.File(file.on_disk, "r") as opened:
@@ -87,9 +117,10 @@ def _chunks(file: RecordingFile, key: str, field: str | None) -> Iterator[Cells]
         view = dataset.fields(field) if field else dataset
         # Values packed by the CF conventions.
         gain, offset = _fact(dataset.attrs.get("scale_factor", 1)), _fact(dataset.attrs.get("add_offset", 0))
-        for at in range(0, max(dataset.shape), CHUNK_ROWS):
+        across = not by_rows and dataset.shape[-1] > dataset.shape[0]
+        for at in range(0, dataset.shape[across], CHUNK_ROWS):
             rows = slice(at, at + CHUNK_ROWS)
-            part = view[:, rows].T if dataset.shape[-1] > dataset.shape[0] else view[rows]
+            part = view[:, rows].T if across else view[rows]
             part = part.astype("S64") if part.dtype.hasobject else part
             yield (part if (gain, offset) == (1, 0) else part * float(gain) + offset).reshape(len(part), -1)
 

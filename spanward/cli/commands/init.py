@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from firmware_bridge.atomic import write_atomically
 from firmware_bridge.errors import InputError
 from spanward.cli.reading import as_arguments, reading_options
 
@@ -39,7 +40,7 @@ def command(
     contents = read_contents(recordings, reading)
     findings = examine(contents)
     text = site_text(contents, findings, name, scale)
-    out.write_text(text, encoding="utf-8")
+    write_atomically(out, text.encode())
     click.echo(text, nl=False)
     for note in contents.notes:
         click.echo(printable(f"Note: {note}"), err=True)

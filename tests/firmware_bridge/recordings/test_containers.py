@@ -3,6 +3,7 @@
 import gc
 import gzip
 import io
+import sys
 import tempfile
 import zipfile
 from datetime import timedelta
@@ -65,6 +66,8 @@ def table(times=TIME, values=VALUES):
     [
         {"export/r.csv": CLEAN, "__MACOSX/export/._r.csv": b"\0", "photo.jpg": b"\xff", "notes.txt": "Wet"},
         {"r.csv": CLEAN.decode().encode("utf-16")},
+        {"state/baseline/r.csv": CLEAN, "state/store.sqlite": b"", "state/alarms/r.csv": CLEAN.replace(b",0.", b",9.")},
+        {"r.xlsx": in_memory(workbook, deck=table()), "r.txt": "Notes on the workbook", "r.jsonl.gz": b""},
         {"r.csv.gz": gzip.compress(CLEAN)},
         {"r.zip": in_memory(zipped, {"r.csv": CLEAN})},
         {"r.npz": in_memory(np.savez, time=TIME, a=A, b=B)},
@@ -104,6 +107,15 @@ def test_an_archive_beside_what_was_unpacked_from_it_is_not_read_twice(tmp_path)
     zipped(tmp_path / "export.zip", {"r.csv": (tmp_path / "export/r.csv").read_bytes()})
     workbook(tmp_path / "export/r.xlsx", deck=table(SECONDS))
     read(tmp_path).assert_is_signal(0)
+
+
+def test_a_plain_install_passes_over_a_workbook_beside_its_recordings(tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    workbook(tmp_path / "notes.xlsx", deck=table())
+    with pytest.raises(ModuleNotFoundError):
+        read(tmp_path)
+    read(save(tmp_path / "r.csv", CLEAN.decode()).parent).assert_is_signal()
+    assert "notes.xlsx: is read only with the 'formats' extra" in caplog.text
 
 
 def test_sensor_logger_export(tmp_path):

@@ -43,6 +43,14 @@ LAYOUTS = {
     "attributes of each dataset": ({"a": A, "b": B}, dict.fromkeys("ab", TIMING | {"unit": "g"})),
     "a group of facts": ({"a": A, "b": B, "info/dt": 0.02, "info/t0": START_S, "info/unit": "g"}, {}),
     "records": ({"table": np.rec.fromarrays([TIME, A, B], names="time,a,b")}, {"table": {"unit": "g"}}),
+    "pandas": (
+        {
+            "df/axis1": DATES.astype("M8[us]").view("i8"),
+            "df/block0_items": [b"a (g)", b"b (g)"],
+            "df/block0_values": VALUES,
+        },
+        {"df": {"pandas_type": b"frame", "nblocks": 1}, "df/axis1": {"kind": b"datetime64[us]"}},
+    ),
     "packed": (
         {"time": TIME, "a": np.rint(A * 1e5).astype("i4"), "b": B},
         {"a": {"scale_factor": 1e-5, "units": "g"}, "b": {"units": "g"}},
