@@ -8,6 +8,7 @@ Run from the checkout: python -m benchmarks.arm DEB SITE.yaml BASELINE RECORDING
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -20,10 +21,21 @@ INDICES = ("di", "di_rmse", "evidence")
 VERDICTS = ("id", "type", "state", "event", "cause", "reason", "outside")
 TOLERANCE = 1e-3  # relative, or absolute below 1: the predictor and the frequencies' fit work in single precision
 
+# qemu would show the real processor's file, on which onnxruntime's import crashes.
+CPUINFO = """processor\t: {}
+Features\t: fp asimd evtstrm crc32 cpuid
+CPU implementer\t: 0x41
+CPU architecture: 8
+CPU variant\t: 0x0
+CPU part\t: 0xd08
+CPU revision\t: 3
+
+"""
 EMULATE = """
 mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
 cat /usr/lib/binfmt.d/qemu-aarch64.conf > /proc/sys/fs/binfmt_misc/register
 for folder in dev proc sys; do mkdir -p "$0/$folder"; mount --rbind "/$folder" "$0/$folder"; done
+mount --bind "$0/cpuinfo" "$0/proc/cpuinfo"
 exec env -i QEMU_CPU=cortex-a72 "$(command -v chroot)" "$0" "$@"
 """
 
@@ -35,6 +47,7 @@ def unpack(deb, root):
     maker = Path(__file__).parents[1] / "packaging/debian-root"
     subprocess.run([maker, root, "--variant=extract", "--architectures=arm64", f"--include={names}"], check=True)
     subprocess.run(["dpkg-deb", "--extract", deb, root], check=True)
+    (root / "cpuinfo").write_text("".join(map(CPUINFO.format, range(os.cpu_count()))))
 
 
 def on_arm(root, *command):

@@ -86,9 +86,23 @@ def results(heard, group, since_s=0):
     return {start_s: result for start_s, result in found.items() if start_s >= since_s}
 
 
+def latest(heard):
+    return max(results(heard, "serial").items())[1]
+
+
 def await_both_nodes(heard):
     now_s = time.time()
     eventually(lambda: results(heard, "serial", now_s) and results(heard, "mqtt", now_s))
+
+
+def assert_whole(heard, first_s, last_s):
+    """The MQTT node's results cover that time with no gap."""
+    eventually(lambda: results(heard, "mqtt", last_s))
+    missing = set(range(int(first_s), int(last_s)))
+    for start_s, result in results(heard, "mqtt").items():
+        if result["coverage"] == 1:
+            missing -= set(range(round(start_s), round(parse_rfc3339(result["end"]) / NS_PER_S)))
+    assert not missing, f"seconds without a result: {sorted(second - int(first_s) for second in missing)}"
 
 
 def await_restart(guest, earlier_pid):
@@ -152,7 +166,7 @@ def test_the_port_comes_back_under_another_name(guest, nodes, heard):
     pid = guest.show(AGENT, "MainPID")
     assert guest.run(f"readlink -e {PORT}") == "/dev/ttyUSB0"
     nodes.unplug()
-    eventually(lambda: status(guest)["health"]["links"][PORT] == "unreachable")
+    eventually(lambda: "plug it in" in guest.run(f"journalctl --unit {AGENT} --lines 3"))
     guest.plug("modem")
     eventually(lambda: guest.attempt("test -e /dev/ttyUSB0").status == 0)
     nodes.plug_in()
@@ -166,17 +180,7 @@ def test_the_watchdog_restarts_a_frozen_agent(guest, heard):
     await_restart(guest, pid)
     assert "Watchdog timeout" in guest.run(f"journalctl --unit {AGENT}")
     await_both_nodes(heard)
-    assert_whole(heard, frozen_s, time.time() - 3 * gateway.WINDOW_S)
-
-
-def assert_whole(heard, first_s, last_s):
-    """Every window of the MQTT node that lies in that time has a result, with all of its samples."""
-    eventually(lambda: results(heard, "mqtt", last_s))
-    starts_s = range(-int(-first_s // gateway.WINDOW_S) * gateway.WINDOW_S, int(last_s) - 10, gateway.WINDOW_S)
-    found = results(heard, "mqtt")
-    assert starts_s
-    spans = {start_s: (parse_rfc3339(r["end"]) / NS_PER_S - start_s, r["coverage"]) for start_s, r in found.items()}
-    assert {start_s: spans.get(start_s) for start_s in starts_s} == dict.fromkeys(starts_s, (gateway.WINDOW_S, 1))
+    assert_whole(heard, frozen_s, time.time() - gateway.WINDOW_S)
 
 
 def test_upkeep_as_root_leaves_nothing_that_the_service_cannot_use(guest, heard):
@@ -187,7 +191,7 @@ def test_upkeep_as_root_leaves_nothing_that_the_service_cannot_use(guest, heard)
     )
     spanward("train", gateway.write_site(guest.folder, **SITE), recording, "--out", guest.shared / "model")
     guest.run(f"umask 077; cp -r /mnt/model .; spanward model install {SITE_FILE} model --note first")
-    model = eventually(lambda: list(results(heard, "serial").values())[-1].get("model"))
+    model = eventually(lambda: latest(heard).get("model"))
     guest.run(f"umask 077; spanward backup {SITE_FILE} --out backup")
     pid = guest.show(AGENT, "MainPID")
     guest.run(f"systemctl stop {AGENT}; mkdir old; mv {STATE}/* old/")
@@ -198,7 +202,7 @@ def test_upkeep_as_root_leaves_nothing_that_the_service_cannot_use(guest, heard)
     guest.run(f"systemctl start {AGENT}")
     await_restart(guest, pid)
     await_both_nodes(heard)
-    assert list(results(heard, "serial").values())[-1]["model"] == model
+    assert latest(heard)["model"] == model
 
 
 def test_a_new_site_starts_from_setup_and_a_mistake_in_it_is_not_retried(guest):
@@ -231,13 +235,13 @@ def test_the_hub_and_the_pages_run_under_their_units(guest):
 
 
 def test_an_upgrade_keeps_settings_and_state_and_restarts_the_agent(guest, heard):
-    before, pid, began_s = status(guest), guest.show(AGENT, "MainPID"), time.time()
+    before, pid, began_s = latest(heard), guest.show(AGENT, "MainPID"), time.time()
     guest.run("dpkg --install /mnt/spanward.deb")
     await_restart(guest, pid)
     await_both_nodes(heard)
-    after = status(guest)
+    after = latest(heard)
     assert (after["stream"], after["model"]) == (before["stream"], before["model"])
-    assert_whole(heard, began_s, time.time() - 3 * gateway.WINDOW_S)
+    assert_whole(heard, began_s, time.time() - gateway.WINDOW_S)
 
 
 def test_it_comes_back_after_a_reboot(guest, heard):
