@@ -1,8 +1,9 @@
 """The main loop. One thread owns the pipeline and the store; the others only queue things and wake it."""
 
 import logging
+import sqlite3
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import msgspec
@@ -21,7 +22,8 @@ from edge_agent.service.waits import Waits
 from edge_agent.site import Metrics, Site
 from edge_agent.status import Status, offline
 from edge_agent.storage.models import ModelStore
-from edge_agent.storage.state_folder import StateFolder
+from edge_agent.storage.salvage import salvage
+from edge_agent.storage.state_folder import Displaced, StateFolder
 from edge_agent.storage.store import Store
 from firmware_bridge.ingest.receiver import Batch, Receiver
 from firmware_bridge.samples import NS_PER_S, rfc3339
@@ -41,7 +43,7 @@ class Agent:
         self._site, self._resources, self._clock = site, resources, clock
         self._pace = pace = Pace()
         self._notifier = Notifier()
-        folder = StateFolder(site.state_dir)
+        self._folder = folder = StateFolder(site.state_dir)
         self._store = Store(folder, site)
         resources.callback(self._store.close)
         models = ModelStore(folder)
@@ -67,6 +69,7 @@ class Agent:
         self._unacknowledged: list[tuple[Receiver, Batch]] = []
         self._committed_s = self._looked_s = self._shown_s = self._now_s()
         self._status_is_new = False
+        self._identities = folder.identities()
 
     def start(self) -> None:
         for problem in self._upkeep.model_problems:
@@ -88,6 +91,8 @@ class Agent:
 
     def step(self) -> None:
         now_s = self._now_s()
+        if now_s - self._looked_s >= LOOK_S:
+            self._check_folder()
         self._take_input()
         self._control.answer(self._answer)
         if now_s - self._looked_s >= LOOK_S:
@@ -116,8 +121,21 @@ class Agent:
         self._commit()
         log.info("stopped")
 
+    def rescue(self, into: StateFolder) -> None:
+        """A store that was removed can be read for as long as it stays open."""
+        self._monitor.checkpoint()
+        with suppress(sqlite3.Error):
+            self._store.commit()
+        salvage(self._store.database, into)
+
     def status(self) -> Status:
         return self.reporter.status(self._monitor.pipeline.views(), [r.health() for r in self._receivers])
+
+    def _check_folder(self) -> None:
+        # While a file is open, no other can get its inode.
+        found = self._folder.identities()
+        if gone := [path for path, inode in self._identities.items() if inode not in (None, found[path])]:
+            raise Displaced(*gone)
 
     def _take_input(self) -> None:
         events: list[Event] = []

@@ -1,18 +1,20 @@
-"""The agent's life: from the lock on its folder to SIGTERM, through a corrupt store if need be."""
+"""The agent's life: from the lock on its folder to SIGTERM, through a corrupt or removed store if need be."""
 
 import logging
 import signal
 import sqlite3
+import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from edge_agent.service.agent import Agent
-from edge_agent.site import Site
+from edge_agent.site import MB, Site
 from edge_agent.storage.models import load_checked
-from edge_agent.storage.salvage import set_aside
+from edge_agent.storage.salvage import move_aside, set_aside
 from edge_agent.storage.schema import is_corruption
-from edge_agent.storage.state_folder import StateFolder
+from edge_agent.storage.state_folder import CORRUPT, OLD_BASELINE, Displaced, StateFolder
+from firmware_bridge.atomic import sync
 from firmware_bridge.errors import InputError
 from firmware_bridge.timing.clock import Clock
 
@@ -32,34 +34,79 @@ def run(site: Site, site_file: Path) -> None:
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda received, _: signals.append(received))
     notices: list[str] = []
-    folder, tried_reserve = StateFolder(site.state_dir), False
-    with folder.locked():
-        while not signals:
-            try:
-                _serve(site, notices, lambda: bool(signals))
-            except sqlite3.Error as error:
-                # A second corrupt store in a run means a failing disk, which new stores would only fill.
-                if is_corruption(error) and not notices:
-                    aside = set_aside(folder)
-                    notices.append(f"the store was corrupt ({error}) and is set aside in {aside}; check the disk")
-                    log.error("%s", notices[-1])
-                elif tried_reserve or not folder.reserve.exists():
-                    raise OSError(f"{folder.store}: {error}; check the disk and its free space") from error
-                else:
-                    # SQLite needs room even to open a store.
-                    folder.reserve.unlink()
-                    tried_reserve = True
+    folder, rescued = StateFolder(site.state_dir), None
+    while rescued or not signals:
+        with folder.locked():
+            if rescued:
+                _put_in_place(rescued, folder, site)
+            rescued = _serve_through_faults(site, notices, lambda: bool(signals))
 
 
-def _serve(site: Site, notices: list[str], stopping: Callable[[], bool]) -> None:
+def _serve_through_faults(site: Site, notices: list[str], stopping: Callable[[], bool]) -> StateFolder | None:
+    """Until it is stopped, or its files are taken away. Returns what was rescued of a store that was."""
+    folder, was_corrupt, tried_reserve = StateFolder(site.state_dir), False, False
+    _limit_set_aside(site)
+    while True:
+        try:
+            return _serve(site, notices, stopping)
+        except sqlite3.Error as error:
+            # A second corrupt store in a run means a failing disk, which new stores would only fill.
+            if is_corruption(error) and not was_corrupt:
+                aside, was_corrupt = set_aside(folder), True
+                _limit_set_aside(site, aside)
+                _notify(notices, f"the store was corrupt ({error}) and is set aside in {aside}; check the disk")
+            elif tried_reserve or not folder.reserve.exists():
+                raise OSError(f"{folder.store}: {error}; check the disk and its free space") from error
+            else:
+                # SQLite needs room even to open a store.
+                folder.reserve.unlink()
+                tried_reserve = True
+
+
+def _serve(site: Site, notices: list[str], stopping: Callable[[], bool]) -> StateFolder | None:
+    folder = StateFolder(site.state_dir)
     with ExitStack() as resources:
         agent = Agent(site, resources, Clock())
         agent.reporter.notices += notices
         agent.start()
-        while not stopping():
-            agent.step()
-            agent.wait()
+        try:
+            while not stopping():
+                agent.step()
+                agent.wait()
+        except Displaced as displaced:
+            if set(displaced.args) <= {folder.lock, folder.control}:
+                log.warning("%s was removed, and is made again", displaced.args[0])
+            else:
+                kept = "messages and open alarms were rescued, but check the model and the baseline"
+                _notify(notices, f"the store in {folder.path} was removed under the running agent; {kept}")
+                folder.path.mkdir(mode=0o750, parents=True, exist_ok=True)
+                rescued = StateFolder(Path(tempfile.mkdtemp(prefix=CORRUPT, dir=folder.path)))
+                agent.rescue(rescued)
+                return rescued
         agent.stop()
+    return None
+
+
+def _put_in_place(rescued: StateFolder, folder: StateFolder, site: Site) -> None:
+    """Whatever has taken the store's place is set aside."""
+    aside = move_aside(folder)
+    rescued.store.rename(folder.store)
+    sync(folder.path)
+    for emptied in rescued.path, aside:
+        with suppress(OSError):
+            emptied.rmdir()
+    _limit_set_aside(site, aside if aside.exists() else None)
+
+
+def _limit_set_aside(site: Site, corrupt: Path | None = None) -> None:
+    folder = StateFolder(site.state_dir)
+    folder.limit_set_aside(CORRUPT, site.storage.raw_mb * MB, corrupt)
+    folder.limit_set_aside(OLD_BASELINE, site.storage.baseline_mb * MB)
+
+
+def _notify(notices: list[str], notice: str) -> None:
+    log.error("%s", notice)
+    notices[:] = [*notices[-2:], notice]
 
 
 def _check_links(site: Site, site_file: Path) -> None:

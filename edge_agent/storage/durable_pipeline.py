@@ -18,7 +18,7 @@ from edge_agent.storage.journal import Checkpoint, ModelSwap
 from edge_agent.storage.kept_segments import KeptSegments
 from edge_agent.storage.models import ModelStore
 from edge_agent.storage.playback import Playback
-from edge_agent.storage.state_folder import StateFolder
+from edge_agent.storage.state_folder import OLD_BASELINE, StateFolder
 from edge_agent.storage.store import Store
 from firmware_bridge.errors import InputError
 
@@ -85,7 +85,8 @@ class DurablePipeline:
     def begin_baseline(self, old_name: str) -> None:
         """Puts the segments recorded so far aside."""
         if len(self.baseline):
-            self._folder.baseline.rename(self._folder.path / old_name)
+            aside = self._folder.baseline.rename(self._folder.path / old_name)
+            self._folder.limit_set_aside(OLD_BASELINE, self._site.storage.baseline_mb * MB, aside)
         self.baseline = self._baseline_segments()
 
     def _resume(self, alive: Callable[[], object]) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from edge_agent.site import MB
 from edge_agent.storage import journal
 from edge_agent.storage.schema import allow_format_1, open_to_write
-from edge_agent.storage.state_folder import StateFolder
+from edge_agent.storage.state_folder import CORRUPT, StateFolder
 
 # The old store stays, so the disk may not hold a second copy of everything.
 _BY_WORTH = [("audit", "true"), ("messages", "type = 'alarm'"), ("messages", "queue IS NOT NULL"), ("messages", "true")]
@@ -21,12 +21,23 @@ _ROWS_AT_ONCE = 200
 
 def set_aside(folder: StateFolder) -> Path:
     """Returns where it went. The new store gets a new stream, as the old one's last `seq` is in doubt."""
-    aside = Path(tempfile.mkdtemp(prefix=time.strftime("corrupt-%Y%m%dT%H%M%SZ-", time.gmtime()), dir=folder.path))
+    aside = move_aside(folder)
+    with closing(sqlite3.connect(f"{StateFolder(aside).store.resolve().as_uri()}?mode=ro", uri=True)) as old:
+        salvage(old, folder)
+    return aside
+
+
+def move_aside(folder: StateFolder) -> Path:
+    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    aside = Path(tempfile.mkdtemp(prefix=f"{CORRUPT}{stamp}-", dir=folder.path))
     # The log goes first: a new store must never meet the old one's.
     for path in *sorted(folder.path.glob(f"{folder.store.name}*"), reverse=True), *folder.path.glob("journal"):
         path.rename(aside / path.name)
-    old_uri = f"{StateFolder(aside).store.resolve().as_uri()}?mode=ro"
-    with closing(sqlite3.connect(old_uri, uri=True)) as old, closing(open_to_write(folder.store)) as new:
+    return aside
+
+
+def salvage(old: sqlite3.Connection, folder: StateFolder) -> None:
+    with closing(open_to_write(folder.store)) as new:
         with new, suppress(sqlite3.DatabaseError):
             _carry_last_chapter(old, new)
         # From both ends, up to the damage.
@@ -35,7 +46,6 @@ def set_aside(folder: StateFolder) -> Path:
                 rows = old.execute(f"SELECT * FROM {table} WHERE {condition} ORDER BY n {order}")
                 while shutil.disk_usage(folder.path).free > _LEFT_FREE_BYTES and _copy_some(rows, new, table):
                     pass
-    return aside
 
 
 def _copy_some(rows: sqlite3.Cursor, new: sqlite3.Connection, table: str) -> bool:

@@ -1,12 +1,24 @@
 """Where an agent keeps what, and the lock that keeps a second agent out."""
 
 import fcntl
+import logging
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from firmware_bridge.errors import InputError
+
+log = logging.getLogger(__name__)
+
+OLD_BASELINE, CORRUPT = "baseline-until-", "corrupt-"  # how the names of folders that were set aside begin
+_MOST_SET_ASIDE = 10  # of each kind
+
+
+class Displaced(Exception):
+    """A file that the agent holds open was removed or replaced."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,29 @@ class StateFolder:
     @property
     def control(self) -> Path:
         return self.path / "control.sock"
+
+    def limit_set_aside(self, prefix: str, cap_bytes: float, newest: Path | None = None) -> None:
+        """Removes the oldest folders of a kind that are beyond the cap, but never the newest."""
+        ages_ns = {path: path.stat().st_mtime_ns for path in self.path.glob(f"{prefix}*") if path.is_dir()}
+        if newest:
+            ages_ns[newest] = max(ages_ns.values()) + 1_000_000_000  # whatever the date has done
+            os.utime(newest, ns=(ages_ns[newest],) * 2)
+        total_bytes = 0
+        for rank, path in enumerate(sorted(ages_ns, key=ages_ns.__getitem__, reverse=True)):
+            total_bytes += sum(part.lstat().st_size for part in path.rglob("*"))
+            if rank and (total_bytes > cap_bytes or rank >= _MOST_SET_ASIDE):
+                log.info("%s is removed, as newer ones fill its cap", path)
+                shutil.rmtree(path, ignore_errors=True)
+
+    def identities(self) -> dict[Path, int | None]:
+        """The inode of each thing that a running agent depends on. None if it is not there."""
+        found: dict[Path, int | None] = {}
+        for path in self.store, self.path / f"{self.store.name}-wal", self.journal, self.lock, self.control:
+            try:
+                found[path] = path.stat().st_ino
+            except FileNotFoundError:
+                found[path] = None
+        return found
 
     @contextmanager
     def locked(self) -> Iterator[None]:

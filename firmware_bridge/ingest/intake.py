@@ -125,13 +125,16 @@ class Intake:
     def _decode(self, arrival: Arrival) -> None:
         if self._stream and not arrival.data:
             return self._decoder.restart()
-        malformed = self._decoder.counters["malformed"]
+        # Noise on a byte stream is to be expected.
+        counter = "ambiguous_lines" if self._stream else "malformed"
+        skipped = self._decoder.counters[counter]
         try:
             packets = self._decoder.feed(arrival.data, arrival.topic)
         except TooEarly as why:
             return self._early.append((arrival, str(why)))
-        if not self._stream and self._decoder.counters["malformed"] > malformed:
-            self._complain("malformed", f"skipped a message on {arrival.topic[:100]!r}: {self._decoder.complaint}")
+        if self._decoder.counters[counter] > skipped:
+            what = "input" if self._stream else f"a message on {arrival.topic[:100]!r}"
+            self._complain(counter, f"skipped {what}: {self._decoder.complaint}")
         if packets:
             self.valid_ns = max(self.valid_ns or 0, arrival.monotonic_ns)
             self._counters["packets"] += len(packets)
@@ -189,6 +192,11 @@ class Intake:
     def _admit(self, track: Track, sweeps: Sweeps, arrival: Arrival) -> None:
         source = self._source
         samples = track.to_si(sweeps, needs_own_unit=self._protocol.needs_node_settings)
+        if track.impossible_values:
+            self._counters["impossible_values"] += track.impossible_values
+            why = f"took values of {track.name} as missing, since no sensor measures so much; check the node"
+            self._complain(f"impossible {track.name}", why)
+            track.impossible_values = 0
         rate_hz = self._declared_rate_hz(sweeps)
         track.hear(sweeps)
         if source.clock == "gateway" or (sweeps.t_ns is None and not self._protocol.needs_time):

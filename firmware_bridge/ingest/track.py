@@ -37,6 +37,7 @@ class Track:
         self.stamps = StampedTimebase()
         self.arrivals = ArrivalTimebase(patient)
         self.health = NodeHealth()
+        self.impossible_values = 0  # which were taken as missing
         self._node, self._temperature_channel, self._slow = node, temperature_channel, slow
         self._gains, self._offsets = node.calibration(site_unit)
         self._has_scale, self._has_unit = states_scale(node), states_unit(node)
@@ -62,7 +63,9 @@ class Track:
         else:
             values *= self._gains
             values += self._offsets
-        values[np.abs(values) > MAX_M_S2] = np.nan
+        if (impossible := np.abs(values) > MAX_M_S2).any():
+            self.impossible_values += int(impossible.sum())
+            values[impossible] = np.nan
         return values.astype(np.float32)
 
     def own_celsius(self, sweeps: Sweeps) -> float | None:

@@ -1,6 +1,7 @@
 """A serial port or TCP connection that is read from its own thread, and reopened whenever it fails or falls silent."""
 
 import errno
+import fcntl
 import logging
 import os
 import select
@@ -8,6 +9,7 @@ import socket
 import termios
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import serial
@@ -104,9 +106,24 @@ def cause(error: Exception) -> str:
     return os.strerror(code) if code > 0 else str(error)
 
 
+class _ExclusivePort(serial.Serial):
+    """pyserial's lock stops only those who ask for it. With this the kernel refuses every other opener but root."""
+
+    def open(self) -> None:
+        super().open()
+        fcntl.ioctl(self.fileno(), termios.TIOCEXCL)
+
+    def close(self) -> None:
+        if self.is_open:
+            # A pseudo-terminal would stay locked for as long as its other end lives.
+            with suppress(OSError):
+                fcntl.ioctl(self.fileno(), termios.TIOCNXCL)
+        super().close()
+
+
 def open_port(port: Path, baud: int) -> serial.Serial:
     """Opens it exclusively, for a second reader would steal bytes."""
-    return serial.Serial(str(port), baud, timeout=0, exclusive=True, rtscts=baud == _FLOW_CONTROL_BAUD)
+    return _ExclusivePort(str(port), baud, timeout=0, exclusive=True, rtscts=baud == _FLOW_CONTROL_BAUD)
 
 
 def _open(source: SerialSource | TcpSource) -> serial.Serial | socket.socket:

@@ -55,7 +55,7 @@ class Beacon:
         elif self._command == SET_BEACON or answer[:1] != b"\0":
             self.problem = None
             self._rest(_CHECK_EVERY_S)
-        elif self._clock.synchronised():
+        elif self._clock.has_date():
             self._ask(SET_BEACON)
         else:
             self.problem = "the beacon stays off until the gateway's clock is synchronised; check its time service"

@@ -18,7 +18,8 @@ from firmware_bridge.protocols.packets import (
 )
 from firmware_bridge.samples import NS_PER_S
 
-_DESCRIPTOR = struct.Struct("<HHQQQ")
+_DESCRIPTOR = "HHQQQ"  # its own length, a version, seconds, nanoseconds and the first sample's number
+_DESCRIPTOR_BYTES = struct.calcsize(f"<{_DESCRIPTOR}")
 _MAX_TOPICS = 1000
 
 
@@ -59,15 +60,17 @@ class CpSens(MessageDecoder):
         return []
 
     def _sweeps(self, axis: str, payload: bytes) -> Sweeps:
-        if len(payload) < _DESCRIPTOR.size:
+        if len(payload) < _DESCRIPTOR_BYTES:
             raise Malformed(f"it has {len(payload)} bytes, too few for a descriptor")
         if axis not in self._described:
             raise TooEarly(f"no metadata has come for {axis[:100]!r}; subscribe to its metadata topic too")
         data, rate_hz = self._described[axis]
-        start, _, seconds, nanoseconds, counter = _DESCRIPTOR.unpack_from(payload)
-        kind = np.dtype("<f4" if data.type == "float" else "<f8")
+        # A sender uses its own byte order. The descriptor is short, so its length tells which.
+        order = "<" if payload[0] >= payload[1] else ">"
+        start, _, seconds, nanoseconds, counter = struct.unpack_from(order + _DESCRIPTOR, payload)
+        kind = np.dtype(order + ("f4" if data.type == "float" else "f8"))
         count, spare = divmod(len(payload) - start, kind.itemsize)
-        if start < _DESCRIPTOR.size or count < 1 or spare or data.samples not in (-1, count):
+        if start < _DESCRIPTOR_BYTES or count < 1 or spare or data.samples not in (-1, count):
             raise Malformed(f"its {len(payload)} bytes do not match its metadata")
         values = np.frombuffer(payload, kind, offset=start)[:, None]
         t_ns = stamp_ns(None, seconds * NS_PER_S + nanoseconds)

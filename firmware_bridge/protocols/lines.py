@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from firmware_bridge.nodes import Settings
-from firmware_bridge.protocols.packets import LineDecoder, Malformed, Packet, Sweeps, stamp_ns
+from firmware_bridge.protocols.packets import Ambiguous, LineDecoder, Malformed, Packet, Sweeps, stamp_ns
 from firmware_bridge.samples import YEAR_2000_NS
 
 MAX_LINE_BYTES = 512
@@ -17,6 +17,15 @@ _PRINTABLE = re.compile(rb"[\t\x20-\x7e\xb0-\xb5\xc2]*")  # with the degree, squ
 # The digits of a label or unit, as in `a1` and `m/s^2`, are no number.
 _NUMBER = re.compile(rb"(?<![\w.^+-])[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|(?:nan|inf|ovf)\b)", re.IGNORECASE)
 _DECIMAL_COMMAS = re.compile(rb"[^,.]*\d,\d(?:[^,.;\t]*[;\t][^,.]*\d,\d)+[^,.]*")
+_DOUBTFUL_SIGN = re.compile(
+    rb"""\([ \t]*\+?[\d.]+(?:e[-+]?\d+)?[ \t]*(?:[a-z\xc2][^\s,;:()]*[ \t]*)?\)  # (0.05), as accountants write -0.05
+    | [\d.]-(?!>) | [\d.][ \t]+-[ \t]*(?:[,;\t]|$)  # 0.05- and 0.05 -
+    | -[ \t]+\.?\d  # - 0.05
+    | [-+][-+]\.?\d  # --0.05
+    | [a-df-z_]-\d*\.\d | (?<![\d.])e-\d*\.\d  # X-0.05
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _TICKS_PER_S = {"s": 1, "ms": 1000, "us": 1_000_000}
 _WRAP = 2**32  # of millis() and micros()
 _LINES_TO_CHANGE_SHAPE = 3
@@ -50,15 +59,18 @@ class TextLines(LineDecoder):
         try:
             return [self._sweep(self._numbers(line))]
         except Malformed as error:
-            self.reject(f"the line {line[:40]!r} {error}")
+            self.reject(type(error)(f"the line {line[:40]!r} {error}"))
             return []
 
     def _numbers(self, line: bytes) -> list[float]:
         if not _PRINTABLE.fullmatch(line):
             raise Malformed("is not text")
         if _DECIMAL_COMMAS.fullmatch(line):
-            raise Malformed("seems to have decimal commas; print decimal points")
-        words = _NUMBER.findall(line.lstrip()[len(self._prefix) :])
+            raise Ambiguous("seems to have decimal commas; print decimal points")
+        line = line.lstrip()[len(self._prefix) :]
+        if _DOUBTFUL_SIGN.search(line):
+            raise Ambiguous("has a number whose sign is in doubt; print it as 0.05 or -0.05, after a separator")
+        words = _NUMBER.findall(line)
         if len(words) < (2 if self._layout.time_column else 1) or len(words) < (self._layout.time_column or 0):
             raise Malformed("has too few numbers")
         # Two lines run together, or boot text, differ from their neighbours.

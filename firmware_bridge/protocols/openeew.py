@@ -7,9 +7,9 @@ from firmware_bridge.protocols.packets import Malformed, MessageDecoder, Packet,
 
 
 class _Trace(msgspec.Struct, kw_only=True):
-    x: list[float] = []
-    y: list[float] = []
-    z: list[float] = []
+    x: list[float | None] = []
+    y: list[float | None] = []
+    z: list[float | None] = []
 
 
 class _Payload(_Trace):
@@ -28,7 +28,7 @@ class OpenEew(MessageDecoder):
         traces = message.traces if isinstance(message.traces, list) else [message.traces or message]
         if not traces or not all(0 < len(trace.x) == len(trace.y) == len(trace.z) for trace in traces):
             raise Malformed("it needs x, y and z of the same length")
-        values = np.concatenate([np.column_stack([trace.x, trace.y, trace.z]) for trace in traces])
+        values = np.concatenate([np.array([trace.x, trace.y, trace.z], np.float64).T for trace in traces])
         sweeps = Sweeps(message.device_id, values, stamp_ns(message.device_t), message.sr, "gal")
         sweeps.stamped_sweep = len(values) - 1
         sweeps.stamp_step_s = 1.0 if message.sr is None and isinstance(message.device_t, int) else 0.0

@@ -1,5 +1,6 @@
 """What decoders give out, and the limits that they share."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass, field
@@ -26,11 +27,19 @@ _UNIT_SPELLINGS: dict[str, Unit] = {
 }
 _AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+# Texts, which stay as they are, or what Python, C and Arduino print for a number that JSON has no word for.
+_TEXT_OR_NOT_FINITE = re.compile(
+    rb'"(?:[^"\\]|\\.)*+"?|([-+]?nan)\b|([-+]?(?:inf(?:inity)?|ovf)\b|-?\d[\d.]{0,40}e\+?[1-9]\d{2,9})', re.I | re.S
+)
 Payload = TypeVar("Payload")
 
 
 class Malformed(ValueError):
     """A packet that cannot be used. The text says why."""
+
+
+class Ambiguous(Malformed):
+    """It came through intact, but could be read in two ways. Unlike noise on a line, that is worth a warning."""
 
 
 class TooEarly(Exception):
@@ -111,6 +120,8 @@ class Decoder(ABC):
 
     def reject(self, why: object) -> None:
         self.counters["malformed"] += 1
+        if isinstance(why, Ambiguous):
+            self.counters["ambiguous_lines"] += 1
         self.complaint = str(why)[:200]
 
 
@@ -166,11 +177,19 @@ def parse_json(payload: bytes, decoder: msgspec.json.Decoder[Payload]) -> Payloa
     if b"[]" in brackets or b"[" * (MAX_NESTING + 1) in brackets:
         raise Malformed(too_deep)
     try:
-        return decoder.decode(payload)
+        try:
+            return decoder.decode(payload)
+        except msgspec.DecodeError:
+            return decoder.decode(_TEXT_OR_NOT_FINITE.sub(_as_json, payload))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Malformed(error) from None
     except RecursionError:
         raise Malformed(too_deep) from None
+
+
+def _as_json(found: re.Match[bytes]) -> bytes:
+    """NaN is a missing value. An infinite one becomes a finite one that is just as impossible."""
+    return b"null" if found[1] else b"1e300" if found[2] else found[0]
 
 
 def stamp_ns(t_s: float | None, t_ns: int | None = None) -> int | None:

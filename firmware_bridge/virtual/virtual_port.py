@@ -92,7 +92,10 @@ class VirtualPort:
         """Closing a pseudo-terminal discards what its reader has not fetched."""
         if self._real:
             return self._real.flush()
-        far_end, deadline = os.open(self.path, os.O_RDONLY | os.O_NOCTTY), time.monotonic() + _DRAIN_S
+        try:
+            far_end, deadline = os.open(self.path, os.O_RDONLY | os.O_NOCTTY), time.monotonic() + _DRAIN_S
+        except OSError:  # the reader holds it exclusively, so there is no telling
+            return time.sleep(_OPENING_S)
         while select.select([far_end], [], [], 5 * _POLL_S)[0] and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         return os.close(far_end)

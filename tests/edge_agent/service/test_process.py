@@ -1,15 +1,19 @@
 """`spanward run` from start to end: systemd's protocol, signals, and what it refuses or survives."""
 
 import os
+import shutil
+import signal
 import socket
 import sqlite3
 import urllib.request
 from contextlib import closing
 
 import pytest
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from firmware_bridge.virtual.embedded_broker import free_port
+from spanward.cli import main as cli
 from tests.broker import needs_mosquitto, wait_until
 from tests.edge_agent.gateway import TIMING, UNPLUGGED, mqtt_source, publish, recent, stored, training, write_site
 from tests.edge_agent.process import Service
@@ -155,3 +159,52 @@ def test_a_taken_metrics_port_is_only_a_warning(tmp_path):
         site_file = write_site(tmp_path, sources=[UNPLUGGED], metrics={"port": taken.getsockname()[1]})
         with Service(site_file) as agent:
             assert "metrics cannot be served" in agent.status()["health"]["warnings"][0]
+
+
+@pytest.mark.parametrize("removed", ["*", "store.sqlite", "store.sqlite-wal", "journal", "."])
+def test_a_store_that_is_removed_under_the_agent_is_noticed_and_its_alarm_stays_open(tmp_path, broker, removed):
+    site_file = write_site(tmp_path, sources=[mqtt_source(broker)], timing=TIMING)
+    with Service(site_file) as agent:
+        agent.wait_linked()
+        publish(broker, recent(15, strikes_s=[3]))
+        before, messages = agent.wait_messages(2), stored(site_file)
+        agent.process.send_signal(signal.SIGSTOP)
+        for path in [agent.folder.path] if removed == "." else agent.folder.path.glob(removed):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        agent.process.send_signal(signal.SIGCONT)
+        after = agent.wait_for(lambda status: "was removed" in str(status["health"]["warnings"]))
+        assert "another agent" in Service(site_file).refusal()
+        agent.stop()
+    assert (after["state"], after["open_alarms"]) == ("alarm", before["open_alarms"])
+    assert after["stream"] != before["stream"]
+    assert stored(site_file)[:2] == messages[:2]
+
+
+def test_a_removed_lock_or_socket_is_made_again_and_costs_nothing(tmp_path):
+    with Service(write_site(tmp_path, sources=[UNPLUGGED])) as agent:
+        stream = agent.status()["stream"]
+        agent.folder.lock.unlink()
+        agent.folder.control.unlink()
+        assert wait_until(agent.status)["stream"] == stream
+        assert agent.folder.lock.exists()
+
+
+def test_folders_that_were_set_aside_stay_within_their_caps(tmp_path):
+    for kind, sizes_mb in ("corrupt", [1, 1, 3]), ("baseline-until", [1, 1, 0.5, 0.5]):
+        for age, size_mb in enumerate(sizes_mb):
+            (folder := tmp_path / f"state/{kind}-{age}").mkdir(parents=True)
+            (folder / "content").write_bytes(bytes(round(size_mb * 1e6)))
+            os.utime(folder, (age, age))
+    with Service(write_site(tmp_path, sources=[UNPLUGGED], storage={"raw_mb": 2, "baseline_mb": 2})) as agent:
+        kept = sorted(path.parent.name for path in agent.folder.path.glob("*/content"))
+    assert kept == ["baseline-until-1", "baseline-until-2", "baseline-until-3", "corrupt-2"]
+
+
+def test_status_fails_when_an_alarm_hides_that_every_node_is_silent(tmp_path, broker):
+    site_file = write_site(tmp_path, sources=[mqtt_source(broker)], timing=TIMING | {"stale_s": 0.5})
+    with Service(site_file) as agent:
+        agent.wait_linked()
+        publish(broker, recent(15, strikes_s=[3]))
+        agent.wait_for(lambda status: status["state"] == "alarm" and status["groups"]["all"]["silent"])
+        answer = CliRunner().invoke(cli.spanward, ["status", str(site_file)])
+    assert (answer.exit_code, "alarm WITH NO FRESH DATA" in answer.output) == (1, True)

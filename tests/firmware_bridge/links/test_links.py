@@ -1,12 +1,16 @@
 """Real pseudo-terminals and sockets that come, go and talk nonsense."""
 
+import fcntl
+import os
 import socket
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from firmware_bridge.links import inbox
+from firmware_bridge.links.byte_stream import open_port
 from firmware_bridge.links.inbox import Arrival
 from firmware_bridge.samples import NS_PER_S
 from firmware_bridge.sources import SerialSource, TcpSource
@@ -136,3 +140,17 @@ def test_a_full_inbox_holds_the_link_back_and_loses_nothing():
     wait_until(lambda: sizes.append(len(box.take())) or sum(sizes) == 10)
     link.join()
     assert max(sizes) == inbox.MAX_BYTES >> 20
+
+
+def test_the_kernel_keeps_other_readers_off_a_port_until_it_is_closed():
+    near, far = os.openpty()
+
+    def is_exclusive():
+        # Root may open it anyway, so ask. The request is TIOCGEXCL.
+        return fcntl.ioctl(far, 0x80045440, bytes(4)) != bytes(4)
+
+    with open_port(Path(os.ttyname(far)), 115_200):
+        assert is_exclusive()
+    assert not is_exclusive()
+    os.close(near)
+    os.close(far)

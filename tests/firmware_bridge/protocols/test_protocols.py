@@ -63,7 +63,6 @@ def test_the_json_payload_of_the_manual():
         (payload(T0_S, samples=[[1, 2, 3], [1, 2]]), "differ in length"),
         (payload(T0_S, samples=[[1, 2]]), "it sends channels [1, 2], but the site file has 3"),
         (payload(T0_S, samples=[[]]), "it sends channels []"),
-        (payload(T0_S, samples=[[float("nan")] * 3]), "malformed"),
         (payload(T0_S * 1000), "send seconds since 1970"),
         (payload(None), "set clock: gateway"),
         (payload(T0_S, rate_hz=None), "states no rate"),
