@@ -13,16 +13,22 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.nodes import Channel
 from firmware_bridge.recordings.folder import open_recording, recording_files, warn_once
 from firmware_bridge.recordings.stamps import start_ns
-from firmware_bridge.recordings.table import ReadOptions, Table, listing
+from firmware_bridge.recordings.table import ReadOptions, Recording, Table, listing
 from firmware_bridge.recordings.timeline import Feed, Tap, batches
 from firmware_bridge.recordings.units import m_s2_per
 from firmware_bridge.samples import Block, SlowReading, Temperature
 
 
-def read_batches(site: Monitoring, paths: Sequence[Path], options: ReadOptions | None = None) -> Iterator[list[Event]]:
+def read_batches(
+    site: Monitoring, paths: Sequence[Recording], options: ReadOptions | None = None
+) -> Iterator[list[Event]]:
     """Each batch holds the temperatures and the blocks of all nodes for one stretch of time, in time order."""
-    files = [file for path in paths for file in (recording_files(path) if path.is_dir() else [path])]
-    cuts = {file: cut for file in files if (cut := cut_of(file, site))}
+    files = [
+        file
+        for path in paths
+        for file in (recording_files(path) if isinstance(path, Path) and path.is_dir() else [path])
+    ]
+    cuts = {file: cut for file in files if isinstance(file, Path) and (cut := cut_of(file, site))}
     if not cuts:
         return _read_recordings(site, paths, options or ReadOptions())
     others = [file for file in files if file not in cuts]
@@ -46,7 +52,7 @@ def _with_kept(
 
 
 def _read_recordings(
-    site: Monitoring, paths: Sequence[Path], options: ReadOptions, whole: bool = True
+    site: Monitoring, paths: Sequence[Recording], options: ReadOptions, whole: bool = True
 ) -> Iterator[list[Event]]:
     """Only files that are the `whole` recording must have every channel."""
     tables = open_recording(paths, options)
@@ -70,15 +76,15 @@ def _read_recordings(
 def _feed(site: Monitoring, table: Table, options: ReadOptions) -> Feed | None:
     taps = []
     for name, node in site.nodes.items():
-        columns = tuple(_find(table, channel) for channel in node.names)
+        columns = tuple(find_column(table, channel) for channel in node.names)
         if any(column is not None for column in columns):
             taps.append(_tap(site, name, table, columns, options))
-    thermometer = _find(table, site.temperature) if site.temperature else None
-    slow = tuple((name, column) for name in site.slow if (column := _find(table, name)) is not None)
+    thermometer = find_column(table, site.temperature) if site.temperature else None
+    slow = tuple((name, column) for name in site.slow if (column := find_column(table, name)) is not None)
     return Feed(table, tuple(taps), thermometer, slow) if taps or slow or thermometer is not None else None
 
 
-def _find(table: Table, channel: str) -> int | None:
+def find_column(table: Table, channel: str) -> int | None:
     """`north.x` is the column of that name, or the column `x` of a file or folder with `north` in its name."""
     index = table.find(channel)
     for dot in (at for at, letter in enumerate(channel) if letter == "."):

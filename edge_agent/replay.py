@@ -18,7 +18,7 @@ from edge_agent.storage.history import is_state_folder
 from edge_agent.storage.model_folder import load_model
 from edge_agent.storage.playback import journal_batches, replay_journal
 from firmware_bridge.errors import InputError
-from firmware_bridge.recordings.table import ReadOptions
+from firmware_bridge.recordings.table import ReadOptions, Recording
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +26,16 @@ STREAM = "replay"
 
 
 def replay_files(
-    site: Site, paths: Sequence[Path], model_folder: Path | None = None, options: ReadOptions | None = None
+    site: Site, paths: Sequence[Recording], model: Model | Path | None = None, options: ReadOptions | None = None
 ) -> Iterator[Result | Alarm]:
     """With the site's own model, unless another is named. An export brings the models and settings of its time."""
-    if any(map(is_state_folder, paths)):
-        return _replay_export(site, paths, model_folder)
-    model_folder = model_folder or site.model
-    model = load_model(model_folder, site) if model_folder else None
+    exports = [path for path in paths if isinstance(path, Path) and is_state_folder(path)]
+    if exports and len(paths) > 1:
+        raise InputError(f"{', '.join(map(str, paths))}: an export starts from its own checkpoint; replay it alone")
+    model = model if exports else model or site.model
+    model = load_model(model, site) if isinstance(model, Path) else model
+    if exports:
+        return _replay_export(site, exports[0], model)
     return replay(site, read_batches(site, paths, options), model)
 
 
@@ -52,11 +55,9 @@ def replay(site: Monitoring, batches: Iterable[list[Event]], model: Model | None
             log.warning("Group %s: %d samples repeat earlier times, and were left out", group, discarded)
 
 
-def _replay_export(site: Site, paths: Sequence[Path], model_folder: Path | None) -> Iterator[Result | Alarm]:
-    if len(paths) > 1:
-        raise InputError(f"{', '.join(map(str, paths))}: an export starts from its own checkpoint; replay it alone")
-    if model_folder:
-        return replay(site, journal_batches(paths[0], site), load_model(model_folder, site))
+def _replay_export(site: Site, folder: Path, model: Model | None) -> Iterator[Result | Alarm]:
+    if model:
+        return replay(site, journal_batches(folder, site), model)
     log.warning("Using the export's own models and settings; --model scores it with the site file's instead")
-    outcomes = enumerate(replay_journal(paths[0], site), 1)
+    outcomes = enumerate(replay_journal(folder, site), 1)
     return (replace(outcome.message, stream=STREAM, seq=seq) for seq, outcome in outcomes)

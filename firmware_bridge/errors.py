@@ -1,7 +1,11 @@
 """Mistakes that a user can mend."""
 
 
-class InputError(Exception):
+class SpanwardError(Exception):
+    """Anything that goes wrong for a reason outside Spanward."""
+
+
+class InputError(SpanwardError):
     """Bad input, told in one line: the place, the value and the remedy."""
 
 

@@ -85,26 +85,30 @@ def read_folder(folder: Path, wanted: dict[str, Any], source: str = "site file")
     if manifest.id != _identify(manifest.settings, manifest.sha256) or BASELINES not in manifest.sha256:
         raise InputError(f"{folder / MANIFEST}: id {manifest.id} does not fit its content; {_DAMAGED}")
     files = {name: _read(folder, name, checksum) for name, checksum in manifest.sha256.items()}
-    for key in wanted | manifest.settings:
-        if wanted.get(key) != manifest.settings.get(key):
-            here, there = (_spelt(settings.get(key)) for settings in (wanted, manifest.settings))
-            raise InputError(
-                f"{folder}: {key} is {there} in the model and {here} in the {source}; "
-                "put the setting back, or train a model with the new one"
-            )
+    check_settings(str(folder), manifest.settings, wanted, source)
     return manifest, files
 
 
-def load_model(folder: Path, site: Monitoring) -> Model:
-    """Checks the files, that they were made for this site's settings, and that the runtime takes the graphs."""
-    manifest, files = read_folder(folder, model_settings(site))
+def check_settings(place: str, stored: dict[str, Any], wanted: dict[str, Any], source: str = "site file") -> None:
+    for key in wanted | stored:
+        if wanted.get(key) != stored.get(key):
+            here, there = (_spelt(settings.get(key)) for settings in (wanted, stored))
+            raise InputError(
+                f"{place}: {key} is {there} in the model and {here} in the {source}; "
+                "put the setting back, or train a model with the new one"
+            )
+
+
+def load_model(folder: Path, site: Monitoring | None = None) -> Model:
+    """Checks the files, that they fit the site if one is given, and that the runtime takes the graphs."""
+    manifest, files = read_folder(folder, model_settings(site) if site else read_manifest(folder).settings)
     try:
         groups = msgspec.json.decode(files.pop(BASELINES), type=dict[str, GroupModel], dec_hook=decode_array)
     except msgspec.DecodeError as error:
         raise InputError(f"{folder / BASELINES}: {error}; {_DAMAGED}") from None
     for group in groups.values():
         full = group.predictors[0]
-        Predictor(files[full.graph], full.inputs, full.outputs, site.predictor.lags)
+        Predictor(files[full.graph], full.inputs, full.outputs, manifest.settings["predictor.lags"])
     return Model(manifest.id, manifest.settings, groups, files)
 
 

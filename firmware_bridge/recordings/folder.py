@@ -13,7 +13,7 @@ from firmware_bridge.recordings.containers import Allowance, gzip_member, workbo
 from firmware_bridge.recordings.file import RecordingFile
 from firmware_bridge.recordings.formats import phyphox
 from firmware_bridge.recordings.signatures import ARCHIVES, WORKBOOKS, is_named_as_recording, open_tables
-from firmware_bridge.recordings.table import Chunk, NotARecording, ReadOptions, Table, Untimed, join
+from firmware_bridge.recordings.table import Chunk, NotARecording, ReadOptions, Recording, Table, Untimed, join
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +25,13 @@ _UNREAD = {
 }
 
 
-def open_recording(paths: Sequence[Path], options: ReadOptions) -> list[Table]:
+def open_recording(paths: Sequence[Recording], options: ReadOptions) -> list[Table]:
     """The tables of every file, in the order of the paths and, within a folder, of the names."""
     tables: list[Table] = []
     for path in dict.fromkeys(paths):
-        if path.is_dir():
+        if isinstance(path, Table):
+            tables.append(replace(path, read=partial(_read, path)))
+        elif path.is_dir():
             tables += _open_all(path, [RecordingFile.at(file, options) for file in recording_files(path)])
         else:
             tables += open_file(path, options)

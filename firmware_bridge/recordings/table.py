@@ -65,6 +65,9 @@ class Table:
     read: Callable[[Sequence[int]], Iterator[Chunk]]  # the columns at these indices
     notes: tuple[str, ...] = ()  # what was assumed
 
+    def __str__(self) -> str:
+        return str(self.path)
+
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
@@ -93,6 +96,9 @@ class Table:
     def load(self, indices: Sequence[int]) -> Chunk:
         """Whole columns, for a table that is known to fit in memory."""
         return join(list(self.read(indices)))
+
+
+Recording = Path | Table  # a file or folder, or what is in memory already
 
 
 def join(chunks: Sequence[Chunk]) -> Chunk:

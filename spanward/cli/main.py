@@ -8,37 +8,14 @@ from typing import Any
 
 import click
 
-from firmware_bridge.errors import InputError
 from spanward.cli import commands
+from spanward.errors import InputError, SpanwardError, plain_errors
 
 # The systemd unit does not restart on this code: the same input would fail again.
 EXIT_BAD_INPUT = 2
 
-EXTRA_OF_MODULE = {
-    "amqtt": "demo",
-    "apprise": "dashboard",
-    "argon2": "dashboard",
-    "flask": "dashboard",
-    "flask_login": "dashboard",
-    "flask_wtf": "dashboard",
-    "limits": "dashboard",
-    "h5py": "formats",
-    "matplotlib": "train",
-    "nptdms": "formats",
-    "obspy": "formats",
-    "onnx": "train",
-    "psycopg": "postgres",
-    "pyarrow": "formats",
-    "pymseed": "formats",
-    "python_calamine": "formats",
-    "pyuff": "formats",
-    "sqlalchemy": "dashboard",
-    "threadpoolctl": "train",
-    "waitress": "dashboard",
-}
 
-
-class Refusal(click.ClickException):
+class BadInput(click.ClickException):
     exit_code = EXIT_BAD_INPUT
 
 
@@ -54,20 +31,12 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with plain_errors():
+                return super().invoke(ctx)
         except InputError as error:
-            raise Refusal(" ".join(str(error).splitlines())) from None
-        except ModuleNotFoundError as error:
-            extra = EXTRA_OF_MODULE.get((error.name or "").partition(".")[0])
-            if extra is None:
-                raise
-            remedy = f'run pip install ".[{extra}]" in the Spanward checkout'
-            raise Refusal(f"this needs the '{extra}' extra, as {error.name} is missing; {remedy}") from None
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            place = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{place}{error.strerror or error}") from None
+            raise BadInput(" ".join(str(error).splitlines())) from None
+        except SpanwardError as error:
+            raise click.ClickException(str(error)) from None
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

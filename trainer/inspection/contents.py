@@ -10,7 +10,7 @@ import numpy as np
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.folder import open_recording
 from firmware_bridge.recordings.stamps import start_ns
-from firmware_bridge.recordings.table import ReadOptions, Table, listing
+from firmware_bridge.recordings.table import ReadOptions, Recording, Table, listing
 from firmware_bridge.recordings.timeline import batches
 from firmware_bridge.samples import NS_PER_S, Block, Floats
 from trainer.inspection.naming import Naming, name_channels
@@ -124,8 +124,8 @@ class Contents:
         return joined
 
 
-def read_contents(paths: Sequence[Path], options: ReadOptions) -> Contents:
-    tables = open_recording(paths, options)
+def read_contents(recordings: Sequence[Recording], options: ReadOptions) -> Contents:
+    tables, paths = open_recording(recordings, options), [Path(str(recording)) for recording in recordings]
     naming = name_channels(tables, options.unit)
     contents = Contents(paths, options, tables, naming, {node: Tally(len(at)) for node, at in naming.nodes.items()})
     for batch in contents.blocks():

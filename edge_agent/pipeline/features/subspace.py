@@ -146,12 +146,13 @@ class Subspace:
         """With the chosen poles in place of the states from the past."""
         vectors = np.ascontiguousarray(poles.vectors[:, chosen]).view(float)
         flat = sums.reshape(-1, sums.shape[2])[:, : len(vectors)] @ vectors
-        return flat.view(complex).reshape(*sums.shape[:2], -1)
+        return np.asarray(flat).view(complex).reshape(*sums.shape[:2], -1)
 
     @cached_property
     def _outputs(self) -> Floats:
         """Channels by states."""
-        return self._with_series(self._weights, self._samples[self._lags :], self._lags) @ self._from_past.T
+        with_past = self._with_series(self._weights, self._samples[self._lags :], self._lags)
+        return np.asarray(with_past @ self._from_past.T)
 
     @cached_property
     def _sums(self) -> list[Floats]:
@@ -160,7 +161,7 @@ class Subspace:
         # Stretches hold equal numbers of rows, and at least as many as a row is long.
         counted = np.cumsum(self._weights > 0)
         starts = np.searchsorted(counted, np.arange(1, counted[-1], max(2 * lags, counted[-1] // _SHORT_STRETCHES)))
-        sums = [np.zeros((len(starts), size, order)) for size in (order, order, self._samples.shape[1])]
+        sums: list[Floats] = [np.zeros((len(starts), size, order)) for size in (order, order, self._samples.shape[1])]
         both = np.vstack([self._from_past, self._from_future]).T
         for stretch, (start, end) in enumerate(zip(starts, [*starts[1:], self._length], strict=True)):
             for first in range(start, end, _CHUNK_ROWS):
@@ -201,7 +202,7 @@ class Subspace:
         left = (values[: self._length] * weights[:, None]).reshape(self._length // step, -1)
         product = left.T @ self._windows(step - 1 + lags)[: self._length : step].copy()
         parts = enumerate(product.reshape(step, values.shape[1], -1))
-        return np.sum([part[:, at * width : (at + lags) * width] for at, part in parts], axis=0)
+        return np.asarray(sum(part[:, at * width : (at + lags) * width] for at, part in parts))
 
     def _gram(self, weights: Floats, lags: int) -> Floats:
         """The weighted sum of each row's outer product. Down a diagonal, it changes only where the weights do."""

@@ -40,9 +40,9 @@ def command(
     """
     import msgspec
 
-    from edge_agent.site import load_site
+    import spanward
 
-    site = load_site(site_file)
+    site = spanward.load_site(site_file)
     if to_broker or to_port:
         from edge_agent.recorded import read_batches
         from firmware_bridge.virtual.player import play_site
@@ -60,7 +60,5 @@ def command(
             announce=click.echo,
         )
         return
-    from edge_agent.replay import replay_files
-
-    for message in replay_files(site, recordings, model, reading):
+    for message in spanward.replay(site, recordings, model, **vars(reading)):
         sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")

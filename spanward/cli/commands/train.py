@@ -25,15 +25,13 @@ def command(
 
     A recording is a file, a folder of them, or the state folder of an agent that has been learning.
     """
-    from edge_agent.recorded import read_batches
-    from edge_agent.site import load_site
+    import spanward
     from edge_agent.storage.model_folder import check_destination
     from spanward.cli.progress import stage_bars
-    from trainer.baseline.training import train
 
-    site = load_site(site_file)
+    site = spanward.load_site(site_file)
     check_destination(out, replace)
     with stage_bars() as progress:
-        training = train(site, lambda: read_batches(site, recordings, reading), seed, progress=progress)
-    training.save(out)
-    click.echo(f"{training}\nModel {training.model.id} is in {out}.")
+        model = spanward.train(site, recordings, seed=seed, progress=progress, **vars(reading))
+    model.save(out, replace=replace)
+    click.echo(f"{model}\nModel {model.id} is in {out}.")
