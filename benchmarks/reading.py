@@ -1,6 +1,7 @@
 """CPU time and peak memory of reading six channels and a temperature, at one length and at ten times it.
 
-The reference is numpy loading the same file whole, with no check of its times. Each read has a process of its own.
+The reference is numpy loading the same file whole, with no check of its times, and without the times
+and the temperature of a CSV. Each read has a process of its own.
 """
 
 import json
@@ -49,10 +50,13 @@ CASES = {
     "CSV": (".csv", 150_000, write_csv),
     "CSV, RFC 3339 times": (".csv", 150_000, lambda path, rows: write_csv(path, rows, dated=True)),
     "CSV, temperature mostly empty": (".csv", 150_000, lambda path, rows: write_csv(path, rows, sparse=True)),
+    "CSV, without pyarrow": (".txt", 150_000, write_csv),
 }
 
 
 def measure(path):
+    if path.suffix == ".txt":
+        sys.modules["pyarrow"] = None  # as in an install without the `formats` extra
     started = time.process_time()
     for _ in read_batches(SITE, [path]):
         pass

@@ -79,7 +79,7 @@ def slug(text: str) -> str:
 
 
 def _is_slow(table: Table) -> bool:
-    steps_ns = np.diff(next(table.read([])).t_ns)
+    steps_ns = next((np.diff(chunk.t_ns) for chunk in table.read([])), [])
     return not len(steps_ns) or bool(np.median(steps_ns) > _SLOW_STEP_NS)
 
 

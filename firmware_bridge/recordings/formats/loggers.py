@@ -108,8 +108,9 @@ def open_gcdc(file: RecordingFile) -> list[Table]:
     lines = re.match(r"(?:;.*\n)*", file.head(_HEADER_CHARS))[0]  # type: ignore[index]
     sheet = replace(find_sheet(file, lines.count("\n")), ragged=True)
     rows = [[row[0].removeprefix(";"), *row[1:]] for row in _filled(sheet)]
-    names = next((row[row[0] == "Headers" :] for row in reversed(rows) if "ax" in map(plain_name, row)), [])
-    unit = "mg" if re.search(r"Units, *mG\b", lines) else "counts"
+    names = next((row[row[0] == "Headers" :] for row in reversed(rows) if "time" in map(plain_name, row)), [])
+    # Some models state their unit, and some their counts per g.
+    unit = "mg" if re.search(r"Units, *mG\b|;Accel, *\d+, *1000,", lines) else "counts"
     units = [unit * (plain_name(name) in ("ax", "ay", "az")) for name in names]
     return text_tables("GCDC", sheet, headings_of(sheet, names, units, replace(read_preamble(rows), unit=None)))
 

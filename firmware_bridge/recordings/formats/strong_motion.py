@@ -78,7 +78,9 @@ def open_geocsv(file: RecordingFile) -> list[Table]:
         unit = facts.get("field_unit", "").rpartition(delimiter)[2].strip() or None
         if unit and unit.lower() == "counts" and m_s2_per(facts.get("scale_units")) and facts.get("scale_factor"):
             unit, values = facts["scale_units"], values / float(facts["scale_factor"])
-        column = seed_column(tuple(facts.get("SID", "").split("_")[:4]), unit)
+        # NET_STA_LOC_CHA with perhaps a quality code, or FDSN:NET_STA_LOC_C_H_A.
+        codes = re.sub(r"^FDSN:(.*)_(.*)_(.*)$", r"\1\2\3", facts.get("SID", "")).split("_")[:4]
+        column = seed_column(tuple(codes), unit)
         start = facts.get("start_time")
         start_ns = moment_ns(str(file.path), start, replace(file.options, timezone=None)) if start else 0
         traces.append(Trace.of(column, start_ns, float(facts["sample_rate_hz"]), values))

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -201,3 +202,21 @@ def test_the_file_that_lacks_a_unit_is_the_one_named():
     save(Path("air.csv"), "time,air (°C)", *rows(values=VALUES[:, :1]))
     export("deck.csv", ringing(5), "time,a,b")
     assert "deck.csv: states no unit for a, b" in refusal("init", "air.csv", "deck.csv")
+
+
+def test_init_finds_the_accelerometer_in_a_phone_s_whole_export():
+    def sensor(heading, cells, every=1):
+        lines = (f"{START_S * 10**9 + 10**7 * row},{row / 100},{cells(row)}" for row in range(0, 500, every))
+        return "\n".join([f"time,seconds_elapsed,{heading}", *lines])
+
+    values = np.column_stack([ringing(5), ringing(5, seed=1)[:, 0]])
+    with zipfile.ZipFile("Old bridge.zip", "w") as archive:
+        for name in "Accelerometer", "AccelerometerUncalibrated", "Gravity", "Gyroscope", "Magnetometer":
+            archive.writestr(f"{name}.csv", sensor("z,y,x", lambda row: ",".join(map(str, values[row]))))
+        archive.writestr("Location.csv", sensor("speed,longitude,latitude", lambda _: "-1,18.07,59.33", 100))
+        archive.writestr("Annotation.csv", sensor("text,millisecond_press_duration", lambda _: "lorry,80", 499))
+        archive.writestr("Battery.csv", sensor("batteryLevel,batteryState", lambda _: "0.8,unplugged", 500))
+        archive.writestr("Network.csv", sensor("type,isConnected", lambda _: "cellular,true", 250))
+    site = init("Old bridge.zip")
+    assert site.channels == ("Accelerometer.z", "Accelerometer.y", "Accelerometer.x")
+    np.testing.assert_allclose(read(Path("Old bridge.zip"), site.nodes).samples, values, rtol=1e-6)

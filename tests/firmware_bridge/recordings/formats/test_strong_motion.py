@@ -62,9 +62,9 @@ def test_esm(tmp_path):
 @pytest.mark.parametrize("scale", [["# scale_factor: 1.0E+5", "# scale_units: M/S**2"], []], ids=["scaled", "counts"])
 def test_geocsv_with_a_dataset_for_each_run(tmp_path, pairs, scale):
     lines = []
-    for channel, values in ("HNE", A), ("HNZ", B):
+    for source, values in ("XX_BR__HNE_D", A), ("FDSN:XX_BR__H_N_Z", B):
         for part, start in zip(HALVES, ["14:30", "14:40"], strict=True):
-            lines += ["# dataset: GeoCSV 2.0", "# delimiter: ,", f"# SID: XX_BR__{channel}", "# sample_rate_hz: 50"]
+            lines += ["# dataset: GeoCSV 2.0", "# delimiter: ,", f"# SID: {source}", "# sample_rate_hz: 50"]
             lines += [f"# sample_count: {len(values[part])}", f"# start_time: 2024-03-15T{start}:00.000000Z", *scale]
             lines += [f"# field_unit: {'UTC, ' * pairs}Counts", "Time, " * pairs + "Sample"]
             lines += [
