@@ -46,11 +46,11 @@ class LocalPostgres:
     def stop(self):
         self._control("stop", "-m", "immediate")
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         """The URL of an empty one."""
         name = f"fleet_{uuid.uuid4().hex[:8]}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} ENCODING {encoding} TEMPLATE template0")
         return self._url(name)
 
     def _url(self, database):
