@@ -128,7 +128,7 @@ class OutgoingExport:
 def _check_size(site: Site, size: int, remedy: str) -> None:
     if size > site.remote.transfer_mb * MB:
         limit = f"remote.transfer_mb is {site.remote.transfer_mb:g}"
-        raise Refused("oversized", f"it would take {size / MB:.1f} MB, and {limit}; {remedy}, or raise that limit")
+        raise Refused("oversized", f"it would take {size / MB:,.2f} MB, and {limit}; {remedy}, or raise that limit")
     if 2 * size > shutil.disk_usage(site.state_dir).free - site.storage.keep_free_mb * MB / 2:
         raise InputError(f"the gateway's disk has no room for {2 * size / MB:.1f} MB; {remedy}, or free some")
 

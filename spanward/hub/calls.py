@@ -49,7 +49,7 @@ class Line:
         # Apprise would otherwise put links to its own site and pictures in each message.
         no_links: dict[str, Any] = {"app_url": pages_url or "", "image_url_mask": "", "image_url_logo": ""}
         asset = apprise.AppriseAsset(app_id="Spanward", app_desc="Spanward", http_redirects=False, **no_links)
-        logging.getLogger("apprise").setLevel(logging.CRITICAL)
+        logging.getLogger("apprise").propagate = False  # it quotes a URL that it cannot read
         if (service := apprise.Apprise.instantiate(url, asset)) is None:
             place = route.url_file or f"the url of route {number} under notify"
             raise InputError(f"{place} is not a URL that Apprise can use; see the examples in docs/calls.md")

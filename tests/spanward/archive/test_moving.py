@@ -16,7 +16,7 @@ from tests.spanward.made import MARCH_MS, file, result, stamp
 def rows(place):
     engine = schema.open_archive(place)
     with engine.connect() as database:
-        found = {name: set(database.execute(table.select()).tuples()) for name, table in schema.tables.tables.items()}
+        found = {name: set(database.execute(table.select())) for name, table in schema.tables.tables.items()}
     engine.dispose()
     return found
 

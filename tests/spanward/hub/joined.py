@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import msgspec
 
 from edge_agent.admin.upkeep import Upkeep
+from edge_agent.pipeline.events import Settled
 from edge_agent.remote.control import RemoteControl
 from edge_agent.site import load_site
 from edge_agent.storage.history import History
@@ -55,7 +56,7 @@ class Joined(ExitStack):
         return done
 
     def feed(self, batches):
-        for batch in batches:
+        for batch in batches[0], list(map(Settled, self.site.nodes)), *batches[1:]:
             self.upkeep.monitor.feed(batch)
         self.store.commit()
 

@@ -10,11 +10,11 @@ import pytest
 from edge_agent.admin import copies
 from edge_agent.admin.control import Request
 from edge_agent.remote.messages import Chunk, Order, Pull
-from edge_agent.storage.model_folder import save_model
 from edge_agent.storage.models import model_files
 from firmware_bridge.errors import InputError
 from spanward.archive.times import DAY_MS, EVER
 from spanward.hub.commands import Commander, fetched_segment, issued_command, issued_commands, unpack_export
+from tests.broker import wait_until
 from tests.edge_agent import gateway
 from tests.spanward.hub.joined import Joined
 
@@ -33,7 +33,7 @@ def joined(archive, tmp_path):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "model"
-    save_model(gateway.training().model, folder)
+    gateway.training().save(folder)
     return model_files(folder)
 
 
@@ -217,8 +217,7 @@ def test_an_export_gives_way_to_results_and_cannot_be_pulled_for_ever(joined):
     joined.feed(gateway.joined(gateway.packets(45), 5))
     issued = joined.commander.send("test", BASELINE)
     joined.is_idle = False
-    while "The hub has 0 of" not in issued_command(joined.archive.engine, issued.id).detail:
-        joined.exchange()
+    wait_until(lambda: not joined.exchange() and "has 0 of" in issued_command(joined.archive.engine, issued.id).detail)
     assert [joined.exchange() for _ in range(3)] == [False] * 3
     joined.is_idle = True
     pull = msgspec.msgpack.encode(Pull(issued.id, 0, 10**9))
