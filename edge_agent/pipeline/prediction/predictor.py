@@ -30,7 +30,10 @@ def open_session(graph: bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.enable_cpu_mem_arena = False  # an arena per graph would keep the longest segment's memory for good
+    # Without the arena each run takes aligned blocks from glibc, which does not reuse them once a small array that is
+    # kept lies beside them: the process then grows by megabytes a segment. The arena holds one chunk's worth.
+    options.enable_cpu_mem_arena = True
+    options.enable_mem_pattern = False  # a plan would be kept for every length of input
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 

@@ -1,4 +1,6 @@
+import mmap
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,3 +52,17 @@ def test_memory_does_not_grow_with_the_segment(predictor):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < samples.nbytes / 20
+
+
+def test_keeping_the_errors_of_many_segments_keeps_no_other_memory():
+    wide = Network((RNG.normal(size=(7, 100)), RNG.normal(size=(101, 1))))
+    predictor = Predictor(export_predictor([wide] * 2, LAGS), INPUTS, OUTPUTS, LAGS)
+    samples = np.ones((7680, 4), np.float32)
+    errors = [predictor.rmse(samples) for _ in range(3)]
+    before = resident_bytes()
+    errors += [predictor.rmse(samples) for _ in range(100)]
+    assert resident_bytes() - before < 20e6
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
