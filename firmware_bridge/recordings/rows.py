@@ -20,7 +20,7 @@ _WORTH_ARROW_CHARS = 1 << 18  # less is parsed before pyarrow is imported
 
 
 @dataclass(frozen=True)
-class Rows:
+class ParsedRows:
     numbers: Floats  # rows by the wanted columns
     texts: list[Cells]
     line: Callable[[int], int]  # of a row, for a message
@@ -34,10 +34,10 @@ class RowParser:
     numbers: Sequence[int]  # the columns wanted as numbers: at least one, which keeps rows of headings out
     texts: Sequence[int] = ()
 
-    def parse(self, text: str, lines_before: int) -> Rows:
+    def parse(self, text: str, lines_before: int) -> ParsedRows:
         return self._quickly(text, lines_before) or self._slowly(text.split("\n"), lines_before)
 
-    def _quickly(self, text: str, lines_before: int) -> Rows | None:
+    def _quickly(self, text: str, lines_before: int) -> ParsedRows | None:
         """For lines that are all complete rows of plain numbers."""
         sheet = self.sheet
         width = len(next(split([text.lstrip("\n").partition("\n")[0]], sheet.separator), []))
@@ -53,7 +53,7 @@ class RowParser:
         numbers = np.array([columns[column] for column in self.numbers]).T
         if any(_has_empty(columns[column]) for column in self.time or self.numbers if column in columns):
             return None
-        return Rows(numbers, [columns[column] for column in self.texts], partial(_line_of, text, lines_before))
+        return ParsedRows(numbers, [columns[column] for column in self.texts], partial(_line_of, text, lines_before))
 
     def _by_numpy(self, text: str, width: int) -> dict[int, Cells]:
         separator = self.sheet.separator
@@ -80,7 +80,7 @@ class RowParser:
         columns = {int(name): table[name].chunk(0) for name in types}
         return {c: _arrow_numbers(cells) if c in self.numbers else _arrow_bytes(cells) for c, cells in columns.items()}
 
-    def _slowly(self, lines: list[str], lines_before: int) -> Rows:
+    def _slowly(self, lines: list[str], lines_before: int) -> ParsedRows:
         """Allows for empty cells and rows, comments and repeated headers, and names the cell that is wrong."""
         rows, places = self._rows(lines, lines_before)
         columns = list(zip_longest(*rows, fillvalue=""))
@@ -88,7 +88,7 @@ class RowParser:
         values = np.empty((len(rows), len(self.numbers)))
         for at, column in enumerate(self.numbers if rows else ()):
             values[:, at] = self._numbers(columns[column], column, places)
-        return Rows(values, [np.array(columns[column], "U64") for column in self.texts], places.__getitem__)
+        return ParsedRows(values, [np.array(columns[column], "U64") for column in self.texts], places.__getitem__)
 
     def _rows(self, lines: list[str], lines_before: int) -> tuple[list[Row], list[int]]:
         sheet, width = self.sheet, len(self.names)

@@ -10,7 +10,7 @@ import numpy as np
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.file import RecordingFile
 from firmware_bridge.recordings.headings import Headings, guess_headings
-from firmware_bridge.recordings.rows import PIECE_CHARS, RowParser, Rows
+from firmware_bridge.recordings.rows import PIECE_CHARS, ParsedRows, RowParser
 from firmware_bridge.recordings.sheet import Kind, Sheet, find_sheet, kind_of, rows_of
 from firmware_bridge.recordings.stamps import DAY_NS, BadStamp, Cells, DateStamps, NumberStamps, counted, moment_ns
 from firmware_bridge.recordings.table import Chunk, Column, NotARecording, Table
@@ -37,7 +37,7 @@ def text_tables(kind: str, sheet: Sheet, headings: Headings) -> list[Table]:
         problem = "has no column of numbers beside its times"
         raise NotARecording(f"{sheet.file.path}: {problem}; a recording has one for each channel")
     stamps = _stamps(sheet, headings)
-    return [_table(kind, _Reader(sheet, headings, device, stamps)) for device in _devices(sheet, headings)]
+    return [_table(kind, _TimedRows(sheet, headings, device, stamps)) for device in _devices(sheet, headings)]
 
 
 def _is_wrapped(values: Floats) -> bool:
@@ -48,7 +48,7 @@ def _is_wrapped(values: Floats) -> bool:
 
 def _pieces(
     sheet: Sheet, headings: Headings, numbers: Sequence[int] = (), texts: Sequence[int] = (), size: int = PIECE_CHARS
-) -> Iterator[Rows]:
+) -> Iterator[ParsedRows]:
     """The cells of these columns, or else of all signals."""
     names = [column.name for column in headings.columns]
     parser = RowParser(sheet, names, headings.time, numbers or headings.signals, texts)
@@ -107,7 +107,7 @@ def _stamps(sheet: Sheet, headings: Headings) -> _Stamps:
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _TimedRows:
     sheet: Sheet
     headings: Headings
     device: str | None
@@ -136,7 +136,7 @@ class _Reader:
                 yield Chunk(t_ns + self.origin_ns, values)
                 done += len(values)
 
-    def _times(self, stamps: NumberStamps | DateStamps, rows: Rows, own: Ints | slice) -> Ints:
+    def _times(self, stamps: NumberStamps | DateStamps, rows: ParsedRows, own: Ints | slice) -> Ints:
         cells: Cells = rows.numbers[own, -1] if isinstance(stamps, NumberStamps) else rows.texts[-1][own]
         if len(self.headings.time) == 2:
             cells = np.strings.strip(rows.texts[-2][own]) + np.array(" ", cells.dtype.kind) + np.strings.strip(cells)
@@ -151,7 +151,7 @@ class _Reader:
             raise InputError(f"{place}: {value!r} is not a whole time like the others; {remedy}") from None
 
 
-def _table(kind: str, reader: _Reader) -> Table:
+def _table(kind: str, reader: _TimedRows) -> Table:
     file, headings, stamps = reader.sheet.file, reader.headings, reader.stamps
     place, start, order = str(file.path), headings.preamble.start, headings.preamble.date_order
     first_ns, notes = int(next(reader.chunks([], _TAIL)).t_ns[0]), headings.notes

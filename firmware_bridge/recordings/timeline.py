@@ -40,7 +40,7 @@ class Feed:
 
 
 @dataclass
-class _Haul:
+class _Progress:
     """What has been read, and the time before which nothing more will come from its source."""
 
     reached_ns: int
@@ -53,33 +53,33 @@ def batches(
 ) -> Iterator[list[Block | Temperature | SlowReading]]:
     """`start_ns` dates the first sample of the files that count time from their own start."""
     relative = [feed for feed in feeds if feed.table.start_ns < YEAR_2000_NS]
-    sources = [(f.table.start_ns, _hauls(f, 0, expected_hz)) for f in feeds if f.table.start_ns >= YEAR_2000_NS]
+    sources = [(f.table.start_ns, _read_feed(f, 0, expected_hz)) for f in feeds if f.table.start_ns >= YEAR_2000_NS]
     if relative:
         sources.append((-_END_NS, _in_turn(relative, start_ns, expected_hz)))
-    pending, rows = _Haul(0), 0
-    for haul in _merged(sources):
-        pending.blocks += haul.blocks
-        pending.readings += haul.readings
-        rows += sum(len(block.samples) for block, _ in haul.blocks)
-        if rows >= _BATCH_ROWS and (batch := _take(pending, haul.reached_ns)):
+    pending, rows = _Progress(0), 0
+    for progress in _merged(sources):
+        pending.blocks += progress.blocks
+        pending.readings += progress.readings
+        rows += sum(len(block.samples) for block, _ in progress.blocks)
+        if rows >= _BATCH_ROWS and (batch := _take(pending, progress.reached_ns)):
             rows = 0
             yield batch
     if batch := _take(pending, _END_NS):
         yield batch
 
 
-def _merged(sources: Sequence[tuple[int, Iterator[_Haul]]]) -> Iterator[_Haul]:
+def _merged(sources: Sequence[tuple[int, Iterator[_Progress]]]) -> Iterator[_Progress]:
     """Always reads the source that is furthest behind, so a file is open only while its time lasts."""
-    heap = [(start_ns, number, hauls) for number, (start_ns, hauls) in enumerate(sources)]
+    heap = [(start_ns, number, source) for number, (start_ns, source) in enumerate(sources)]
     heapq.heapify(heap)
     while heap:
-        _, number, hauls = heapq.heappop(heap)
-        if haul := next(hauls, None):
-            heapq.heappush(heap, (haul.reached_ns, number, hauls))
-            yield replace(haul, reached_ns=heap[0][0])
+        _, number, source = heapq.heappop(heap)
+        if progress := next(source, None):
+            heapq.heappush(heap, (progress.reached_ns, number, source))
+            yield replace(progress, reached_ns=heap[0][0])
 
 
-def _in_turn(feeds: Sequence[Feed], start_ns: int | None, expected_hz: float | None) -> Iterator[_Haul]:
+def _in_turn(feeds: Sequence[Feed], start_ns: int | None, expected_hz: float | None) -> Iterator[_Progress]:
     """Files that count from their own start: those of the same channels follow one another, the rest run together."""
     turns: dict[int, list[Feed]] = defaultdict(list)
     taken: dict[tuple[str, int], Iterator[int]] = defaultdict(count)
@@ -93,12 +93,12 @@ def _in_turn(feeds: Sequence[Feed], start_ns: int | None, expected_hz: float | N
             shift_ns = 0 if start_ns is None else start_ns - first_ns
         elif first_ns + shift_ns < end_ns - _MINUTE_NS // 6000:
             shift_ns += math.ceil((end_ns - first_ns - shift_ns) / _MINUTE_NS + 1) * _MINUTE_NS
-        for haul in _merged([(f.table.start_ns + shift_ns, _hauls(f, shift_ns, expected_hz)) for f in turn]):
-            end_ns = max([end_ns or first_ns + shift_ns, *(block.end_ns for block, _ in haul.blocks)])
-            yield haul
+        for progress in _merged([(f.table.start_ns + shift_ns, _read_feed(f, shift_ns, expected_hz)) for f in turn]):
+            end_ns = max([end_ns or first_ns + shift_ns, *(block.end_ns for block, _ in progress.blocks)])
+            yield progress
 
 
-def _hauls(feed: Feed, shift_ns: int, expected_hz: float | None) -> Iterator[_Haul]:
+def _read_feed(feed: Feed, shift_ns: int, expected_hz: float | None) -> Iterator[_Progress]:
     table = feed.table
     columns = {feed.thermometer, *dict(feed.slow).values(), *(column for tap in feed.taps for column in tap.columns)}
     wanted = sorted(column for column in columns if column is not None) or [0]
@@ -111,18 +111,22 @@ def _hauls(feed: Feed, shift_ns: int, expected_hz: float | None) -> Iterator[_Ha
             set_ns = chunk.t_ns[chunk.t_ns >= YEAR_2000_NS][0]
             raise InputError(f"{table.path}: has no date until {spell(set_ns)}; remove the rows before that")
         t_ns = chunk.t_ns + shift_ns
-        haul = _Haul(last_ns := int(t_ns[-1]))
+        progress = _Progress(last_ns := int(t_ns[-1]))
         for tap, cadence in zip(feed.taps, cadences, strict=True):
-            haul.blocks += [(block, table.path) for block in cadence.push(Chunk(t_ns, _samples(tap, wanted, chunk)))]
+            progress.blocks += [
+                (block, table.path) for block in cadence.push(Chunk(t_ns, _samples(tap, wanted, chunk)))
+            ]
             if cadence.held_from_ns is not None:
-                haul.reached_ns = min(haul.reached_ns, cadence.held_from_ns)
+                progress.reached_ns = min(progress.reached_ns, cadence.held_from_ns)
         if feed.thermometer is not None:
             values = celsius(chunk.values[:, wanted.index(feed.thermometer)], table.columns[feed.thermometer].unit)
-            haul.readings += starmap(Temperature, readings.pick(Chunk(t_ns, values)))
+            progress.readings += starmap(Temperature, readings.pick(Chunk(t_ns, values)))
         for name, at, picker in slow:
-            haul.readings += [SlowReading(name, *picked) for picked in picker.pick(Chunk(t_ns, chunk.values[:, at]))]
-        yield haul
-    yield _Haul(last_ns, [(block, table.path) for cadence in cadences for block in cadence.finish()])
+            progress.readings += [
+                SlowReading(name, *picked) for picked in picker.pick(Chunk(t_ns, chunk.values[:, at]))
+            ]
+        yield progress
+    yield _Progress(last_ns, [(block, table.path) for cadence in cadences for block in cadence.finish()])
 
 
 def _samples(tap: Tap, wanted: list[int], chunk: Chunk) -> Floats:
@@ -142,23 +146,23 @@ class _Readings:
 
     runs: bool
     last_row_ns: int = 0
-    run: int = 0
-    picked: tuple[int, int] = (-1, -1)  # run and minute
+    due: bool = True  # none has been picked yet in this minute and run
 
     def pick(self, chunk: Chunk) -> list[tuple[int, float]]:
-        runs = self.run + np.cumsum(np.diff(chunk.t_ns, prepend=self.last_row_ns) > NS_PER_S) * self.runs
-        self.run, self.last_row_ns = int(runs[-1]), int(chunk.t_ns[-1])
-        known = np.isfinite(chunk.values)
-        if not known.any():
-            return []
-        runs, t_ns, values = runs[known], chunk.t_ns[known], chunk.values[known]
+        t_ns = np.append(self.last_row_ns, chunk.t_ns)
         minutes = t_ns // _MINUTE_NS
-        first = (np.diff(runs, prepend=self.picked[0]) != 0) | (np.diff(minutes, prepend=self.picked[1]) != 0)
-        self.picked = int(runs[-1]), int(minutes[-1])
-        return list(zip(t_ns[first].tolist(), values[first].tolist(), strict=True))
+        fresh = minutes[1:] != minutes[:-1]
+        if self.runs:
+            fresh |= t_ns[1:] - t_ns[:-1] > NS_PER_S
+        fresh[0] |= self.due
+        known = np.flatnonzero(np.isfinite(chunk.values))
+        firsts = np.unique(np.searchsorted(known, np.flatnonzero(fresh)))
+        self.last_row_ns, self.due = int(t_ns[-1]), bool((firsts == len(known)).any())
+        rows = known[firsts[firsts < len(known)]]
+        return list(zip(chunk.t_ns[rows].tolist(), chunk.values[rows].tolist(), strict=True))
 
 
-def _take(pending: _Haul, until_ns: int) -> list[Block | Temperature | SlowReading]:
+def _take(pending: _Progress, until_ns: int) -> list[Block | Temperature | SlowReading]:
     """Removes and returns all that lies before a time."""
     by_node: dict[str, list[tuple[Block, Path]]] = defaultdict(list)
     later = []

@@ -9,7 +9,7 @@ from firmware_bridge.recordings.table import listing
 from firmware_bridge.recordings.units import m_s2_per
 from firmware_bridge.samples import GRAVITY_M_S2, NS_PER_S, YEAR_2000_NS, rfc3339
 from trainer.inspection.contents import Contents, Tally
-from trainer.inspection.findings import Findings
+from trainer.inspection.findings import Examination
 
 MAX_LISTED = 1000
 _LONE_PEAK = 8
@@ -18,7 +18,7 @@ _ABSURD_M_S2 = 100 * GRAVITY_M_S2
 Json = dict[str, Any]
 
 
-def describe(contents: Contents, findings: Findings) -> Json:
+def describe(contents: Contents, findings: Examination) -> Json:
     """`rate_hz` and `samples` at the top are those of the node with most samples."""
     naming, runs_ns = contents.naming, contents.runs_ns()
     fullest = max(contents.tallies.values(), key=lambda tally: tally.samples)

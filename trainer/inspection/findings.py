@@ -25,24 +25,24 @@ _BRIDGED_GAP_S = 2.0
 
 
 @dataclass
-class Findings:
+class Examination:
     site: Monitoring  # in the segment mode that suits the recording
     passages_ns: list[tuple[int, int]]
     segments: int = 0  # of the group that has fewest
     faults: dict[Fault, float] = field(default_factory=dict)  # with the share of the segments that show each
 
 
-def examine(contents: Contents) -> Findings:
+def examine(contents: Contents) -> Examination:
     site = _site(contents)
     if not contents.vibration or sum(end - start for start, end in contents.runs_ns()) < _WINDOWS_S[-1] * NS_PER_S:
-        return Findings(site, [])
+        return Examination(site, [])
     found = [(group, one.t_ns, one.end_ns) for group, one in segments(site, map(list, contents.blocks()))]
     first_group = next(iter(site.group_nodes))
     passages_ns = [(start, end) for group, start, end in found if group == first_group]
     site = replace(site, segments=_segmenting(contents, len(passages_ns)))
     # A short window of a slow sensor must still hold several times the predictor's lags.
     lags = min(site.predictor.lags, max(int(site.segments.window_s * site.rate_hz / 4), 1))
-    findings = Findings(replace(site, predictor=Predictor(lags=lags)), passages_ns)
+    findings = Examination(replace(site, predictor=Predictor(lags=lags)), passages_ns)
     _check_sensors(contents, findings)
     return findings
 
@@ -76,7 +76,7 @@ def _segmenting(contents: Contents, passages: int) -> Segments:
     return Segments("window", next(fitting, _WINDOWS_S[-1]))
 
 
-def _check_sensors(contents: Contents, findings: Findings) -> None:
+def _check_sensors(contents: Contents, findings: Examination) -> None:
     site = findings.site
     layouts = {group: Layout.of(site, group) for group in site.group_nodes}
     counts = Counter(dict.fromkeys(layouts, 0))

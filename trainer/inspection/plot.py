@@ -13,7 +13,7 @@ from scipy import signal
 from firmware_bridge.recordings.units import m_s2_per
 from firmware_bridge.samples import NS_PER_S, Block, Floats, Ints
 from trainer.inspection.contents import Contents, Tally
-from trainer.inspection.findings import Findings
+from trainer.inspection.findings import Examination
 
 MAX_CHANNELS = 24
 _BINS = 2000
@@ -50,7 +50,7 @@ class _Sketch:
             self.power, self.windows = power if self.power is None else self.power + power, self.windows + windows
 
 
-def draw(path: Path, contents: Contents, findings: Findings) -> None:
+def draw(path: Path, contents: Contents, findings: Examination) -> None:
     runs_ns = np.array(contents.runs_ns())
     ends_s = np.cumsum(np.diff(runs_ns).ravel()) / NS_PER_S
     # The time axis leaves the gaps out, or a year of captures would be a row of specks.

@@ -15,7 +15,7 @@ from firmware_bridge.recordings.units import m_s2_per
 from firmware_bridge.samples import GRAVITY_M_S2
 from trainer.inspection.contents import SLOWEST_HZ, Contents
 from trainer.inspection.description import printable
-from trainer.inspection.findings import Findings
+from trainer.inspection.findings import Examination
 from trainer.inspection.naming import slug
 
 _WHY_MODE = {
@@ -25,7 +25,7 @@ _WHY_MODE = {
 }
 
 
-def site_text(contents: Contents, findings: Findings, name: str | None, scale: float | None) -> str:
+def site_text(contents: Contents, findings: Examination, name: str | None, scale: float | None) -> str:
     """`scale` is the accelerometers' unit per volt or count."""
     site = replace(findings.site, site=name or slug(contents.paths[0].resolve().stem) or "bridge")
     _require_vibration(contents)
@@ -74,7 +74,7 @@ def _line(key: str, value: Any, why: str = "") -> str:
     return flow.strip()[1:-1] + (f"  # {why}" if why else "")
 
 
-def _sound_channels(contents: Contents, findings: Findings) -> tuple[dict[str, list[str]], dict[str, str]]:
+def _sound_channels(contents: Contents, findings: Examination) -> tuple[dict[str, list[str]], dict[str, str]]:
     """The channels to keep by node, and why each other one would spoil the baseline."""
     site = findings.site
     left_out = {

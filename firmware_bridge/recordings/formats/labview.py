@@ -62,14 +62,14 @@ def open_labview(file: RecordingFile) -> list[Table]:
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _DataLines:
     segment: int
     facts: dict[str, Row]  # by tag; a tag that a segment leaves out keeps its value
     lines_before: int
     text: str
 
 
-def _pieces(sheet: Sheet) -> Iterator[_Piece]:
+def _pieces(sheet: Sheet) -> Iterator[_DataLines]:
     facts: dict[str, Row] = {}
     segment, done, special = 0, 0, False
     with sheet.file.open_text() as stream:
@@ -81,7 +81,7 @@ def _pieces(sheet: Sheet) -> Iterator[_Piece]:
                 elif row and row[0].strip() and not special:
                     facts, segment = facts | {row[0]: row}, segment + (row[0] == "Channels")
                 elif part and not row and not special:
-                    yield _Piece(segment, facts, done, part[1:])
+                    yield _DataLines(segment, facts, done, part[1:])
                 done += part.count("\n")
 
 
