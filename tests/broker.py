@@ -4,9 +4,11 @@ import getpass
 import json
 import os
 import shutil
+import signal
 import subprocess
 import time
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +16,7 @@ from firmware_bridge.links.mqtt import Broker, Client
 from firmware_bridge.virtual.embedded_broker import EmbeddedBroker, free_port, wait_listening
 
 MOSQUITTO = shutil.which("mosquitto", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/usr/local/sbin"]))
+NODES_BROKER_CONFIG = (Path(__file__).parents[1] / "configs/mosquitto-nodes.conf").read_text() + "allow_anonymous true"
 needs_mosquitto = pytest.mark.skipif(not MOSQUITTO, reason="needs mosquitto")
 
 
@@ -71,6 +74,17 @@ class LocalBroker:
             self._process.terminate()
             self._process.wait()
         self._process = None
+
+    def save(self):
+        """Returns when mosquitto has written its queues."""
+        saved = self._folder / "mosquitto.db"
+        saved.unlink(missing_ok=True)
+        self._process.send_signal(signal.SIGUSR1)
+        wait_until(saved.exists)
+
+    def kill(self):
+        self._process.kill()
+        self.stop()
 
     def restart(self):
         self.stop()

@@ -1,14 +1,9 @@
 """The package's settings for the nodes' broker, in mosquitto."""
 
-import signal
-from pathlib import Path
-
 import paho.mqtt.publish
 
 from firmware_bridge.links.mqtt import Client
-from tests.broker import LocalBroker, needs_mosquitto, wait_until
-
-CONFIG = (Path(__file__).parents[2] / "configs/mosquitto-nodes.conf").read_text() + "allow_anonymous true"
+from tests.broker import NODES_BROKER_CONFIG, LocalBroker, needs_mosquitto, wait_until
 
 
 @needs_mosquitto
@@ -20,7 +15,7 @@ def test_samples_of_qos_0_outlast_a_dead_agent_and_a_killed_broker(tmp_path):
     def publish(numbers):
         paho.mqtt.publish.multiple([("nodes/a", str(n), 0) for n in numbers], "127.0.0.1", broker.port)
 
-    with LocalBroker(tmp_path, CONFIG) as broker:
+    with LocalBroker(tmp_path, NODES_BROKER_CONFIG) as broker:
         with agent(before := []) as client:
             assert client.wait_connected(60)
             publish(range(10))
@@ -29,10 +24,9 @@ def test_samples_of_qos_0_outlast_a_dead_agent_and_a_killed_broker(tmp_path):
         # More than mosquitto queues by default.
         publish(range(10, 1200))
         wait_until(lambda: len(witness) == 1190)
-        broker._process.send_signal(signal.SIGUSR1)
-        wait_until(lambda: any(tmp_path.glob("*/mosquitto.db")))
-        broker._process.kill()
-        broker.restart()
+        broker.save()
+        broker.kill()
+        broker.start()
         with agent(after := []):
             wait_until(lambda: len(after) >= 1200)
     assert [int(delivery.payload) for delivery in after] == list(range(1200))
