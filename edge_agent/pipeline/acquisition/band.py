@@ -1,17 +1,18 @@
 """The causal Butterworth band that the predictor sees.
 
 scipy.signal designs it, but importing that package adds tens of megabytes to the agent. So the sections of the
-default filter are kept here as scipy gave them, and the recursion is left to LAPACK.
+default filter are kept here as scipy gave them, and the recursion is unrolled into matrix products.
 """
 
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
-from scipy.linalg import lapack
 
 from edge_agent.pipeline.settings import Filter
 from firmware_bridge.samples import Bools, Floats
 
+_STRIDE = 64  # samples to a matrix product
 USUAL_DESIGN = "high", 4, 0.1
 USUAL_SECTIONS = [
     [0.5861849834810703, -1.1723699669621406, 0.5861849834810703, 1.0, -1.0485995763626117, 0.2961403575616696],
@@ -48,8 +49,8 @@ class Band:
     """Carries its state from call to call. After a gap a channel starts settled, so gravity does not ring."""
 
     def __init__(self, settings: Filter, rate_hz: float, channels: int) -> None:
-        self._sections = butterworth(settings, rate_hz)
-        self._settled = np.full((len(self._sections) + 1, 2, 1), float(settings.band != "high"))
+        self._unrolled = partial(_unrolled, settings, rate_hz)
+        self._settled = np.full((len(butterworth(settings, rate_hz)) + 1, 2, 1), float(settings.band != "high"))
         self._settled[0] = 1
         self.state = Delays(np.zeros((len(self._settled), 2, channels)), np.zeros(channels, bool))
 
@@ -77,16 +78,35 @@ class Band:
         return filtered
 
     def _filter(self, samples: Floats, delays: Floats) -> Floats:
-        """Updates `delays`. Each section's recursion is a banded triangular system, which LAPACK solves."""
-        values = np.empty((len(samples) + 2, samples.shape[1]), order="F")
-        values[:2], values[2:] = delays[0], samples
-        delays[0] = values[-2:]
-        for stage, (b0, b1, b2, _, a1, a2) in enumerate(self._sections.tolist(), 1):
-            values[2:] = b0 * values[2:] + b1 * values[1:-1] + b2 * values[:-2]
-            values[:2] = delays[stage]
-            bands = np.empty((3, len(values)), order="F")
-            bands[1], bands[2] = a1, a2
-            bands[1, 0] = 0  # the second row is given, not solved for
-            values = lapack.dtbtrs(bands, values, uplo="L", diag="U", overwrite_b=True)[0]
-            delays[stage] = values[-2:]
-        return values[2:]
+        """Updates `delays`."""
+        count, channels = samples.shape
+        state, whole = delays.reshape(-1, channels), count - count % _STRIDE
+        filtered = np.empty((count, channels))
+        for start, end, stride in (0, whole, _STRIDE), (whole, count, count - whole):
+            if start < end:
+                step, held = self._unrolled(stride), len(state)
+                # Strides by (delays, then samples) by channels. Only the delays need a loop.
+                given = np.empty(((end - start) // stride, held + stride, channels))
+                given[:, held:] = samples[start:end].reshape(-1, stride, channels)
+                for inputs in given:
+                    inputs[:held] = state
+                    state = step[:held] @ inputs
+                np.matmul(step[held:], given, out=filtered[start:end].reshape(-1, stride, channels))
+        delays[:] = state.reshape(delays.shape)
+        return filtered
+
+
+@cache
+def _unrolled(settings: Filter, rate_hz: float, count: int) -> Floats:
+    """The matrix that takes the delays and `count` samples to the new delays and the filtered samples."""
+    sections = butterworth(settings, rate_hz)
+    held = 2 * len(sections) + 2
+    unit = np.eye(held + count)
+    values = np.vstack([unit[:2], unit[held:]])
+    delays = [values[-2:]]
+    for stage, (b0, b1, b2, _, a1, a2) in enumerate(sections, 1):
+        values = np.vstack([unit[2 * stage : 2 * stage + 2], b0 * values[2:] + b1 * values[1:-1] + b2 * values[:-2]])
+        for row in range(2, len(values)):
+            values[row] -= a1 * values[row - 1] + a2 * values[row - 2]
+        delays.append(values[-2:])
+    return np.vstack([*delays, values[2:]])

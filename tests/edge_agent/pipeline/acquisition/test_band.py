@@ -36,7 +36,7 @@ def test_the_kept_sections_are_scipys_and_spare_the_default_site_its_import():
     script = """import sys
 from edge_agent.pipeline.acquisition.band import Band, Filter
 Band(Filter(), 64, 3)
-sys.exit("scipy.signal" in sys.modules)"""
+sys.exit("scipy" in sys.modules)"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
