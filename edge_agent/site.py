@@ -33,6 +33,10 @@ class Timing(Settings, frozen=True):
     status_s: float = 300.0  # a change is sent at once
 
 
+class Baseline(Settings, frozen=True):
+    grow: bool = True  # train on the gateway through its first year
+
+
 class Metrics(Settings, frozen=True):
     port: int = 9464
     host: str = "127.0.0.1"
@@ -69,6 +73,7 @@ class Site(Monitoring, frozen=True):
     remote: Remote = Remote()
     model: Path | None = None
     state_dir: Path = _DEFAULT_STATE_DIR
+    baseline: Baseline = Baseline()
     storage: Storage = Storage()
     timing: Timing = Timing()
     metrics: Metrics | None = None

@@ -34,6 +34,7 @@ class Health(msgspec.Struct, frozen=True, kw_only=True):
     links: dict[str, str] = {}  # the state of each source, and of the uplink
     clock: str | None = None  # the gateway's: synced or unsynced
     baseline_segments: int | None = None  # held so far, while a baseline is being recorded
+    growth: str | None = None  # where a gateway that trains itself has got to
 
 
 class Status(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="status"):

@@ -60,6 +60,8 @@ def _verdicts(status: Status, state_dir: Path) -> Iterator[tuple[str, str]]:
     segments = status.health.baseline_segments
     recording = "" if segments is None else f"; recording a baseline, {segments} segments so far"
     yield "model", f"{status.model or 'none'}{recording}"
+    if status.health.growth:
+        yield "growth", status.health.growth
 
 
 def _alarms(status: Status, state_dir: Path) -> Iterator[tuple[str, str]]:

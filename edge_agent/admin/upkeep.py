@@ -2,8 +2,10 @@
 
 import logging
 import re
+from pathlib import Path
 
 from edge_agent.admin.control import Request
+from edge_agent.growth.grower import Grower
 from edge_agent.pipeline.events import Acknowledge, SensorSwap
 from edge_agent.pipeline.messages import Alarm, Explanation
 from edge_agent.pipeline.model import Model
@@ -26,6 +28,7 @@ class Upkeep:
         self._site, self._store, self._models, self._clock = site, store, models, clock
         self.model_problems: list[str] = []
         self.monitor = DurablePipeline(site, store, models, self._starting_model())
+        self.grower = self.monitor.learner = Grower(site, self.monitor, self._install_grown)
 
     def handle(self, request: Request) -> str:
         match request.action:
@@ -123,8 +126,17 @@ class Upkeep:
         self._models.choose(model.id, recording=request.keep_recording)
         return self._use(model)
 
+    def _install_grown(self, folder: Path, note: str) -> str:
+        model = self._models.add(model_files(folder), self._site)
+        self._models.choose(model.id, recording=False)
+        self._audit("model_install", "growth", note, self._use(model))
+        return model.id
+
     def _roll_back(self) -> str:
-        if not (earlier := self._models.choice.earlier):
+        if not (earlier := self._models.choice.earlier) and self._models.choice.current in self.grower.plan.grown:
+            self._models.note(current=None, recording=True)
+            return self._use(None)
+        if not earlier:
             raise InputError("there is no earlier model; `spanward model install` takes any other")
         model = self._models.load(earlier[-1], self._site)
         self._models.note(current=earlier[-1], earlier=earlier[:-1], recording=False)
@@ -134,6 +146,7 @@ class Upkeep:
         old_name = f"baseline-until-{rfc3339(self._clock.now_ns()).replace(':', '')}"
         moved = f" The earlier segments are in {old_name}." if len(self.monitor.baseline) else ""
         self.monitor.begin_baseline(old_name)
+        self.grower.begin_again()
         self._models.choose(None if unload else self._models.choice.current, recording=True)
         return f"A new baseline is being recorded.{moved} {self._use(None if unload else self.monitor.model)}"
 

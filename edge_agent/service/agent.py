@@ -48,9 +48,16 @@ class Agent:
         resources.callback(self._store.close)
         models = ModelStore(folder)
         self._upkeep = Upkeep(site, self._store, models, clock)
+        resources.callback(self._upkeep.grower.close)
         self._monitor = self._upkeep.monitor
         receiver = partial(
-            Receiver, site=site.site, rate_hz=site.rate_hz, wake=pace.urgent, heard=pace.work, clock=clock
+            Receiver,
+            site=site.site,
+            rate_hz=site.rate_hz,
+            wake=pace.urgent,
+            heard=pace.work,
+            clock=clock,
+            slow=site.slow,
         )
         self._receivers = [receiver(source, site.nodes, site.unit) for source in site.sources]
         self._uplink = None
@@ -60,7 +67,7 @@ class Agent:
                 site.uplink, site.site, self._store.outbox, self._last_will(), pace.hurry, self._remote
             )
         self._clocks = Clocks(site)
-        self.reporter = Reporter(site, self._store, models, self._upkeep, self._uplink, self._clocks, clock)
+        self.reporter = Reporter(site, self._store, self._upkeep, self._uplink, self._clocks, clock)
         self._profile = ProfileSender(site, self._uplink.send_profile if self._uplink else None)
         self._control = Control(folder, pace.hurry)
         resources.callback(self._control.close)
@@ -152,6 +159,7 @@ class Agent:
 
     def _look(self, now_s: float) -> None:
         self._looked_s = now_s
+        self._upkeep.grower.step()
         self._profile.step(self._monitor.model)
         views, sources = self._monitor.pipeline.views(), [receiver.health() for receiver in self._receivers]
         # While the disk refuses, nothing is acknowledged, so a broker falls silent too.

@@ -16,7 +16,6 @@ from edge_agent.service.freshness import Freshness
 from edge_agent.service.uplink import Uplink
 from edge_agent.site import MB, Site
 from edge_agent.status import Health, Status
-from edge_agent.storage.models import ModelStore
 from edge_agent.storage.store import Store
 from firmware_bridge.links.health import SourceHealth
 from firmware_bridge.samples import rfc3339
@@ -30,14 +29,13 @@ class Reporter:
         self,
         site: Site,
         store: Store,
-        models: ModelStore,
         upkeep: Upkeep,
         uplink: Uplink | None,
         clocks: Clocks,
         clock: Clock,
     ) -> None:
         self.notices: list[str] = []  # of what happened at the start
-        self._site, self._store, self._models = site, store, models
+        self._site, self._store = site, store
         self._upkeep, self._uplink, self._clocks, self._clock = upkeep, uplink, clocks, clock
         self._version = version("spanward")
         self._gist: object = None
@@ -110,7 +108,8 @@ class Reporter:
             warnings=tuple(dict.fromkeys(warnings)),
             links=self._links(sources),
             clock="synced" if self._clock.synchronised() else "unsynced",
-            baseline_segments=len(self._upkeep.monitor.baseline) if self._models.choice.recording else None,
+            baseline_segments=len(self._upkeep.monitor.baseline) if self._upkeep.monitor.recording else None,
+            growth=self._upkeep.grower.progress,
         )
 
     def _links(self, sources: Sequence[SourceHealth]) -> dict[str, str]:
@@ -120,7 +119,7 @@ class Reporter:
         return links
 
     def _warnings(self, sources: Sequence[SourceHealth], free_bytes: int, now_ns: int) -> list[str]:
-        warnings = [*self.notices, *self._upkeep.model_problems]
+        warnings = [*self.notices, *self._upkeep.model_problems, *self._upkeep.grower.problems]
         if self._store.problem:
             warnings.append(self._store.problem)
         elif free_bytes < self._site.storage.keep_free_mb * MB:

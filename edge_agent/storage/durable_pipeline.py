@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 import msgspec
 
@@ -27,9 +28,18 @@ log = logging.getLogger(__name__)
 _MOST_ORPHANS = 200
 
 
+class Learner(Protocol):
+    @property
+    def wants_segments(self) -> bool: ...
+
+    def note(self, t_ns: int, result: Result) -> None:
+        """Comes before a segment joins the baseline, so that none there lacks its verdict."""
+
+
 class DurablePipeline:
     def __init__(self, site: Site, store: Store, models: ModelStore, model: Model | None) -> None:
         self.model = model
+        self.learner: Learner | None = None
         self.pipeline = Pipeline(site.monitoring, model)
         self.scored: dict[str, Result] = {}  # the last of each group in this run
         # Open alarms that the pipeline does not know: their group was renamed, or their checkpoint was corrupt.
@@ -44,6 +54,11 @@ class DurablePipeline:
     @property
     def model_id(self) -> str | None:
         return self.model.id if self.model else None
+
+    @property
+    def recording(self) -> bool:
+        """A baseline."""
+        return self._models.choice.recording or bool(self.learner and self.learner.wants_segments)
 
     @property
     def open_alarms(self) -> list[str]:
@@ -134,14 +149,16 @@ class DurablePipeline:
             elif message.event == "raised" and message.cause == "peak":
                 self._struck.add(message.group)
         elif segment:
-            if self._models.choice.recording:
-                self._add_segment(self.baseline, message.group, segment)
+            if self.recording:
+                self._add_segment(self.baseline, message.group, segment, message)
             if message.group in self._struck:
                 self._struck.remove(message.group)
                 self._add_segment(self._waveforms, message.group, segment)
 
-    def _add_segment(self, kept: KeptSegments, group: str, segment: Segment) -> None:
+    def _add_segment(self, kept: KeptSegments, group: str, segment: Segment, verdict: Result | None = None) -> None:
         try:
+            if verdict and self.learner:
+                self.learner.note(segment.t_ns, verdict)
             self._store.counters["pins_thinned"] += kept.add(group, segment)
         except OSError:
             self._store.counters["pins_dropped"] += 1

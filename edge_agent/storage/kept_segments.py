@@ -3,7 +3,9 @@
 import bisect
 import zipfile
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import astuple
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +28,11 @@ class KeptSegment(NamedTuple):
     t_ns: int
     group: str
     size: int
+
+    @staticmethod
+    def rounded_ns(t_ns: int) -> int:
+        """A time as a file's name keeps it."""
+        return t_ns - t_ns % 1_000_000
 
     @property
     def name(self) -> str:
@@ -111,12 +118,15 @@ class KeptSegments:
         self._bytes = sum(entry.size for kept in self._groups.values() for entry in kept)
         remove_drafts(folder)
 
+    def __iter__(self) -> Iterator[KeptSegment]:
+        return chain.from_iterable(self._groups.values())
+
     def __len__(self) -> int:
         return sum(map(len, self._groups.values()))
 
     def add(self, group: str, segment: Segment) -> int:
         """Returns how many others had to go. A segment that is already there, from before a crash, stays as it is."""
-        entry = KeptSegment(segment.t_ns, group, 0)
+        entry = KeptSegment(KeptSegment.rounded_ns(segment.t_ns), group, 0)
         path = self._folder / entry.name
         if path.exists():
             return 0

@@ -1,5 +1,7 @@
 """Slow channels, from a logger's file or a message to results and alarms."""
 
+import json
+
 import pytest
 
 from edge_agent.pipeline.events import Silence
@@ -15,6 +17,7 @@ from firmware_bridge.samples import NS_PER_S, SlowReading, rfc3339
 from firmware_bridge.slow_channels import SlowChannel
 from tests.edge_agent import gateway
 from tests.edge_agent.pipeline.bridge import SITE, START_NS, noise, passages, site, split
+from tests.edge_agent.process import Service
 from tests.firmware_bridge.bench import NODES, T0_NS, T0_S, SetClock, mqtt_source, payload
 
 RIVER = SlowChannel("watched", unit="m", high=3.0, plausible=(-1, 20))
@@ -133,3 +136,24 @@ def test_a_node_may_send_them_beside_its_samples_or_among_them():
 def test_a_mistake_in_the_site_file_is_named(tmp_path, channel, problem):
     with pytest.raises(InputError, match=rf"slow\.river.*{problem}"):
         load_site(gateway.write_site(tmp_path, slow={"river": channel}))
+
+
+def test_a_live_agent_alarms_and_its_journal_replays_the_same(tmp_path, broker):
+    logger = gateway.mqtt_source(broker) | {"topic": "logger/#", "protocol": "slow"}
+    keys = {"sources": [gateway.mqtt_source(broker), logger], "slow": {"river": {"role": "watched", "high": 3}}}
+    site_file, batches = gateway.write_site(tmp_path, timing=gateway.TIMING, **keys), gateway.recent(25)
+    with Service(site_file) as agent:
+        agent.wait_linked()
+        reading = json.dumps({"t": batches[0][0].t_ns / NS_PER_S, "river": 3.4})
+        broker.client().publish("logger/weir", reading.encode()).result(60)
+        agent.wait_messages(1)
+        gateway.publish(broker, batches)
+        agent.wait_messages(3)
+        agent.stop()
+    alarm, *results = stored = gateway.stored(site_file)
+    assert (alarm["explanation"]["channels"], [result["slow"] for result in results]) == (
+        ["river"],
+        [{"river": 3.4}] * 2,
+    )
+    live = load_site(site_file)
+    assert [message.id for message in replay_files(live, [live.state_dir])] == [message["id"] for message in stored]

@@ -1,0 +1,1 @@
+"""A gateway that trains its own model through its first year."""
