@@ -79,7 +79,7 @@ def slug(text: str) -> str:
 
 
 def _is_slow(table: Table) -> bool:
-    steps_ns = next((np.diff(chunk.t_ns) for chunk in table.read([])), [])
+    steps_ns = next((np.diff(chunk.t_ns) for chunk in table.read([])), np.empty(0, np.int64))
     return not len(steps_ns) or bool(np.median(steps_ns) > _SLOW_STEP_NS)
 
 

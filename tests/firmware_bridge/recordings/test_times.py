@@ -36,7 +36,7 @@ def spelt(form, moments=MOMENTS):
         "%Y-%m-%d %H:%M:%S",
     ],
 )
-def test_dates_in_their_usual_spellings(tmp_path, form):
+def test_dates_in_their_usual_spellings(tmp_path, form, either_parser):
     read(save(tmp_path / "r.csv", "Timestamp;a;b", *rows(spelt(form), ";"))).assert_is_signal()
 
 
