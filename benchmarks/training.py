@@ -4,6 +4,8 @@ Run from the checkout: python -m benchmarks.training
 
 Every trainer is timed until its error on other crossings is within 1 % of the error of Spanward's finished network.
 The checks are not timed. A trainer without a callback is run again with more iterations, and only its last run counts.
+
+Then a group's predictors are fitted and scored with default settings, on an hour of 6 to 60 channels.
 """
 
 import time
@@ -13,12 +15,16 @@ from functools import partial
 from itertools import count
 
 import numpy as np
-from scipy import optimize
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import optimize, signal
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
 
+from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis
+from edge_agent.pipeline.settings import Predictor
+from trainer.baseline.predictors import PredictorSet, fit_predictors
 from trainer.networks.network import Regression, fit_network, with_ones
 from trainer.reproduce.published import ROWS_PER_CROSSING, sampled_windows
 from trainer.simulation import skidtrask
@@ -134,6 +140,31 @@ def main():
     print(f"Time to the same error: {fastest_s / own_s:.1f} times as fast as the best reference (target: at least 5)")
 
 
+def growth(channels):
+    """Eight modes under white noise, on tri-axial nodes. Half of the 120 s windows are learnt from, and half scored."""
+    rng, settings = np.random.default_rng(0), Predictor()
+    resonances = ([1, -1.98 * np.cos(angle), 0.98] for angle in np.linspace(0.3, 2.5, 8))
+    modes = np.column_stack([signal.lfilter([1], poles, rng.normal(size=3600 * 64)) for poles in resonances])
+    samples = modes @ rng.normal(size=(8, channels)) + rng.normal(size=(len(modes), channels))
+    segments = np.split(samples.astype(np.float32), 30)
+    nodes = {f"node{first}": [first, first + 1, first + 2] for first in range(0, channels, 3)}
+    layout = Layout("all", tuple(map(str, range(channels))), nodes)
+    windows = [sliding_window_view(segment, settings.lags + 1, axis=0).swapaxes(1, 2) for segment in segments[::2]]
+
+    started_s = time.process_time()
+    fitted = fit_predictors(settings, layout, windows, rng, 100, lambda: None)
+    fitted_s = time.process_time()
+    predictors = PredictorSet(fitted, settings.lags)
+    for segment in segments[1::2]:
+        predictors.rmse(segment)
+    print(
+        f"{channels} channels, {len(fitted)} predictors: "
+        f"fitting {fitted_s - started_s:.2f} s, scoring {time.process_time() - fitted_s:.2f} s"
+    )
+
+
 if __name__ == "__main__":
     with threadpool_limits(1):
         main()
+        for channels in 6, 12, 60:
+            growth(channels)

@@ -14,7 +14,7 @@ from edge_agent.pipeline.settings import Predictor as PredictorSettings
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import Floats
 from trainer.networks.linear import Moments
-from trainer.networks.network import Network, fit_networks
+from trainer.networks.network import fit_networks, linear_networks
 from trainer.networks.onnx_export import export_predictor
 
 _ROWS, _ROWS_PER_INPUT = 6000, 20
@@ -42,15 +42,15 @@ def fit_predictors(
     """The full predictor first, then the fallbacks from the fullest down. `step` is called per predicted channel."""
     rows = _sampled(windows, rng)
     _refuse_repeats(rows[:, -1], layout)
-    table, index = rows.reshape(len(rows), -1), np.arange(rows[0].size).reshape(rows[0].shape)
+    table = rows.reshape(len(rows), -1)
+    index = np.arange(table.shape[1]).reshape(rows[0].shape)  # of the table's columns, by lag and channel
     moments, fitted = Moments(table), []
     for number, (inputs, outputs) in enumerate(_channel_sets(settings, layout)):
         past, present = index[:-1, inputs].ravel().tolist(), index[-1, outputs].tolist()
         linear = None
-        fitting: Iterator[Network]
         if number or settings.kind == "linear":
             linear = moments.regression(past, present)
-            fitting = (Network((column[:, None],)) for column in linear.T)
+            fitting = linear_networks(linear)
         else:
             seed, hidden = int(rng.integers(2**31)), (settings.neurons,)
             fitting = fit_networks(table[:, past], table[:, present], hidden, seed, max_iterations)
@@ -65,7 +65,10 @@ def fit_predictors(
 
 
 class PredictorSet:
-    """Gives what each predictor's own `Predictor.rmse` would, with one matrix product for all the linear ones."""
+    """Gives what each predictor's own `Predictor.rmse` would, with one matrix product for all the linear ones.
+
+    The predictors are as `fit_predictors` gives them, so a network comes first.
+    """
 
     def __init__(self, fitted: Sequence[Fitted], lags: int) -> None:
         self._lags = lags

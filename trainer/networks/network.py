@@ -135,7 +135,7 @@ def fit_networks(
     moments = Moments(np.hstack([inputs, targets])[training])
     linear = moments.regression(range(width), range(width, width + targets.shape[1]))
     if not hidden:
-        yield from (Network((column[:, None],)) for column in linear.T)
+        yield from linear_networks(linear)
         return
 
     free = [neurons - 1 for neurons in hidden]
@@ -153,6 +153,11 @@ def fit_networks(
         parameters = minimise(problem, problem.start(rng), check.rmse, max_iterations, patience)
         first, *middle, last = problem.network(parameters).layers
         yield _with_carrier(Network((whitening @ first, *middle, scale * last)), column, target)
+
+
+def linear_networks(layer: Floats) -> Iterator[Network]:
+    """One for each output of the layer."""
+    return (Network((column[:, None],)) for column in layer.T)
 
 
 def _with_carrier(network: Network, linear: Floats, target: Floats) -> Network:

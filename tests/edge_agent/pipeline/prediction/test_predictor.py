@@ -1,5 +1,7 @@
 import mmap
+import multiprocessing
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -55,13 +57,18 @@ def test_memory_does_not_grow_with_the_segment(predictor):
 
 
 def test_keeping_the_errors_of_many_segments_keeps_no_other_memory():
-    wide = Network((RNG.normal(size=(7, 100)), RNG.normal(size=(101, 1))))
-    predictor = Predictor(export_predictor([wide] * 2, LAGS), INPUTS, OUTPUTS, LAGS)
-    samples = np.ones((7680, 4), np.float32)
-    errors = [predictor.rmse(samples) for _ in range(3)]
-    before = resident_bytes()
-    errors += [predictor.rmse(samples) for _ in range(100)]
-    assert resident_bytes() - before < 20e6
+    # In a new process, whose heap has no free space to hide the growth.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pool.submit(growth_bytes).result() < 20e6
+
+
+def growth_bytes():
+    network, channels = Network((RNG.normal(size=(61, 20)), RNG.normal(size=(21, 1)))), tuple(range(6))
+    predictor = Predictor(export_predictor([network] * 6, 10), channels, channels, 10)
+    samples, before = np.ones((7680, 6), np.float32), resident_bytes()
+    errors = [predictor.rmse(samples) for _ in range(100)]
+    assert np.isfinite(errors).all()
+    return resident_bytes() - before
 
 
 def resident_bytes():
