@@ -58,7 +58,8 @@ def test_from_learning_to_a_model_of_its_own(agent, broker, tmp_path):
     spanward("model", "install", site_file, tmp_path / "model", *SIGNED)
     publish(broker, batches[405:])
     status = agent.wait_messages(42)
-    assert status["health"]["baseline_segments"] is None
+    # Its baseline is far short of a year, so the gateway goes on recording one.
+    assert status["health"]["baseline_segments"] and status["health"]["growth"].startswith("day 0;")
     assert all(r["model"] == status["model"] and r["di_rmse"] > 0 for r in stored(site_file)[40:])
 
 
