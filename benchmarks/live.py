@@ -1,8 +1,8 @@
 """CPU, memory and latency of `spanward run`, fed in real time through mosquitto or a pseudo-terminal.
 
-A train crosses each group every 40 s, and the groups take turns. All the cases run side by side.
+A train crosses each group every 40 s, and the groups take turns. The chosen cases run side by side.
 
-Run from the checkout: python -m benchmarks.live [--seconds 240]
+Run from the checkout: python -m benchmarks.live [--seconds 240] [--only "1,000 nodes, MQTT"]
 """
 
 import argparse
@@ -24,12 +24,13 @@ from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.site import MB, load_site
 from firmware_bridge.samples import NS_PER_S, Block, Temperature
 from firmware_bridge.virtual.player import MqttNodes, SerialNodes
-from tests.broker import LocalBroker
+from tests.broker import LocalBroker, wait_until
 from tests.edge_agent.gateway import mqtt_source
 from tests.edge_agent.process import Service
 from trainer.simulation.stream import Scenario, simulate
 
 TRAIN_S, WARM_UP_S = 40, 20
+LOSSES = {"late_or_repeated_samples", "mistimed_samples", "raw_bytes_dropped", "malformed", "pipeline_failures"}
 
 
 class Case(NamedTuple):
@@ -48,6 +49,8 @@ CASES = [
     Case("10 nodes, MQTT", 10),
     Case("100 nodes, MQTT", 100),
 ]
+# Its nodes and its broker need the other core, so it runs only when it is named.
+LARGE = Case("1,000 nodes, MQTT", 1000)
 
 
 def layout(case):
@@ -102,7 +105,7 @@ def measure(case, signal):
             keys["sources"] = [{"type": "serial", "port": str(outlet.port), "protocol": "microstrain"}]
         agent = stack.enter_context(Service(write_site(folder, **keys), forked=False))
         agent.wait_linked()
-        process, start_s = psutil.Process(agent.process.pid), int(time.time()) + 3
+        process, start_s = psutil.Process(agent.process.pid), int(time.time()) + 3 + case.nodes // 100
         radio.send(Temperature(start_s * NS_PER_S, 10.0))
         for due_s, block in [*schedule(case, signal, start_s), (start_s + WARM_UP_S, None)]:
             time.sleep(max(due_s - time.time(), 0))
@@ -115,6 +118,9 @@ def measure(case, signal):
         cpu_s, wall_s = [sum(process.cpu_times()[:2]), time.monotonic()] - before
         peak_mb = peak_bytes(process.pid) / MB
         time.sleep(3)
+        status = agent.wait_for(lambda status: status["health"]["counters"].get("packets", 0) >= len(sent))
+        assert not status["health"]["counters"].keys() & LOSSES, status["health"]["counters"]
+        wait_until(lambda: len(scored) >= agent.status()["last_seq"])
         site = load_site(agent.site_file)
     return cpu_s / wall_s, peak_mb, sum(scored), lambda: latencies_s(site, sent, arrived_s)
 
@@ -126,15 +132,18 @@ def peak_bytes(pid):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=int, default=240)
-    duration_s = parser.parse_args().seconds + WARM_UP_S
+    parser.add_argument("--only", action="append", choices=[case.name for case in (*CASES, LARGE)])
+    options = parser.parse_args()
+    cases = [case for case in (*CASES, LARGE) if case.name in options.only] if options.only else CASES
+    duration_s = options.seconds + WARM_UP_S
     model()
     signal = np.concatenate(
         [take.samples for take in simulate(Scenario(duration_s + TRAIN_S, START_S, every_s=TRAIN_S))]
     )
-    with ThreadPoolExecutor(len(CASES)) as pool:
-        measured = list(pool.map(lambda case: measure(case, signal[: duration_s * 64]), CASES))
+    with ThreadPoolExecutor(len(cases)) as pool:
+        measured = list(pool.map(lambda case: measure(case, signal[: duration_s * 64]), cases))
     print("| Live | Share of a core | Peak memory | Results scored | Latency: median, p99 |\n|---|---|---|---|---|")
-    for case, (share, peak_mb, scored, latencies) in zip(CASES, measured, strict=True):
+    for case, (share, peak_mb, scored, latencies) in zip(cases, measured, strict=True):
         found_s = latencies()
         latency = "{:.0f} ms, {:.0f} ms".format(*1000 * np.percentile(found_s, [50, 99])) if found_s else ""
         print(f"| {case.name} | {100 * share:.2f} % | {peak_mb:.0f} MB | {scored} | {latency} |")

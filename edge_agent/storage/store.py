@@ -82,7 +82,7 @@ class Store:
 
     def record(self, record: journal.Record) -> None:
         encoded = journal.encode(record)
-        if self._held_bytes > MAX_HELD_BYTES:
+        if self.problem and self._held_bytes > MAX_HELD_BYTES:
             self._drop_held()
         if isinstance(record, journal.Checkpoint):
             self._entries.append(_NewChapter(encoded, replace(self.chapter)))
