@@ -1,6 +1,8 @@
 """Sends replies, the audit trail and exports through the uplink, one message at a time, behind alarms and results."""
 
 import logging
+import math
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Protocol
@@ -18,7 +20,8 @@ from firmware_bridge.timing.clock import Clock
 log = logging.getLogger(__name__)
 
 _CHUNK_HEADER_BYTES = 64
-_SMALL_CHUNK_BYTES = 3500
+_LEAST_CHUNK_BYTES = 2048
+_CHUNK_S = 0.2  # how long a chunk should hold the link, and so the longest that an alarm waits for it
 
 
 class Link(Protocol):
@@ -32,6 +35,24 @@ class Link(Protocol):
     def send(self, topic: str, payload: bytes) -> Future[None]: ...
 
 
+class _ChunkSize:
+    """Follows the speed of the link, which shows in how much longer a chunk takes than the quickest message did."""
+
+    def __init__(self) -> None:
+        self.bytes, self._most_bytes, self._quickest_s = _LEAST_CHUNK_BYTES, MAX_CHUNK_BYTES, math.inf
+
+    def note(self, sent_bytes: int, took_s: float, error: BaseException | None) -> None:
+        is_chunk = sent_bytes >= _LEAST_CHUNK_BYTES
+        if error is None:
+            self._quickest_s = min(self._quickest_s, took_s)
+            if is_chunk:
+                self.bytes = round(sent_bytes * _CHUNK_S / max(took_s - self._quickest_s, _CHUNK_S / 2))
+        elif is_chunk:
+            # A broker that states no limit ends the connection at a packet that is too large.
+            self._most_bytes = sent_bytes // 2
+        self.bytes = max(min(self.bytes, self._most_bytes), _LEAST_CHUNK_BYTES)
+
+
 class RemoteControl:
     """Sends nothing twice of its own accord: a hub asks again for whatever is lost."""
 
@@ -43,7 +64,7 @@ class RemoteControl:
         self._store, self._wake = store, wake
         self._receipt: Future[None] | None = None
         self._has_warned = False
-        self._most_bytes = MAX_CHUNK_BYTES
+        self._chunk_size, self._sent_bytes, self._sent_s = _ChunkSize(), 0, 0.0
         self._commands = None
         if site.remote.keys:
             from edge_agent.remote.commands import Commands  # loads cryptography
@@ -53,12 +74,12 @@ class RemoteControl:
 
     def step(self, link: Link) -> None:
         if self._commands:
-            self._commands.step(self._chunk_bytes(link))
+            self._commands.step(_fitting(MAX_CHUNK_BYTES, link))
         if self._receipt and self._receipt.done():
             self._note_outcome(self._receipt.exception())
             self._receipt = None
         if link.connected and not self._receipt and (message := self._next_message(link)):
-            self._receipt = link.send(*message)
+            self._receipt, self._sent_bytes, self._sent_s = link.send(*message), len(message[1]), time.monotonic()
             self._receipt.add_done_callback(lambda _: self._wake())
 
     def _next_message(self, link: Link) -> tuple[str, bytes] | None:
@@ -68,20 +89,19 @@ class RemoteControl:
             return None
         if entry := self.audit.next(link.room_bytes("audit")):
             return "audit", entry
-        if self._commands and (chunk := self._commands.export.next_chunk(self._chunk_bytes(link))):
+        if self._commands and (chunk := self._commands.export.next_chunk(_fitting(self._chunk_size.bytes, link))):
             return "export", msgspec.msgpack.encode(chunk)
         return None
 
-    def _chunk_bytes(self, link: Link) -> int:
-        return max(min(link.room_bytes("transfer") - _CHUNK_HEADER_BYTES, self._most_bytes), 1)
-
     def _note_outcome(self, error: BaseException | None) -> None:
-        if isinstance(error, Undelivered) and not error.refused:
-            # A broker that states no limit ends the connection at a packet that is too large.
-            self._most_bytes = max(self._most_bytes // 2, _SMALL_CHUNK_BYTES)
-        elif error:
+        self._chunk_size.note(self._sent_bytes, time.monotonic() - self._sent_s, error)
+        if isinstance(error, Undelivered) and error.refused:
             self._store.counters["remote_publishes_refused"] += 1
             if not self._has_warned:
                 remedy = "allow the topics audit, reply and export in the broker's access list"
                 log.warning("the uplink refuses the audit trail or a reply (%s); %s", error, remedy)
             self._has_warned = True
+
+
+def _fitting(chunk_bytes: int, link: Link) -> int:
+    return max(min(link.room_bytes("transfer") - _CHUNK_HEADER_BYTES, chunk_bytes), 1)

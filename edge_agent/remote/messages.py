@@ -9,7 +9,7 @@ from edge_agent.admin.control import Content
 from edge_agent.pipeline.messages import SCHEMA, Alarm
 
 MAX_COMMAND_BYTES = 32 << 10
-MAX_CHUNK_BYTES = 16 << 10  # an alarm waits behind one chunk at most
+MAX_CHUNK_BYTES = 16 << 10
 MAX_MODEL_BYTES = 64_000_000
 MAX_EXPORT_BYTES = 1_000_000_000  # what a hub will hold; a site file sets the gateway's own limit
 
