@@ -26,6 +26,7 @@ _GROUPED = re.compile(rf"[-+\u2212]?[1-9]\d{{0,2}}{_THOUSANDS}([.,]\d+)?")
 _EITHER_MARK = re.compile(r"[-+\u2212]?[1-9]\d{0,2}([.,])\d{3}")
 # Not what a spreadsheet writes for an error, such as #DIV/0!
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")
+_BROKEN_CELL = re.compile(r'"(?<![^\n,;\t]")[^"\n]{0,200}\n[^"]{0,200}"(?![^\n,;\t])')
 _DIGITS_TO_ZERO = str.maketrans("123456789", "000000000")
 
 Row = list[str]
@@ -71,9 +72,9 @@ def kind_of(cell: str) -> Kind:
 def find_sheet(file: RecordingFile, header_lines: int = 0) -> Sheet:
     """`header_lines` are known to hold no data."""
     path, text = file.path, file.head(_HEAD)
-    if "\0" in text[:200]:
+    if text.count("\0", 0, 200) > 5:
         raise NotARecording(f"{path}: is not text; if it is UTF-16 with no byte-order mark, give --encoding utf-16-le")
-    lines = text.split("\n")[: 2 * MAX_HEADER_LINES]
+    lines = _lines(text)
     filled = [line for line in lines[header_lines:] if re.search(r"\d", line) and not is_comment(line)]
     later = filled[len(filled) // 2 :]
     later = later[:: len(later) // _SAMPLE_ROWS + 1]
@@ -94,6 +95,12 @@ def find_sheet(file: RecordingFile, header_lines: int = 0) -> Sheet:
     longer = sum(len(row) > fewest_cells for row in split(lines[first : first + 500], separator))
     ragged = longer > 2 and "." in "".join(numbers)  # or else the extra commas could be decimal marks
     return Sheet(file, separator, *marks, rows_of(lines[:first], separator), sample, kinds, fewest_cells, ragged)
+
+
+def _lines(text: str) -> list[str]:
+    """A row with a line break inside a quoted cell becomes one line, and an empty one after it keeps the count."""
+    rows = _BROKEN_CELL.sub(lambda cell: cell[0].replace("\n", "\r"), text).split("\n")[: 2 * MAX_HEADER_LINES]
+    return [line for row in rows for line in (row.replace("\r", " "), *[""] * row.count("\r"))]
 
 
 @lru_cache(maxsize=4096)

@@ -57,7 +57,7 @@ def open_labview(file: RecordingFile) -> list[Table]:
             segment = _Segment(tuple(columns), f"{fact('Date')} {fact('Time')}", max(count, 1))
             tables[axis, tuple(_column(facts, at) for at in columns)][number] = segment
     if not tables:
-        raise NotARecording(f"{file.path}: holds no channel against time; export the waveforms")
+        raise NotARecording(f"{file.path}: holds no time record; export the time series")
     return [_table(sheet, axis, columns, segments) for (axis, columns), segments in tables.items()]
 
 

@@ -50,7 +50,7 @@ def open_cesmd(file: RecordingFile) -> list[Table]:
             date = "{}/{}/{} {}:{}:{}Z".format(*start.groups())
             start_ns = moment_ns(str(file.path), date, replace(file.options, dates="month-first"))
         traces.append(Trace.of(column, start_ns, 1 / float(data[2]), _values(file, cells, count)))
-    return trace_tables(file.path, "CESMD", traces, "acceleration")
+    return trace_tables(file.path, "CESMD", traces)
 
 
 def open_esm(file: RecordingFile) -> list[Table]:

@@ -18,6 +18,8 @@ from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS
 
 Facts = dict[str, Any]
 
+_TIMING = ("wf_start_time", "wf_start_offset", "wf_increment")
+
 
 def open_tdms(file: RecordingFile) -> list[Table]:
     from nptdms import TdmsFile
@@ -30,40 +32,42 @@ def open_tdms(file: RecordingFile) -> list[Table]:
     traces: list[Trace] = []
     tables, untimed = [], None
     for group in groups:
-        own = [channel for channel in group.channels() if len(channel)]
-        timed = any(channel.dtype.kind == "M" for channel in own) or _has_times(file, own)
-        arrays = []
+        own = [channel for channel in group.channels() if len(channel) and _axis_ns(channel)]
+        timed, arrays = _has_times(file, own), []
         for channel in own:
             facts, numeric = channel.properties, channel.dtype.kind in "fiu"
             name = channel.name if counts[channel.name] == 1 else f"{group.name}.{channel.name}"
-            step, unit = facts.get("wf_increment", 0), facts.get("unit_string") or None
+            # TDMS keeps its times in UTC.
+            unit = "UTC" if channel.dtype.kind == "M" else facts.get("unit_string") or None
+            step = facts.get("wf_increment", 0)
             dated = _start_ns(facts, NS_PER_S) >= YEAR_2000_NS and not file.options.rate_hz
             if numeric and step > 0 and (step != 1 or (not timed and (stepped or dated))):
                 traces += _traces(file, channel, Column(name, unit, channel.name), changes[channel.path])
             else:
                 read = partial(_chunks, file, group.name, channel.name, 0, len(channel))
-                # TDMS keeps its times in UTC.
-                arrays.append(
-                    Array(channel.name, len(channel), 1, numeric, read, "UTC" if channel.dtype.kind == "M" else unit)
-                )
+                arrays.append(Array(channel.name, len(channel), 1, numeric, read, unit))
         try:
-            tables += (
-                [table_of(file.path, "TDMS", arrays, {**group.properties}, file.options)]
-                if any(a.numeric for a in arrays)
-                else []
-            )
+            if any(array.numeric for array in arrays):
+                tables.append(table_of(file.path, "TDMS", arrays, {**group.properties}, file.options))
         except Untimed as error:
             untimed = error
     if untimed and not tables and not traces:
         raise untimed
-    return tables + trace_tables(file.path, "TDMS", traces, "channel against time") if traces or not tables else tables
+    return trace_tables(file.path, "TDMS", traces, tables)
+
+
+def _axis_ns(channel: Any) -> int:
+    """Nanoseconds in the unit of the channel's axis, or 0 for a spectrum."""
+    name, unit = (str(channel.properties.get(key, "")) for key in ("wf_xname", "wf_xunit_string"))
+    return 0 if "freq" in name.lower() else axis_ns(unit) or 0
 
 
 def _has_times(file: RecordingFile, channels: list[Any]) -> bool:
     names = [channel.name for channel in channels]
     if file.options.time_column:
         return file.options.time_column in (*names, "none")
-    return time_column("", list(map(Column, names)), file.options) is not None
+    dates = any(channel.dtype.kind == "M" for channel in channels)
+    return dates or time_column("", list(map(Column, names)), file.options) is not None
 
 
 def _chunks(file: RecordingFile, group: str, name: str, first: int, end: int) -> Iterator[Cells]:
@@ -85,9 +89,7 @@ def _timing_changes(path: Path) -> dict[str, list[tuple[int, Facts]]]:
         def _read_segment_metadata(self, *arguments: Any) -> Any:
             segment, properties = super()._read_segment_metadata(*arguments)
             for channel, pairs in (properties or {}).items():
-                if facts := {
-                    key: value for key, value in pairs if key in ("wf_start_time", "wf_start_offset", "wf_increment")
-                }:
+                if facts := {key: value for key, value in pairs if key in _TIMING}:
                     known = self.object_metadata.get(channel)
                     changes[channel].append((known.num_values if known else 0, facts))
             return segment, properties
@@ -101,10 +103,8 @@ def _timing_changes(path: Path) -> dict[str, list[tuple[int, Facts]]]:
 
 
 def _traces(file: RecordingFile, channel: Any, column: Column, changes: list[tuple[int, Facts]]) -> Iterator[Trace]:
-    """One for each stretch of the channel that keeps its step. A spectrum has none."""
-    ns = axis_ns(str(channel.properties.get("wf_xunit_string", "")))
-    if ns is None or "freq" in str(channel.properties.get("wf_xname", "")).lower():
-        return
+    """One for each stretch of the channel that keeps its step."""
+    ns = _axis_ns(channel)
     facts: Facts = {}
     stated: dict[int, tuple[int, float]] = {}  # start and step, by the first row that they hold for
     for row, changed in changes:

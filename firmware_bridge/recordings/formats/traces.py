@@ -33,7 +33,7 @@ class Trace:
         return cls(column, start_ns, rate_hz, len(values), Array.of("", values).chunks, notes=notes)
 
 
-def trace_tables(path: Path, kind: str, traces: Sequence[Trace], wanted: str = "waveform") -> list[Table]:
+def trace_tables(path: Path, kind: str, traces: Sequence[Trace], others: Sequence[Table] = ()) -> list[Table]:
     """Traces that start together, to a hundredth of a sample, share a table."""
     together: dict[tuple[float, int, int], list[list[Trace]]] = defaultdict(list)
     for trace in sorted(traces, key=lambda trace: trace.start_ns // 1000_000):
@@ -43,9 +43,9 @@ def trace_tables(path: Path, kind: str, traces: Sequence[Trace], wanted: str = "
             sets[-1].append(trace)
         else:
             sets.append([trace])
-    if not together:
-        raise NotARecording(f"{path}: holds no {wanted}; export the time series")
-    return [_table(path, kind, group) for sets in together.values() for group in sets]
+    if not together and not others:
+        raise NotARecording(f"{path}: holds no time record; export the time series")
+    return [*others, *(_table(path, kind, group) for sets in together.values() for group in sets)]
 
 
 def record_times(starts_ns: Sequence[int], counts: Sequence[int], step_ns: float, doubt_ns: float = 0.0) -> Times:

@@ -41,14 +41,9 @@ def open_uff(file: RecordingFile) -> list[Table]:
             traces.append(Trace.of(column, start_ns, _rate_hz(found["abscissa_inc"] * ns), values, notes))
         else:
             times = Array.of("time", (start_ns + found["x"] * ns) / NS_PER_S, "s")
-            tables.append(
-                table_of(file.path, "UFF58", [times, Array.of(column.name, values, column.unit)], {}, file.options)
-            )
-    return (
-        tables + trace_tables(file.path, "UFF58", traces, "time record (dataset 58)")
-        if traces or not tables
-        else tables
-    )
+            arrays = [times, Array.of(column.name, values, column.unit)]
+            tables.append(table_of(file.path, "UFF58", arrays, {}, file.options))
+    return trace_tables(file.path, "UFF58", traces, tables)
 
 
 def _time_records(file: RecordingFile) -> list[Dataset]:
@@ -96,11 +91,8 @@ def _name(found: Dataset, titles: Counter[str], number: int) -> str:
 
 def _values(found: Dataset, name: str) -> tuple[Column, Cells, tuple[str, ...]]:
     label, values = found["ordinate_axis_units_lab"].strip(), found["data"][: found["num_pts"]]
-    unit, kind, direction = (
-        None if label.upper() in ("", "NONE") else label,
-        found["ordinate_spec_data_type"],
-        found["rsp_dir"],
-    )
+    unit = None if label.upper() in ("", "NONE") else label
+    kind, direction = found["ordinate_spec_data_type"], found["rsp_dir"]
     quantity = "rotation" if abs(direction) > 3 else _QUANTITIES.get(kind)
     if unit is None and kind == _ACCELERATION and not quantity and found["per_metre"]:
         unit, values = "m/s2", values / found["per_metre"]

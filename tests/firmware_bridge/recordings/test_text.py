@@ -79,6 +79,11 @@ LAYOUTS = {
         "No.,Date,Time,ms,a,b",
         *rows([f"{at},{m:%Y/%m/%d,%H:%M:%S},{m.microsecond // 1000}" for at, m in enumerate(MOMENTS)]),
     ],
+    "line breaks in cells": [
+        'time,"a\n(m/s²)","b\n(m/s²)",note',
+        *(f'{line},"wet\nand windy"' for line in rows()[:2]),
+        *(f"{line},dry" for line in rows()[2:]),
+    ],
     "dated with empty rows": ["time,a,b", *rows(ISO)[:99], ",,", "", *rows(ISO)[99:]],
     "Campbell TOA5": [
         '"TOA5","Bridge","CR6","1234","CR6.Std.12","CPU:a.CR6","4321","Fast"',

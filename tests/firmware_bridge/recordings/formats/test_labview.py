@@ -71,7 +71,7 @@ def test_the_unit_of_x(tmp_path, x_columns):
     lines = segment(x_columns, SECONDS * 1000, VALUES, X_Unit_Label="ms", Delta_X=20)
     read(lvm(tmp_path, x_columns, *lines)).assert_is_signal(gain=G)
     spectrum = segment(x_columns, SECONDS, VALUES, X_Dimension="Frequency")
-    assert "holds no channel against time" in refused(lvm(tmp_path, x_columns, *spectrum))
+    assert "holds no time record" in refused(lvm(tmp_path, x_columns, *spectrum))
 
 
 @pytest.mark.parametrize("x_columns", ["No", "One"])

@@ -68,7 +68,9 @@ def test_a_step_that_changes(tmp_path):
 
 def test_the_unit_of_the_time_axis(tmp_path):
     read(tdms(tmp_path, deck(wf_increment=20.0, wf_xunit_string="ms"))).assert_is_signal(gain=G)
-    assert "holds no channel against time" in refused(tdms(tmp_path, deck(wf_xunit_string="Hz")))
+    for step in 0.5, 1.0:
+        spectrum = tdms(tmp_path, deck(wf_xunit_string="Hz", wf_increment=step))
+        assert "holds no time record" in refused(spectrum, rate_hz=50)
 
 
 def test_a_step_of_one_is_a_second_only_where_something_else_shows_it(tmp_path):
