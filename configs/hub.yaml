@@ -15,7 +15,7 @@ database: /var/lib/spanward-hub/hub.db      # SQLite, for one hub; by default hu
 
 # pages_url: https://bridges.example.org      # where people reach spanward serve, for the link in each call
 # notify:                     # who is called (docs/calls.md); try it with spanward hub hub.yaml --test-call
-#   - url: mailto://mail.example.org?from=hub@example.org&to=bridges@example.org      # any Apprise URL
+#   - url: mailtos://mail.example.org?from=hub@example.org&to=bridges@example.org      # any Apprise URL
 #   - url_file: on-call.url   # for a URL with a secret in it
 #     sites: [old-bridge]     # all by default
 #     causes: [alarm]         # or change, peak, attention, silence, duplicate_site, broker_lost; all by default

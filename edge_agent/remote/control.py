@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _CHUNK_HEADER_BYTES = 64
 _LEAST_CHUNK_BYTES = 2048
+_CAUTION_S = 3600.0
 _CHUNK_S = 0.2  # how long a chunk should hold the link, and so the longest that an alarm waits for it
 
 
@@ -39,7 +40,8 @@ class _ChunkSize:
     """Follows the speed of the link, which shows in how much longer a chunk takes than the quickest message did."""
 
     def __init__(self) -> None:
-        self.bytes, self._most_bytes, self._quickest_s = _LEAST_CHUNK_BYTES, MAX_CHUNK_BYTES, math.inf
+        self.bytes, self._quickest_s = _LEAST_CHUNK_BYTES, math.inf
+        self._safe_bytes, self._cautious_until_s = MAX_CHUNK_BYTES, 0.0
 
     def note(self, sent_bytes: int, took_s: float, error: BaseException | None) -> None:
         is_chunk = sent_bytes >= _LEAST_CHUNK_BYTES
@@ -49,8 +51,9 @@ class _ChunkSize:
                 self.bytes = round(sent_bytes * _CHUNK_S / max(took_s - self._quickest_s, _CHUNK_S / 2))
         elif is_chunk:
             # A broker that states no limit ends the connection at a packet that is too large.
-            self._most_bytes = sent_bytes // 2
-        self.bytes = max(min(self.bytes, self._most_bytes), _LEAST_CHUNK_BYTES)
+            self._safe_bytes, self._cautious_until_s = sent_bytes // 2, time.monotonic() + _CAUTION_S
+        most_bytes = self._safe_bytes if time.monotonic() < self._cautious_until_s else MAX_CHUNK_BYTES
+        self.bytes = max(min(self.bytes, most_bytes), _LEAST_CHUNK_BYTES)
 
 
 class RemoteControl:

@@ -34,6 +34,8 @@ _TITLES = {
     "broker_lost": "The hub has lost its broker",
     "test": "Test call",
 }
+# Apprise passes <!channel> and @everyone on to chat services as what they are, even in plain text.
+_NO_MENTIONS = str.maketrans("<>@", "\uff1c\uff1e\uff20")  # their full-width forms
 _decode = msgspec.json.Decoder(Notice).decode
 
 
@@ -60,7 +62,7 @@ class Line:
     def send(self, notice: Notice, is_late: bool = False) -> str | None:
         """What went wrong, if anything."""
         title = _TITLES.get(notice.event, "Spanward").format(site=notice.site)
-        lines = [html.unescape(notice.text)]
+        lines = [html.unescape(notice.text).translate(_NO_MENTIONS)]
         if self._pages_url:
             page = f"/bridge/{quote(notice.site)}" if notice.site else "/"
             lines.append(self._pages_url.rstrip("/") + page + (f"#alarm-{quote(a)}" if (a := notice.alarm_id) else ""))
@@ -124,6 +126,9 @@ class Calls:
                         busy[key] = pool.submit(self.call_next, key)
                 except sql.exc.SQLAlchemyError as error:
                     log.warning("calls wait for the database: %s", schema.cause(error))
+                    stopping.wait(5)
+                except Exception:
+                    log.exception("a call failed unexpectedly, and will be tried again; please report this")
                     stopping.wait(5)
 
     def due_routes(self, at_ms: int) -> set[str]:

@@ -51,7 +51,7 @@ class Hub:
         self._settings, self._engine = settings, engine
         self._caller = Caller(settings.webhook, engine, self.metrics) if settings.webhook else None
         self._calls = Calls(settings, engine, self.metrics) if settings.notify else None
-        self._watchdog = Watchdog(settings.heartbeat, engine, self._is_at_work) if settings.heartbeat else None
+        self._watchdog = Watchdog(settings, engine, self._is_at_work) if settings.heartbeat else None
         self._at_work_s = -math.inf  # when the loop last wrote to the database with the broker connected
         self._client = self._make_client()
         self._asker = Asker()
@@ -219,7 +219,8 @@ class Hub:
     def _tell(self, database: sql.Connection, news: list[notices.Notice], once: bool = False, wait_ms: int = 0) -> None:
         """`once` is for notices that every status gives anew."""
         due_ms = now_ms() + wait_ms
-        news = notices.store(database, news, due_ms if self._caller else None, replace=not once)
+        if self._caller or self._calls or once:  # otherwise an open alarm is called once there is someone to call
+            news = notices.store(database, news, due_ms if self._caller else None, replace=not once)
         for notice in [] if wait_ms else news:
             log.warning("%r", notice.text)
         if self._calls:

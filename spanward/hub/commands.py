@@ -66,7 +66,7 @@ class Commander:
     def acknowledge(self, site: str, alarm_id: str, by: str, note: str) -> Issued:
         status, case = self.record(site).status, self._archive.case(site, alarm_id)
         lost: Alarm | None = None
-        if case and status and case.first.stream != status.stream and alarm_id not in status.open_alarms:
+        if case and status and alarm_id not in status.open_alarms:
             brief = Explanation(summary=case.first.explanation.summary)
             lost = msgspec.structs.replace(case.first, explanation=brief, waveform=None)
         return self.send(site, Order("acknowledge", by, note, alarm_id, lost_alarm=lost))

@@ -52,16 +52,16 @@ def read(topic: str, site: str, payload: bytes, now_ms: int) -> Callable[[sql.Co
 
 def due(database: sql.Connection, now_ms: int) -> list[Outgoing]:
     """Acknowledgements go at once. A site's exports go one at a time, and so do its other commands, in order."""
-    columns = commands.c.id, commands.c.site, commands.c.action, commands.c.due_ms
-    waiting = sql.select(*columns).where(commands.c.due_ms.is_not(None)).order_by(commands.c.issued_ms)
+    columns = (commands.c[name] for name in ("id", "site", "action", "due_ms", "expires_ms", "detail"))
+    waiting = sql.select(*columns, sites.c.record).outerjoin(sites, sites.c.site == commands.c.site)
     first: dict[tuple[str, object], Any] = {}
-    for row in database.execute(waiting):
+    for row in database.execute(waiting.where(commands.c.due_ms.is_not(None)).order_by(commands.c.issued_ms)):
         first.setdefault((row.site, row.id if row.action == "acknowledge" else row.action == "export"), row)
     outgoing = []
     for row in sorted(first.values(), key=lambda row: row.id):
-        text = database.scalar(sql.select(sites.c.record).where(sites.c.site == row.site))
-        record = decode_record(text) if text else Record()
-        if row.due_ms <= now_ms or not _is_online(record, now_ms):
+        record = decode_record(row.record) if row.record else Record()
+        has_news = row.due_ms <= now_ms if _is_online(record, now_ms) else row.detail != _OFFLINE
+        if has_news or now_ms > row.expires_ms:
             outgoing += _attend(database, _locked(database, row.site, row.id), record, now_ms)
     return outgoing
 
@@ -100,8 +100,7 @@ def _attend(database: sql.Connection, row: Any, record: Record, now_ms: int) -> 
     if now_ms > row.expires_ms:
         return _end(database, row, "expired", _EXPIRED)
     if not _is_online(record, now_ms):
-        if row.detail != _OFFLINE:
-            _update(database, row, detail=_OFFLINE, tries=0, due_ms=now_ms)
+        _update(database, row, detail=_OFFLINE, tries=0, due_ms=now_ms)
         return []
     if row.due_ms > now_ms:
         return []
@@ -112,7 +111,7 @@ def _attend(database: sql.Connection, row: Any, record: Record, now_ms: int) -> 
     else:
         outgoing = [Outgoing(f"spanward/{row.site}/command", row.payload.encode())]
     doubt = " Check that the broker's access list is the one in configs/mosquitto.acl." * (row.tries > 1)
-    next_ms = min(now_ms + retry_delay_ms(row.tries), row.expires_ms + 1)
+    next_ms = now_ms + retry_delay_ms(row.tries)
     _update(database, row, detail=f"Sent, and not yet answered.{doubt}", tries=row.tries + 1, due_ms=next_ms)
     return outgoing
 

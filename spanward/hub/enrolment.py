@@ -1,6 +1,7 @@
 """Certificates for a fleet's broker, hub and gateways, from an authority of its own."""
 
 import ipaddress
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -27,7 +28,7 @@ _VALID_FROM = datetime(1970, 1, 1, tzinfo=UTC)
 _Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 
-def enrol_fleet(broker: Broker, out: Path, ca_key_file: Path | None) -> None:
+def enrol_fleet(broker: Broker, public_host: str, out: Path, ca_key_file: Path | None) -> None:
     """Writes the authority and the hub's files where the hub file names them, and the broker's into `out`."""
     ca_file, ca_key_file = _authority_files(broker, ca_key_file)
     if not (broker.cert_file and broker.key_file):
@@ -44,17 +45,19 @@ def enrol_fleet(broker: Broker, out: Path, ca_key_file: Path | None) -> None:
         write_key(ca_key_file, key)
         for path in ca_file, draft / "ca.pem":
             write_atomically(path, authority.public_bytes(Encoding.PEM))
-        _issue(authority, key, "spanward:broker", draft / "broker.pem", draft / "broker.key", host=broker.host)
+        _issue(
+            authority, key, "spanward:broker", draft / "broker.pem", draft / "broker.key", {broker.host, public_host}
+        )
         _issue(authority, key, HUB_NAME, broker.cert_file, broker.key_file)
 
 
-def enrol_gateway(settings: HubSettings, site: str, out: Path, ca_key_file: Path | None) -> str:
+def enrol_gateway(settings: HubSettings, site: str, url: str, out: Path, ca_key_file: Path | None) -> str:
     """Returns the lines for the site file, which are also in the folder."""
     if not NAME.fullmatch(site) or len(site.encode()) > 64:
         raise InputError(f"{site!r} cannot name a site; use up to 64 letters, digits, dots, dashes and underscores")
     ca_file, ca_key_file = _authority_files(settings.broker, ca_key_file)
     authority, key = _read_authority(ca_file, ca_key_file)
-    uplink = {"url": settings.broker.url, "ca_file": "ca.pem", "cert_file": f"{site}.pem", "key_file": f"{site}.key"}
+    uplink = {"url": url, "ca_file": "ca.pem", "cert_file": f"{site}.pem", "key_file": f"{site}.key"}
     if site == "ca":
         uplink["ca_file"] = "authority.pem"
     sections: dict[str, object] = {"uplink": uplink | ({} if settings.broker.speaks_5 else {"version": "3.1.1"})}
@@ -90,18 +93,18 @@ def _read_authority(ca_file: Path, key_file: Path) -> tuple[x509.Certificate, _K
 
 
 def _issue(
-    authority: x509.Certificate, authority_key: _Key, name: str, path: Path, key_path: Path, host: str | None = None
+    authority: x509.Certificate, authority_key: _Key, name: str, path: Path, key_path: Path, hosts: Collection[str] = ()
 ) -> None:
-    """With a `host`, it is for that server. Otherwise it is for a client, which can then not pose as the broker."""
+    """With `hosts`, it is for the server of those names. Otherwise it is for a client, which can then not pose as the broker."""
     key = ec.generate_private_key(ec.SECP256R1())
-    use = ExtendedKeyUsageOID.SERVER_AUTH if host else ExtendedKeyUsageOID.CLIENT_AUTH
+    use = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
     builder = _builder(_name(name), key, _CERTIFICATE_DAYS, is_authority=False).issuer_name(authority.subject)
     builder = builder.add_extension(x509.ExtendedKeyUsage([use]), False)
     builder = builder.add_extension(
         x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), False
     )
-    if host:
-        builder = builder.add_extension(x509.SubjectAlternativeName([_host_name(host)]), False)
+    if hosts:
+        builder = builder.add_extension(x509.SubjectAlternativeName(map(_host_name, sorted(hosts))), False)
     write_key(key_path, key)
     write_atomically(path, builder.sign(authority_key, hashes.SHA256()).public_bytes(Encoding.PEM))
 

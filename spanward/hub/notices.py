@@ -99,7 +99,7 @@ def store(database: sql.Connection, notices: Sequence[Notice], post_ms: int | No
 
 
 def _listed_notice(site: str, alarm_id: str, time: str) -> Notice:
-    text = _text(f"Alarm at {site}: its gateway lists {alarm_id} as open, and has sent no details")
+    text = _text(f"Alarm at {site}: its gateway lists {alarm_id} as open")
     return Notice(id=message_id(site, alarm_id), event="alarm", site=site, time=time, text=text, alarm_id=alarm_id)
 
 

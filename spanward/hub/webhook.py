@@ -14,7 +14,7 @@ from firmware_bridge.errors import InputError
 from spanward.archive.schema import calls, cause, notices
 from spanward.archive.times import MINUTE_MS, now_ms
 from spanward.hub.metrics import Metrics
-from spanward.hub.settings import HeartbeatUrl, Webhook
+from spanward.hub.settings import HubSettings, Webhook
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ TIMEOUT_S = 10
 # Another hub takes a notice over after this long, in case the one that claimed it has died.
 CLAIM_MS = 2 * MINUTE_MS
 FIRST_RETRY_MS, LAST_RETRY_MS = 1000, 5 * MINUTE_MS
-STUCK_TRIES = 10  # which take about 9 minutes
+STUCK_TRIES, STUCK_MS = 10, 9 * MINUTE_MS  # so many tries take about that long
 
 
 def call_retry_ms(tries: int) -> int:
@@ -106,8 +106,10 @@ class Caller:
 class Watchdog:
     """Gets the heartbeat's URL only while the hub could hear an alarm and pass it on."""
 
-    def __init__(self, heartbeat: HeartbeatUrl, engine: sql.Engine, is_at_work: Callable[[], bool]) -> None:
-        self._endpoint, self._every_s = Endpoint(heartbeat), heartbeat.every_s
+    def __init__(self, settings: HubSettings, engine: sql.Engine, is_at_work: Callable[[], bool]) -> None:
+        assert settings.heartbeat
+        self._endpoint, self._every_s = Endpoint(settings.heartbeat), settings.heartbeat.every_s
+        self._queues = [table for table, is_used in ((calls, settings.notify), (notices, settings.webhook)) if is_used]
         self._engine, self._is_at_work = engine, is_at_work
 
     def run(self, stopping: threading.Event) -> None:
@@ -118,11 +120,12 @@ class Watchdog:
             stopping.wait(self._every_s if is_well else min(self._every_s, 1))
 
     def _calls_get_through(self) -> bool:
-        stuck = [
-            sql.exists().where(each.c.due_ms.is_not(None), each.c.tries >= STUCK_TRIES) for each in (calls, notices)
-        ]
         try:
             with self._engine.connect() as database:
-                return not database.scalar(sql.select(sql.or_(*stuck)))
+                for table in self._queues:
+                    stuck = (table.c.tries >= STUCK_TRIES) | (table.c.due_ms < now_ms() - STUCK_MS)
+                    if database.scalar(sql.select(sql.exists().where(table.c.due_ms.is_not(None), stuck))):
+                        return False
         except sql.exc.SQLAlchemyError:
             return False
+        return True

@@ -111,12 +111,12 @@ def test_a_failed_call_is_tried_again_also_by_a_mended_route(archive, hook, capl
 def test_text_from_a_gateway_stays_text_in_a_mail(archive, smtp):
     settings = HubSettings(Broker(url="mqtt://127.0.0.1:1"), notify=(Route(smtp.url("anna@example.org")),))
     calls = Calls(settings, archive.engine, Metrics(archive.engine))
-    new = file(archive, alarm(1, site="Łódź", explanation=Explanation(summary="<b>a & b</b> fell")))
+    new = file(archive, alarm(1, site="Łódź", explanation=Explanation(summary="<!channel> a & b fell")))
     with archive.engine.begin() as database:
         calls.queue(database, notices.alarm_notices(archive.records(), new, NOW), NOW)
     calls.call_next(calls.due_routes(NOW).pop())
     ((_, subject, text),) = smtp.mails
-    assert (subject, "<b>a & b</b> fell" in text) == ("Alarm at Łódź", True)
+    assert (subject, "\uff1c!channel\uff1e a & b fell" in text) == ("Alarm at Łódź", True)
 
 
 def test_a_newer_gateways_alarm_and_two_gateways_with_one_name_are_kept_and_called(either, broker, hook):
@@ -156,9 +156,10 @@ def test_the_heartbeat_stops_with_the_broker_and_with_calls_that_do_not_get_thro
         hub.stopping.wait(0.3)
         return len(hook.calls) > before
 
-    with running(archive, broker.settings, heartbeat=HeartbeatUrl(hook.url, every_s=0.1)) as hub:
+    settings = {"heartbeat": HeartbeatUrl(hook.url, every_s=0.1), "notify": (Route(f"json://{hook.address}"),)}
+    with running(archive, broker.settings, **settings) as hub:
         wait_until(beats)
-        stuck = {"notice": "n", "route": "r", "body": "", "made_ms": 0, "due_ms": 0, "tries": 10, "sent": 0}
+        stuck = {"notice": "n", "route": "r", "body": "", "made_ms": 0, "due_ms": now_ms(), "tries": 10, "sent": 0}
         for change, expected in (schema.calls.insert().values(stuck), False), (schema.calls.delete(), True):
             with archive.engine.begin() as database:
                 database.execute(change)

@@ -22,10 +22,11 @@ def openssl(arguments):
 
 @needs_openssl
 def test_openssl_takes_each_certificate_for_its_own_purpose_alone():
-    spanward("enrol", "hub.yaml", "--fleet")
-    spanward("enrol", "hub.yaml", "ash")
+    spanward("enrol", "hub.yaml", "--fleet", "--url", "mqtts://outside.example.org")
+    assert "url: mqtts://outside" in spanward("enrol", "hub.yaml", "ash", "--url", "mqtts://outside.example.org")
     verify = "verify -x509_strict -CAfile ca.pem -purpose"
-    assert openssl(f"{verify} sslserver -verify_hostname broker.example.org -attime 60 broker/broker.pem")
+    for host in "broker", "outside":
+        assert openssl(f"{verify} sslserver -verify_hostname {host}.example.org -attime 60 broker/broker.pem")
     assert openssl(f"{verify} sslclient ash/ash.pem hub.pem")
     assert not openssl(f"{verify} sslserver ash/ash.pem")
 
