@@ -95,7 +95,7 @@ def _read_authority(ca_file: Path, key_file: Path) -> tuple[x509.Certificate, _K
 def _issue(
     authority: x509.Certificate, authority_key: _Key, name: str, path: Path, key_path: Path, hosts: Collection[str] = ()
 ) -> None:
-    """With `hosts`, it is for the server of those names. Otherwise it is for a client, which can then not pose as the broker."""
+    """For the server of these `hosts` or, with none, for a client, which then cannot pose as the broker."""
     key = ec.generate_private_key(ec.SECP256R1())
     use = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
     builder = _builder(_name(name), key, _CERTIFICATE_DAYS, is_authority=False).issuer_name(authority.subject)
