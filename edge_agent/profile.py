@@ -14,6 +14,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="
     model: str | None = None
     position: Position | None = None
     max_unscored_h: float = 72.0
+    segments: str = "passage"  # the site file's segments.mode
     description: Description = Description()
 
 
@@ -23,5 +24,6 @@ def profile_of(site: Site, model: Model | None) -> Profile:
         model=model.id if model else None,
         position=site.position,
         max_unscored_h=site.max_unscored_h,
+        segments=site.segments.mode,
         description=describe(site, model),
     )

@@ -32,8 +32,8 @@ class ProfileSender:
             self._unsent = msgspec.json.encode(profile_of(self._site, model))
             try:
                 write_atomically(StateFolder(self._site.state_dir).profile, self._unsent)
-            except OSError as error:
-                log.warning("the pages cannot draw the bridge, as its profile cannot be saved: %s", error)
+            except OSError as problem:
+                log.warning("the pages cannot draw the bridge, as its profile cannot be saved: %s", problem)
         if self._receipt and self._receipt.done():
             error, self._receipt = self._receipt.exception(), None
             if isinstance(error, Undelivered) and error.refused:

@@ -1,26 +1,31 @@
-"""How a bridge stands now. This is the one place that may call it normal."""
+"""How a bridge stands now, or stood at a time. This is the one place that may call it normal."""
 
+import math
 from dataclasses import dataclass, field
+from itertools import islice
 
-from edge_agent.pipeline.messages import STATES_BY_PRECEDENCE, Fault, State, worst
+from edge_agent.pipeline.messages import Alarm, State, precedence, worst
 from edge_agent.status import Status
-from spanward.archive.reading import Archive
+from spanward.archive.profiles import BREAK_MS, Heartbeat
+from spanward.archive.reading import Archive, SiteFacts
 from spanward.archive.record import Record
-from spanward.archive.times import DAY_MS, parse_ms
-from spanward.archive.wording import FAULTS, STATES, ago, counted, duration, when
+from spanward.archive.times import DAY_MS, EVER, Period, Window, parse_ms
+from spanward.archive.wording import STATES, ago, answer_words, counted, duration, fault_words, when
 
-# Longer than the quiet weekend of a freight line.
-UNSCORED_MS = 3 * DAY_MS
 REMARK_MS = 90 * DAY_MS  # for what nothing will ever take back
+_MOST_SHORT = 5  # segments in a row that are too short to judge, before a gateway says `no_data`
 
 
 @dataclass
 class Condition:
     site: str
     record: Record
-    state: State
-    meaning: str
-    open_alarms: list[str]
+    facts: SiteFacts
+    state: State = "no_data"
+    meaning: str = ""
+    action: str = ""
+    open_alarms: list[str] = field(default_factory=list)  # not acknowledged; oldest first
+    answers: list[Alarm] = field(default_factory=list)  # the acknowledgements of alarms that have not cleared
     fresh: bool = False  # the gateway is reporting
     last_scored_ms: int | None = None
     notes: list[str] = field(default_factory=list)
@@ -31,62 +36,165 @@ class Condition:
         return max((share for share in shares if share is not None), default=None)
 
     @property
-    def need(self) -> tuple[int, bool, bool, float, str]:
+    def remarks(self) -> list[str]:
+        """The notes, after what became of the alarms."""
+        waiting = [f"{counted(len(self.open_alarms), 'alarm')} to acknowledge"] if self.open_alarms else []
+        return [*waiting, *map(answer_words, self.answers[-1:]), *self.notes]
+
+    @property
+    def need(self) -> tuple[float, bool, bool, float, str]:
         """Sorts the neediest first."""
-        rank = STATES_BY_PRECEDENCE.index(self.state)
-        return rank, not self.open_alarms, not self.notes, -(self.evidence_share or 0), self.site
+        return precedence(self.state), not self.open_alarms, not self.notes, -(self.evidence_share or 0), self.site
+
+    def settle(self, state: State, meaning: str = "", action: str = "") -> None:
+        """The rule of pages and reports alike: an alarm holds the state until it has cleared and is acknowledged."""
+        self.state, self.meaning, self.action = state, meaning or STATES[state].meaning, action or STATES[state].action
+        if self.open_alarms and state != "alarm":
+            otherwise = STATES[state].label.lower()
+            self.settle("alarm", f"An alarm is waiting to be acknowledged. Without it, the state would be {otherwise}.")
+        elif state == "alarm" and self.answers and not self.open_alarms:
+            self.action = "The alarm has been acknowledged. The state stays Alarm for as long as the evidence does."
+        elif state == "normal":
+            self.answers = []
 
 
 def conditions(archive: Archive, now_ms: int, site: str | None = None) -> list[Condition]:
-    records = archive.records(site)
-    open_alarms = {name: list(record.status.open_alarms if record.status else ()) for name, record in records.items()}
-    forgotten: dict[str, list[str]] = {name: [] for name in records}
+    """Now, or at the end of a recording. The neediest come first."""
+    facts, unknown = archive.site_facts(site), SiteFacts()
+    fleet = {name: Condition(name, record, facts.get(name, unknown)) for name, record in archive.records(site).items()}
+    if archive.recorded:
+        return sorted((condition_at(archive, name) for name in fleet), key=lambda bridge: bridge.need)
+    _find_alarms(archive, fleet, now_ms, site)
+    heartbeat = archive.heartbeat()
+    for bridge in fleet.values():
+        _judge(bridge, heartbeat, now_ms)
+    return sorted(fleet.values(), key=lambda bridge: bridge.need)
+
+
+def condition_at(archive: Archive, site: str, time_ms: int | None = None) -> Condition:
+    """By the results and alarms up to a time, which is now or the end of a day. By default, after the last of them."""
+    record, facts = archive.records(site)[site], archive.site_facts(site).get(site, SiteFacts())
+    bridge, until_ms = Condition(site, record, facts), EVER.end_ms if time_ms is None else time_ms
+    times = {key: events for key, events in archive.alarm_times(site).items() if min(events.values()) <= until_ms}
+    lost = {row[1] for row in archive.unanswered(site) if not _is_open(record.status, *row[1:4])}
+    for alarm_id, events in times.items():
+        if "raised" in events and events.get("acknowledged", math.inf) > until_ms and alarm_id not in lost:
+            bridge.open_alarms.append(alarm_id)
+    for _, answer, _ in archive.answers([site]):
+        events = times.get(answer.alarm_id, {})
+        if events.get("acknowledged", math.inf) <= until_ms < events.get("cleared", math.inf):
+            bridge.answers.append(answer)
+    last = _last_states(archive, site, record, until_ms)
+    state = worst(*(state for state, _ in last.values())) if last else "no_data"
+    ends_ms = [last_ms for _, last_ms in last.values()]
+    quiet_ms = (max(ends_ms) if time_ms is None else time_ms) - min(ends_ms) if last else 0
+    if state not in ("alarm", "no_data") and quiet_ms > facts.max_unscored_ms:
+        bridge.settle("no_data", f"{STATES['no_data'].meaning} Nothing had been judged for {duration(quiet_ms)}.")
+    else:
+        bridge.settle(state)
+    return bridge
+
+
+def hub_trouble(heartbeat: Heartbeat, now_ms: int) -> tuple[str, str] | None:
+    """What is wrong with the hub itself, and what to do."""
+    if heartbeat.running_ms is None or now_ms - (heartbeat.connected_ms or 0) <= BREAK_MS:
+        return None
+    kept = "The gateways keep their results and alarms until it is back."
+    if now_ms - heartbeat.running_ms > BREAK_MS:
+        return f"The hub has not run since {when(heartbeat.running_ms)}.", f"Start the hub. {kept}"
+    since = f" since {when(heartbeat.connected_ms)}" if heartbeat.connected_ms else ""
+    return f"The hub has had no connection to its broker{since}.", f"See the hub's log, and check the broker. {kept}"
+
+
+def _last_states(archive: Archive, site: str, record: Record, until_ms: int) -> dict[str, tuple[State, int]]:
+    """Each group's last state, with its time. Nothing is expected of a group that the gateway does not list."""
+    listed = set(record.status.groups if record.status else ())
+    wanted = listed or set(record.latest)
+    last: dict[str, tuple[State, int]] = {}
+    for _, group, day in archive.days(Period(EVER.first_day, until_ms // DAY_MS), site, newest_first=True):
+        if group in wanted and group not in last:
+            last[group] = day.state, day.last_ms
+        if len(last) == len(wanted):
+            break
+    # As on the gateway, a few segments that are too short to judge leave the state as it was.
+    for group, (state, last_ms) in last.items():
+        if state == "no_data":
+            earlier = archive.results(site, Window(EVER.start_ms, last_ms + 1), newest_first=True)
+            own = islice(((each.state, time_ms) for time_ms, each in earlier if each.group == group), _MOST_SHORT)
+            last[group] = next((each for each in own if each[0] != "no_data"), last[group])
+    return dict.fromkeys(listed, ("no_data", until_ms)) | last
+
+
+def _is_open(status: Status | None, alarm_id: str, stream: str, seq: int) -> bool:
+    """Of an alarm with no acknowledgement here: the gateway lists it, or has raised it since its last status.
+
+    One that the gateway has lost with its store stays open too, if a command can still acknowledge it.
+    """
+    if status is None or alarm_id in status.open_alarms or not stream:
+        return True
+    return seq > status.last_seq if stream == status.stream else status.takes_commands
+
+
+def _find_alarms(archive: Archive, fleet: dict[str, Condition], now_ms: int, site: str | None) -> None:
+    for bridge in fleet.values():
+        bridge.open_alarms = list(bridge.record.status.open_alarms if bridge.record.status else ())
     for name, alarm_id, stream, seq, time_ms in archive.unanswered(site):
-        if name not in records or alarm_id in open_alarms[name]:
+        if name not in fleet or alarm_id in fleet[name].open_alarms:
             continue
-        status = records[name].status
-        if status is None or (stream == status.stream and seq > status.last_seq):
-            open_alarms[name].append(alarm_id)
-        elif stream != status.stream and now_ms - time_ms < REMARK_MS:
-            forgotten[name].append(f"The alarm of {when(time_ms)} was never acknowledged, and the gateway has lost it")
-    judged = [
-        _recorded(name, record, open_alarms[name])
-        if archive.recorded
-        else _live(name, record, open_alarms[name], now_ms)
-        for name, record in records.items()
+        status = fleet[name].record.status
+        if _is_open(status, alarm_id, stream, seq):
+            fleet[name].open_alarms.append(alarm_id)
+        elif status and stream != status.stream and now_ms - time_ms < REMARK_MS:
+            lost = f"The alarm of {when(time_ms)} was never acknowledged, and the gateway has lost it"
+            fleet[name].notes.append(lost)
+    uneasy = [name for name, bridge in fleet.items() if bridge.open_alarms or _is_alarmed(bridge.record)]
+    for name, answer, cleared in archive.answers(uneasy):
+        # An acknowledgement may arrive ahead of the status that no longer lists its alarm.
+        fleet[name].open_alarms = [each for each in fleet[name].open_alarms if each != answer.alarm_id]
+        if not cleared:
+            fleet[name].answers.append(answer)
+
+
+def _is_alarmed(record: Record) -> bool:
+    """Losing the gateway does not end an alarm. Its farewell says `no_data`, so then the results tell."""
+    status = record.status
+    if status and status.online:
+        return status.state == "alarm"
+    return any(last.state == "alarm" for group, last in record.latest.items() if not status or group in status.groups)
+
+
+def _judge(bridge: Condition, heartbeat: Heartbeat, now_ms: int) -> None:
+    record, status, trouble = bridge.record, bridge.record.status, hub_trouble(heartbeat, now_ms)
+    bridge.fresh = record.is_fresh(now_ms) and not trouble
+    # Results come more often than statuses.
+    scored_ms = [
+        latest.rank[0]
+        for group, latest in record.latest.items()
+        if latest.evidence_share is not None and status and group in status.groups
     ]
-    for condition in judged:
-        condition.notes[:0] = forgotten[condition.site]
-    return sorted(judged, key=lambda condition: condition.need)
-
-
-def fault_words(fault: Fault) -> str:
-    return f"{fault.channel or fault.node}: {FAULTS[fault.kind]}"
-
-
-def _recorded(site: str, record: Record, open_alarms: list[str]) -> Condition:
-    state = worst(*(latest.state for latest in record.latest.values())) if record.latest else "no_data"
-    return Condition(site, record, state, STATES[state].meaning, open_alarms)
-
-
-def _live(site: str, record: Record, open_alarms: list[str], now_ms: int) -> Condition:
-    status, fresh = record.status, record.is_fresh(now_ms)
-    scored_ms = parse_ms(status.last_scored) if status and status.last_scored else None
-    state, meaning = _reported(status, now_ms) if status and fresh else ("no_data", _silence(record, now_ms))
-    notes = _surveys(record, now_ms) + _upkeep(record, fresh)
+    if status and status.last_scored:
+        bridge.last_scored_ms = max([parse_ms(status.last_scored), *scored_ms])
+    state: State = "no_data"
+    if trouble:
+        meaning, action = trouble
+    elif status and bridge.fresh:
+        (state, meaning), action = _reported(status, now_ms, bridge.facts.max_unscored_ms), ""
+    elif record.online and now_ms - (heartbeat.resumed_ms or 0) < record.stale_ms:
+        meaning, action = "The hub has only just come back, and has yet to hear this gateway.", "Wait a few minutes."
+    else:
+        meaning, action = _silence(record, now_ms), ""
     if state == "no_data":
-        notes.insert(0, meaning.rstrip("."))
-    # Losing the gateway does not end an alarm. Its farewell says `no_data`, so then the results tell.
-    results = [latest.state for group, latest in record.latest.items() if not status or group in status.groups]
-    if "alarm" in ([status.state] if status and status.online else results):
-        state, meaning = "alarm", STATES["alarm"].meaning
-    elif open_alarms and state != "alarm":
-        otherwise = STATES[state].label.lower()
-        state, meaning = "alarm", f"An alarm is waiting to be acknowledged. Without it, the state would be {otherwise}."
-    return Condition(site, record, state, meaning, open_alarms, fresh, scored_ms, notes)
+        bridge.notes.append(meaning.rstrip("."))
+    if record.has_twins(now_ms):
+        bridge.notes.append("Two gateways send under this name; give each its own in its site file")
+    bridge.notes += _surveys(record, now_ms) + _upkeep(record, bridge.fresh)
+    if _is_alarmed(record):
+        bridge.settle("alarm")
+    else:
+        bridge.settle(state, meaning, action)
 
 
-def _reported(status: Status, now_ms: int) -> tuple[State, str]:
+def _reported(status: Status, now_ms: int, max_unscored_ms: int) -> tuple[State, str]:
     state = worst(status.state, *(group.state for group in status.groups.values()))
     if state == "no_data" or any(group.state == "no_data" for group in status.groups.values()):
         return "no_data", "The gateway is running, but has no usable data from its sensors."
@@ -98,7 +206,7 @@ def _reported(status: Status, now_ms: int) -> tuple[State, str]:
         where = f" in group {name}" if len(scored) > 1 else ""
         if not time:
             return "no_data", f"The gateway is running, but has not scored anything{where} yet."
-        if (age_ms := now_ms - parse_ms(time)) > UNSCORED_MS:
+        if (age_ms := now_ms - parse_ms(time)) > max_unscored_ms:
             return "no_data", f"The gateway is running, but has scored nothing{where} for {duration(age_ms)}."
     state = "sensor_fault" if any(node.stale for node in status.health.nodes.values()) else state
     return state, STATES[state].meaning

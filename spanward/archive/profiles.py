@@ -10,12 +10,14 @@ from spanward.archive import schema
 from spanward.archive.arrival import MAX_MESSAGE_BYTES, NAME
 
 HEARTBEAT_MS = 10_000
+BREAK_MS = 6 * HEARTBEAT_MS  # with no heartbeat, before a hub counts as away
 decode_profile = msgspec.json.Decoder(Profile).decode
 
 
 class Heartbeat(NamedTuple):
     running_ms: int | None = None
     connected_ms: int | None = None  # to its broker
+    resumed_ms: int | None = None  # when it was connected again after a break
 
 
 def read_profile(payload: bytes, site: str | None = None) -> Profile:
@@ -44,8 +46,16 @@ def file_profile(database: sql.Connection, profile: Profile) -> None:
     database.execute(insert.on_conflict_do_update(index_elements=["site"], set_=row))
 
 
+def read_heartbeat(database: sql.Connection) -> Heartbeat:
+    times = {row.name: row.time_ms for row in database.execute(sql.select(schema.heartbeats))}
+    return Heartbeat(*map(times.get, Heartbeat._fields))
+
+
 def file_heartbeat(database: sql.Connection, now_ms: int, connected: bool) -> None:
     """Lets the pages tell a silent gateway from a hub that does not listen."""
-    for name in Heartbeat._fields if connected else ["running_ms"]:
+    names = ["connected_ms", "running_ms"] if connected else ["running_ms"]
+    if connected and now_ms - (read_heartbeat(database).connected_ms or 0) > BREAK_MS:
+        names.insert(1, "resumed_ms")
+    for name in names:
         insert = schema.insert(database, schema.heartbeats).values(name=name, time_ms=now_ms)
         database.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"time_ms": now_ms}))

@@ -1,23 +1,46 @@
 """The questions that pages and reports ask of the archive."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sql
 
 from edge_agent.pipeline.messages import Alarm, Result
-from edge_agent.storage.history import AuditEntry
+from edge_agent.profile import Profile
 from spanward.archive.filing import decode_day, decode_record
+from spanward.archive.profiles import Heartbeat, decode_profile, read_heartbeat
 from spanward.archive.record import Record
-from spanward.archive.schema import alarms, days, results, sites
-from spanward.archive.summary import Summary
-from spanward.archive.times import DAY_MS, Period
+from spanward.archive.schema import alarms, days, profiles, results, sites
+from spanward.archive.summary import ModeSummary, Summary
+from spanward.archive.times import DAY_MS, HOUR_MS, Period, Window
 
-_PAGE = 5000
+_PAGE = 500
 _decode_result = msgspec.json.Decoder(Result).decode
 _decode_alarm = msgspec.json.Decoder(Alarm).decode
+
+
+class _DayModes(msgspec.Struct):
+    """The part of a Summary that the fleet page reads for every bridge."""
+
+    modes: dict[float, ModeSummary] = {}
+
+
+_decode_modes = msgspec.json.Decoder(dict[str, _DayModes]).decode
+
+
+class SiteFacts(NamedTuple):
+    """From a site's profile, if one has arrived."""
+
+    max_unscored_h: float = Profile(site="").max_unscored_h
+    latitude: float | None = None
+    longitude: float | None = None
+
+    @property
+    def max_unscored_ms(self) -> int:
+        return round(self.max_unscored_h * HOUR_MS)
 
 
 @dataclass
@@ -33,28 +56,56 @@ class Archive:
     engine: sql.Engine
     recorded: bool = False  # a file of messages, which says nothing of the present
     retired: Collection[str] = ()
-    audit: Callable[[], list[AuditEntry]] = list  # only a gateway has the trail
-    catch_up: Callable[[], object] = tuple
 
     def records(self, site: str | None = None) -> dict[str, Record]:
         query = sql.select(sites.c.site, sites.c.record).where(_of(sites, site))
         return {name: decode_record(text) for name, text in self._rows(query) if site or name not in self.retired}
 
+    def heartbeat(self) -> Heartbeat:
+        with self.engine.connect() as database:
+            return read_heartbeat(database)
+
+    def profile(self, site: str) -> Profile:
+        rows = self._rows(sql.select(profiles.c.body).where(profiles.c.site == site))
+        return decode_profile(rows[0][0]) if rows else Profile(site=site)
+
+    def site_facts(self, site: str | None = None) -> dict[str, SiteFacts]:
+        query = sql.select(profiles.c.site, *(profiles.c[name] for name in SiteFacts._fields))
+        return {name: SiteFacts(*facts) for name, *facts in self._rows(query.where(_of(profiles, site)))}
+
     def unanswered(self, site: str | None = None) -> Sequence[Any]:
         """Site, alarm_id, stream, seq and time of each alarm raised with no acknowledgement here."""
-        answer = alarms.alias()
-        same_alarm = (answer.c.site == alarms.c.site) & (answer.c.alarm_id == alarms.c.alarm_id)
-        answered = sql.exists().where(same_alarm, answer.c.event == "acknowledged")
         columns = sql.select(alarms.c.site, alarms.c.alarm_id, alarms.c.stream, alarms.c.seq, alarms.c.time_ms)
-        return self._rows(columns.where(_of(alarms, site), alarms.c.event == "raised", ~answered))
+        query = columns.where(_of(alarms, site), alarms.c.event == "raised", ~_has("acknowledged"))
+        return self._rows(query.order_by(alarms.c.time_ms))
+
+    def answers(self, names: Collection[str]) -> Iterator[tuple[str, Alarm, bool]]:
+        """Site, acknowledgement, and whether its alarm has cleared, for these sites. Oldest first."""
+        query = sql.select(alarms.c.site, alarms.c.body, _has("cleared")).where(alarms.c.event == "acknowledged")
+        rows = self._rows(query.where(alarms.c.site.in_(names)).order_by(alarms.c.time_ms)) if names else []
+        return ((site, _decode_alarm(body), bool(cleared)) for site, body, cleared in rows)
+
+    def alarm_times(self, site: str) -> dict[str, dict[str, int]]:
+        """By alarm_id, oldest first: the time of each event."""
+        query = sql.select(alarms.c.alarm_id, alarms.c.event, alarms.c.time_ms).where(alarms.c.site == site)
+        times: dict[str, dict[str, int]] = {}
+        for alarm_id, event, time_ms in self._rows(query.order_by(alarms.c.time_ms, alarms.c.alarm_id)):
+            times.setdefault(alarm_id, {})[event] = time_ms
+        return times
 
     def alarm_ids(self, site: str, period: Period) -> list[str]:
-        """Of the alarms with an event in the period, or raised before it and still standing. Newest first."""
-        query = sql.select(alarms.c.alarm_id).where(alarms.c.site == site, alarms.c.time_ms < period.end_ms)
-        standing = sql.func.count().filter(alarms.c.event != "raised") == 0
-        query = query.group_by(alarms.c.alarm_id).having((sql.func.max(alarms.c.time_ms) >= period.start_ms) | standing)
-        ordered = query.order_by(sql.func.min(alarms.c.time_ms).desc(), alarms.c.alarm_id)
-        return [alarm_id for (alarm_id,) in self._rows(ordered)]
+        """Of the alarms that stood in the period, newest first. One stands until it has cleared and is acknowledged."""
+        begun = {key: events for key, events in self.alarm_times(site).items() if min(events.values()) < period.end_ms}
+        # A gateway that has lost its store never clears its old alarms, so there the results must tell.
+        uncleared_ms = math.inf
+        if any("cleared" not in events for events in begun.values()):
+            states = {state for *_, day in self.days(period, site) for state in day.states}
+            uncleared_ms = -math.inf if states == {"normal"} else math.inf
+        return [
+            alarm_id
+            for alarm_id, events in reversed(begun.items())
+            if max(events.get("cleared", uncleared_ms), events.get("acknowledged", math.inf)) >= period.start_ms
+        ]
 
     def case(self, site: str, alarm_id: str) -> Case | None:
         query = sql.select(alarms.c.body).where(alarms.c.site == site, alarms.c.alarm_id == alarm_id)
@@ -79,22 +130,35 @@ class Archive:
         status = self.records(site)[site].status
         return list(status.groups) if status else []
 
-    def days(self, period: Period, site: str | None = None) -> Iterator[tuple[str, str, Summary]]:
+    def days(
+        self, period: Period, site: str | None = None, newest_first: bool = False
+    ) -> Iterator[tuple[str, str, Summary]]:
         """Site, group and summary, in order of time."""
         query = sql.select(days.c.site, days.c.groups).where(_of(days, site), days.c.day.between(*period))
-        for name, text in self._rows(query.order_by(days.c.day)):
+        for name, text in self._rows(query.order_by(days.c.day.desc() if newest_first else days.c.day)):
             for group, summary in decode_day(text).items():
                 yield name, group, summary
 
-    def result(self, site: str, result_id: str) -> Result:
-        query = sql.select(results.c.body).where(results.c.site == site, results.c.id == result_id)
-        return _decode_result(self._rows(query)[0][0])
+    def modes(self, period: Period) -> Iterator[tuple[str, dict[float, ModeSummary]]]:
+        """Site and modes, for each day and group of the whole fleet, in order of time."""
+        query = sql.select(days.c.site, days.c.groups).where(days.c.day.between(*period))
+        for name, text in self._rows(query.order_by(days.c.day)):
+            for day in _decode_modes(text).values():
+                yield name, day.modes
 
-    def results(self, site: str, period: Period) -> Iterator[tuple[int, Result]]:
+    def result(self, site: str, result_id: str) -> Result | None:
+        rows = self._rows(sql.select(results.c.body).where(results.c.site == site, results.c.id == result_id))
+        return _decode_result(rows[0][0]) if rows else None
+
+    def count(self, site: str, window: Window) -> int:
+        query = sql.select(sql.func.count()).where(results.c.site == site, _within(window))
+        return int(self._rows(query)[0][0])
+
+    def results(self, site: str, when: Period | Window, newest_first: bool = False) -> Iterator[tuple[int, Result]]:
         """With their times, in order."""
-        query = sql.select(results.c.time_ms, results.c.body).where(results.c.site == site, _within(results, period))
-        with self.engine.connect() as database:
-            rows = database.execution_options(yield_per=_PAGE).execute(query.order_by(results.c.time_ms))
+        query = sql.select(results.c.time_ms, results.c.body).where(results.c.site == site, _within(when))
+        query = query.order_by(results.c.time_ms.desc() if newest_first else results.c.time_ms)
+        with self.engine.connect() as database, database.execution_options(yield_per=_PAGE).execute(query) as rows:
             for time_ms, body in rows:
                 yield time_ms, _decode_result(body)
 
@@ -107,5 +171,12 @@ def _of(table: sql.Table, site: str | None) -> sql.ColumnElement[bool]:
     return sql.true() if site is None else table.c.site == site
 
 
-def _within(table: sql.Table, period: Period) -> sql.ColumnElement[bool]:
-    return table.c.time_ms.between(period.start_ms, period.end_ms - 1)
+def _within(when: Period | Window) -> sql.ColumnElement[bool]:
+    return results.c.time_ms.between(when.start_ms, when.end_ms - 1)
+
+
+def _has(event: str) -> sql.Exists:
+    """Whether the alarm of a row of `alarms` has this event too."""
+    other = alarms.alias()
+    same_alarm = (other.c.site == alarms.c.site) & (other.c.alarm_id == alarms.c.alarm_id)
+    return sql.exists().where(same_alarm, other.c.event == event)

@@ -1,15 +1,18 @@
 """What any number of one group's results add up to, in whatever order they come."""
 
+from bisect import insort
 from collections.abc import Iterable
-from typing import TypeVar
+from statistics import median
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from edge_agent.pipeline.messages import Result, State, Thresholds
+from edge_agent.pipeline.messages import Mode, Result, State, Thresholds
 from spanward.archive.times import DAY_MS, HOUR_MS
 
 # Keeps sums and chart axes finite whatever a gateway sends.
 LARGEST = 1e12
+LATELY = 5  # results
 Key = TypeVar("Key")
 
 
@@ -48,6 +51,24 @@ class Spread(msgspec.Struct, array_like=True):
 class ModeSummary(msgspec.Struct, array_like=True):
     frequency_hz: Spread = msgspec.field(default_factory=Spread)
     shift_percent: Spread = msgspec.field(default_factory=Spread)
+    newest: list[tuple[int, float]] = []  # the second of the day and the shift, of the last few
+
+    def add(self, mode: Mode, time_ms: int) -> None:
+        self.frequency_hz.add(mode.frequency_hz)
+        self.shift_percent.add(mode.shift_percent)
+        if mode.shift_percent is not None:
+            insort(self.newest, (time_ms % DAY_MS // 1000, min(max(mode.shift_percent, -LARGEST), LARGEST)))
+            del self.newest[:-LATELY]
+
+
+class Peak(NamedTuple):
+    m_s2: float | None = None
+    channel: str | None = None
+    limit_m_s2: float | None = None
+
+    @property
+    def exceeds(self) -> bool:
+        return self.m_s2 is not None and self.limit_m_s2 is not None and self.m_s2 > self.limit_m_s2
 
 
 class Summary(msgspec.Struct):
@@ -68,6 +89,11 @@ class Summary(msgspec.Struct):
     temperature: Spread = msgspec.field(default_factory=Spread)
     peak_m_s2: Spread = msgspec.field(default_factory=Spread)
     modes: dict[float, ModeSummary] = {}  # by baseline_hz
+    peak_limit_m_s2: float | None = None  # the lowest that one of those peaks was held to
+    peak_band_hz: float | None = None  # the narrowest
+    exceedances: int = 0
+    tilt: dict[str, Spread] = {}  # by node, in mrad
+    slow: dict[str, Spread] = {}  # by channel
 
     @property
     def segments(self) -> int:
@@ -96,18 +122,42 @@ class Summary(msgspec.Struct):
         self.evidence.add(result.evidence)
         self.detectable_percent.add(result.detectable_percent)
         self.temperature.add(result.temperature)
-        self.peak_m_s2.add(largest_peak(result)[0])
+        peak = governing_peak(result)
+        self.peak_m_s2.add(peak.m_s2)
+        self.peak_limit_m_s2 = _lower(self.peak_limit_m_s2, peak.limit_m_s2)
+        self.peak_band_hz = _lower(self.peak_band_hz, result.peak_band_hz)
+        self.exceedances += peak.exceeds
+        for spreads, values in (self.tilt, result.tilt), (self.slow, result.slow):
+            for name, value in values.items():
+                spreads.setdefault(name, Spread()).add(value)
         for mode in result.modes:
             if mode.baseline_hz not in self.modes:
                 self.modes[mode.baseline_hz] = ModeSummary()
-            self.modes[mode.baseline_hz].frequency_hz.add(mode.frequency_hz)
-            self.modes[mode.baseline_hz].shift_percent.add(mode.shift_percent)
+            self.modes[mode.baseline_hz].add(mode, time_ms)
 
 
-def largest_peak(result: Result) -> tuple[float, str] | tuple[None, None]:
-    """In m/s2, with its channel."""
-    peaks = [(levels.peak_m_s2, name) for name, levels in result.channels.items() if levels.peak_m_s2 is not None]
-    return max(peaks) if peaks else (None, None)
+def lately_percent(track: Iterable[ModeSummary]) -> float | None:
+    """The median of a mode's last few shifts, which one wrong estimate does not move. `track` is in order of time."""
+    shifts: list[float] = []
+    for mode in track:
+        # A day that release 0.1 filed has only its mean.
+        mean = mode.shift_percent.mean
+        shifts += [shift for _, shift in mode.newest] or ([] if mean is None else [mean])
+    return median(shifts[-LATELY:]) if shifts else None
+
+
+def governing_peak(result: Result) -> Peak:
+    """The one that comes nearest to its limit or, where no channel has a limit, the largest."""
+    peaks = [
+        (peak / limit if (limit := levels.peak_limit_m_s2) else 0, peak, name, limit)
+        for name, levels in result.channels.items()
+        if (peak := levels.peak_m_s2) is not None
+    ]
+    return Peak(*max(peaks)[1:]) if peaks else Peak()
+
+
+def _lower(one: float | None, other: float | None) -> float | None:
+    return other if one is None or (other is not None and other < one) else one
 
 
 def _count(counts: dict[Key, int], key: Key) -> None:

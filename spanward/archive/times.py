@@ -4,7 +4,7 @@ import time
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
-from firmware_bridge.samples import parse_rfc3339
+from firmware_bridge.samples import parse_rfc3339, rfc3339
 
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
@@ -31,6 +31,17 @@ class Period(NamedTuple):
         return self.last_day - self.first_day + 1
 
 
+class Window(NamedTuple):
+    """Any stretch of time, the end left out."""
+
+    start_ms: int
+    end_ms: int
+
+    @property
+    def period(self) -> Period:
+        return Period(self.start_ms // DAY_MS, (self.end_ms - 1) // DAY_MS)
+
+
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
@@ -51,6 +62,14 @@ def moment(time_ms: float) -> datetime:
 
 def day_number(day: date) -> int:
     return (day - _EPOCH.date()).days
+
+
+def iso_day(day: int) -> str:
+    return moment(day * DAY_MS).date().isoformat()
+
+
+def iso_time(time_ms: int) -> str:
+    return rfc3339(time_ms * 1_000_000)
 
 
 EVER = Period(day_number(date(1899, 1, 1)), day_number(date(2301, 1, 1)))

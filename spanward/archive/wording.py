@@ -1,12 +1,15 @@
 """States, causes, times and numbers in plain words."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
-from edge_agent.pipeline.messages import Cause, FaultKind, State
+from edge_agent.pipeline.messages import Alarm, Fault
 from spanward.archive.times import DAY_MS, HOUR_MS, MINUTE_MS, Period, moment, parse_ms
 
 NONE = "\N{EN DASH}"
 MINUS = "\N{MINUS SIGN}"
+Words = TypeVar("Words")
 
 
 class StateWords(NamedTuple):
@@ -15,10 +18,21 @@ class StateWords(NamedTuple):
     action: str
 
 
-STATES: dict[State, StateWords] = {
+class Glossary(dict[str, Words]):
+    """A newer gateway may send a word that this release does not know. It is shown as it came."""
+
+    def __init__(self, unknown: Callable[[str], Words], known: dict[str, Words]) -> None:
+        super().__init__(known)
+        self._unknown = unknown
+
+    def __missing__(self, word: str) -> Words:
+        return self._unknown(word.replace("_", " "))
+
+
+_STATES = {
     "alarm": StateWords(
         "Alarm",
-        "The response has changed by more than weather and traffic explain, or a peak has passed its limit.",
+        "The response has changed by more than weather and traffic explain, or a limit has been passed.",
         "Read the alarm, follow the owner's plan for this bridge, then acknowledge it.",
     ),
     "no_data": StateWords(
@@ -48,8 +62,13 @@ STATES: dict[State, StateWords] = {
     ),
     "normal": StateWords("Normal", "The bridge responds as it did in its baseline.", ""),
 }
-CAUSES: dict[Cause, str] = {"change": "Response changed", "peak": "Peak over the limit", "attention": "Needs attention"}
-FAULTS: dict[FaultKind, str] = {
+_CAUSES = {
+    "change": "Response changed",
+    "peak": "Over a limit",
+    "attention": "Needs attention",
+}
+_PLACES = {"stiffness": "Loss of stiffness", "support": "Movement of a support", "bearing": "Change at a bearing"}
+_FAULTS = {
     "flat": "flat signal",
     "clip": "clipping",
     "spikes": "spikes",
@@ -61,6 +80,20 @@ FAULTS: dict[FaultKind, str] = {
     "rate": "wrong sample rate",
     "gap": "samples missing",
 }
+_UNKNOWN_STATE = "The gateway reports a state that this release does not know."
+STATES = Glossary(lambda word: StateWords(word.capitalize(), _UNKNOWN_STATE, "Upgrade Spanward here."), _STATES)
+CAUSES = Glossary(str.capitalize, _CAUSES)
+PLACES = Glossary(str.capitalize, _PLACES)
+FAULTS = Glossary(str, _FAULTS)
+
+
+def fault_words(fault: Fault) -> str:
+    return f"{fault.channel or fault.node}: {FAULTS[fault.kind]}"
+
+
+def answer_words(answer: Alarm) -> str:
+    why = f": {answer.note}" if answer.note else ""
+    return f"Acknowledged by {answer.by or 'someone unnamed'}, {when(answer.time)}{why}"
 
 
 def when(time: int | str | None) -> str:
@@ -68,6 +101,10 @@ def when(time: int | str | None) -> str:
         return NONE
     at = moment(parse_ms(time) if isinstance(time, str) else time)
     return f"{at.day} {at:%b %Y, %H:%M} UTC"
+
+
+def clock(time: int | str) -> str:
+    return f"{moment(parse_ms(time) if isinstance(time, str) else time):%H:%M:%S}"
 
 
 def day(time_ms: int) -> str:
@@ -100,6 +137,17 @@ def number(value: float | None, decimals: int = 1, unit: str = "", signed: bool 
         return NONE
     text = f"{value:{'+' if signed else ''}z,.{decimals}f}" if abs(value) < 1e9 else f"{value:.1e}"
     return f"{text}\N{NO-BREAK SPACE}{unit}".rstrip().replace("-", MINUS)
+
+
+def figure(value: float | None, unit: str = "", signed: bool = False) -> str:
+    """To three significant digits, whatever its size."""
+    decimals = min(max(2 - math.floor(math.log10(abs(value))), 0), 7) if value else 0
+    return number(value, decimals, unit, signed)
+
+
+def sentence(words: str) -> str:
+    """An error's words, as a page shows them."""
+    return f"{words[:1].upper()}{words[1:].rstrip('.')}."
 
 
 def counted(count: int, noun: str) -> str:

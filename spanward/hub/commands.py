@@ -32,7 +32,7 @@ from firmware_bridge.samples import parse_rfc3339
 from spanward.archive import attachments
 from spanward.archive.reading import Archive
 from spanward.archive.record import Record
-from spanward.archive.schema import commands, results, storable
+from spanward.archive.schema import commands, storable
 from spanward.archive.times import DAY_MS, now_ms, parse_ms
 
 LIFETIME_MS = 7 * DAY_MS
@@ -92,10 +92,8 @@ class Commander:
         return self.send(site, Order("model_install", by, note, keep_recording=keep_recording, model=model), content)
 
     def fetch_segment(self, site: str, result_id: str, by: str, note: str = "") -> Issued:
-        with self._engine.connect() as database:
-            if not database.scalar(sql.select(results.c.id).where(results.c.site == site, results.c.id == result_id)):
-                raise InputError(f"{site} has no result {result_id!r}; give the `id` of a result that the hub holds")
-        result = self._archive.result(site, result_id)
+        if (result := self._archive.result(site, result_id)) is None:
+            raise InputError(f"{site} has no result {result_id!r}; give the `id` of a result that the hub holds")
         first_ns, last_ns = (max(parse_rfc3339(time), 0) for time in (result.start, result.end))
         order = Order("export", by, note, result.group, content="segment", first_ns=first_ns, last_ns=last_ns)
         return self.send(site, order, subject=result_id)

@@ -1,84 +1,112 @@
-"""A bridge's history for a period: totals, trends, alarms and changes."""
+"""A bridge's history for a stretch of time: totals, trends, alarms, notes and changes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
+from edge_agent.pipeline.messages import Result
+from edge_agent.profile import Profile
 from edge_agent.storage.history import AuditEntry
 from spanward.archive.reading import Archive, Case
-from spanward.archive.summary import Summary
-from spanward.archive.times import Period, parse_ms
-from spanward.pages.charts import Chart, time_axis, waveform
-from spanward.pages.totals import Totals
-from spanward.pages.trends import Trends, trends
+from spanward.archive.summary import Summary, governing_peak
+from spanward.archive.times import DAY_MS, Period, Window, parse_ms
+from spanward.pages.drawing.axes import time_axis
+from spanward.pages.drawing.charts import Band, Chart
+from spanward.pages.drawing.signals import Samples, waveforms
+from spanward.pages.notes import Note, notes_in
+from spanward.pages.sources.source import Source
+from spanward.pages.totals import Totals, totals_of
+from spanward.pages.trends import Trends, count_chart, peak_chart, time_points, trends
 
-MOST_DOTS = 4000  # with more results than this, the charts show days
-MOST_CASES = 20
+MOST_DOTS = 4000  # with more results than this, the charts of several days show days
+MOST_CASES, MOST_EXCEEDANCES, MOST_CHANGES = 20, 50, 100
 MOST_WAVEFORMS = 3
 
 
 @dataclass
 class Past:
     site: str
-    period: Period
+    profile: Profile
+    window: Window  # of the charts; the rest is of whole days
     totals: Totals
     daily: bool
     trends: list[Trends]
+    counts: dict[str, Chart]  # of segments a day, by group
+    exceedances: list[Result]  # the newest
     alarms: int
     cases: list[Case]  # the newest
-    changes: list[AuditEntry]
+    notes: list[Note]
+    changes: list[AuditEntry]  # the newest
+
+    @property
+    def noun(self) -> str:
+        """What this site's segments are."""
+        return self.profile.segments
 
 
-def past(archive: Archive, site: str, period: Period, now_ms: int) -> Past:
-    totals = totals_of(archive, site, period, now_ms)
-    daily = totals.segments > MOST_DOTS
-    points = totals.groups if daily else _each_result(archive, site, period)
-    x = time_axis(totals.start_ms, totals.end_ms)
-    alarm_ids = archive.alarm_ids(site, period)
+def past(source: Source, site: str, window: Window, now_ms: int, every_peak: bool = False) -> Past:
+    """`every_peak` gives each segment's peak its dot, even where the other charts show days."""
+    period, profile = window.period, source.profile(site)
+    totals = totals_of(source, site, period, now_ms)
+    daily = period.days > 1 and source.count(site, window) > MOST_DOTS
+    notes = [note for note in notes_in(source, site, period) if not note.withdrawn_by]
+    bands = [Band(note.period.start_ms, note.period.end_ms, note.kind.capitalize()) for note in notes]
+    start_ms = max(window.start_ms, min(totals.start_ms, window.end_ms))
+    x = time_axis(start_ms, max(min(window.end_ms, totals.end_ms), start_ms))
+    days = {group: [day for day in each if day.segments] for group, each in totals.groups.items()}
+    singly = _each_result(source, site, window) if every_peak or not daily else {}
+    drawn, counts = [], {}
+    for group in sorted(group for group in (days if daily else singly) if days.get(group)):
+        by_day = time_points(site, days[group], None, x, bands)
+        summaries, ids = singly.get(group, ([], []))
+        by_result = time_points(site, summaries, ids, x, bands)
+        each = trends(group, *((days[group], by_day) if daily else (summaries, by_result)), profile.description)
+        if daily and summaries:
+            each.peaks = peak_chart(summaries, by_result)
+        if totals.days > 1:
+            counts[group] = count_chart(f"{profile.segments.capitalize()}s a day", days[group], by_day)
+        drawn.append(each)
+    alarm_ids = source.alarm_ids(site, period)
+    changes = [entry for entry in source.audit(site) if period.start_ms <= parse_ms(entry.time) < period.end_ms]
     return Past(
         site,
-        period,
+        profile,
+        window,
         totals,
         daily,
-        [trends(group, points[group], x, daily) for group in sorted(points)],
+        drawn,
+        counts,
+        list(islice(_exceedances(source, site, totals), MOST_EXCEEDANCES)),
         len(alarm_ids),
-        cases(archive, site, alarm_ids),
-        [entry for entry in archive.audit() if period.start_ms <= parse_ms(entry.time) < period.end_ms],
+        cases(source, site, alarm_ids),
+        notes,
+        changes[-MOST_CHANGES:],
     )
 
 
-def totals_of(archive: Archive, site: str, period: Period, now_ms: int) -> Totals:
-    """From the first result ever to now or, in a recording, to its last result."""
-    groups: dict[str, list[Summary]] = {}
-    for _, group, day in archive.days(period, site):
-        groups.setdefault(group, []).append(day)
-    first_ms, last_ms = archive.extent_ms(site) or (period.start_ms, period.end_ms)
-    shown_ms = max((days[-1].last_ms for days in groups.values()), default=period.start_ms)
-    end_ms = min(period.end_ms - 1, max(last_ms if archive.recorded else now_ms, shown_ms))
-    start_ms = max(period.start_ms, first_ms) if first_ms <= end_ms else period.start_ms
-    # A group that was silent throughout still counts.
-    listed = archive.groups(site) if groups else []
-    for group in listed:
-        groups.setdefault(group, [Summary(start_ms, "no_data")])
-    return Totals(start_ms, end_ms, groups, listed)
-
-
 def cases(archive: Archive, site: str, alarm_ids: Iterable[str]) -> list[Case]:
-    return [case for alarm_id in list(alarm_ids)[:MOST_CASES] if (case := archive.case(site, alarm_id))]
+    return [case for alarm_id in islice(alarm_ids, MOST_CASES) if (case := archive.case(site, alarm_id))]
 
 
-def waveforms(case: Case) -> list[Chart]:
-    """Of the channels that changed most, or else moved most, on one scale."""
-    wave = case.first.waveform
-    if wave is None or not 1e-3 < wave.rate_hz < 1e6:
-        return []
-    peaks = {name: max(map(abs, filter(None, values)), default=0.0) for name, values in wave.channels.items() if values}
-    named = [name for name in case.first.explanation.channels if name in peaks]
-    shown = list(dict.fromkeys(named + sorted(peaks, key=lambda name: -peaks[name])))[:MOST_WAVEFORMS]
-    return [waveform(name, wave.channels[name], wave.rate_hz, max(map(peaks.__getitem__, shown))) for name in shown]
+def alarm_waveforms(case: Case) -> Sequence[Chart]:
+    """Of the channels that changed most, or else moved most."""
+    samples = Samples.of(case.first.waveform)
+    return waveforms(samples, samples.strongest(case.first.explanation.channels)[:MOST_WAVEFORMS]) if samples else ()
 
 
-def _each_result(archive: Archive, site: str, period: Period) -> dict[str, list[Summary]]:
-    points: dict[str, list[Summary]] = {}
-    for time_ms, result in archive.results(site, period):
-        points.setdefault(result.group, []).append(Summary.of(result, time_ms))
-    return points
+def _each_result(archive: Archive, site: str, window: Window) -> dict[str, tuple[list[Summary], list[str]]]:
+    """By group: a summary of each result, and its id."""
+    groups: dict[str, tuple[list[Summary], list[str]]] = {}
+    for time_ms, result in archive.results(site, window):
+        summaries, ids = groups.setdefault(result.group, ([], []))
+        summaries.append(Summary.of(result, time_ms))
+        ids.append(result.id)
+    return groups
+
+
+def _exceedances(archive: Archive, site: str, totals: Totals) -> Iterator[Result]:
+    """Newest first."""
+    days = {day.last_ms // DAY_MS for each in totals.groups.values() for day in each if day.exceedances}
+    for day in sorted(days, reverse=True):
+        results = archive.results(site, Period(day, day), newest_first=True)
+        yield from [result for _, result in results if governing_peak(result).exceeds]

@@ -2,39 +2,61 @@
 
 import shlex
 from pathlib import Path
+from urllib.parse import urlencode
 
+import flask
 import jinja2
+from flask_wtf.csrf import generate_csrf
 
-from spanward.archive import wording
-from spanward.archive.condition import fault_words
-from spanward.pages import charts
-from spanward.pages.bridge import waveforms
+from spanward.archive import times, wording
+from spanward.archive.summary import governing_peak
+from spanward.pages import asking, notes
+from spanward.pages.bridge import alarm_waveforms
+from spanward.pages.drawing import charts
+from spanward.pages.drawing.structure import place_words
+from spanward.pages.passage import expected_hz
 
 STATIC = Path(__file__).parent / "static"
+
+
+def _here(**changes: object) -> str:
+    """This page's address, with these parts of its query changed. None takes one out."""
+    asked = flask.request.args.to_dict() | {"have": None} | changes
+    query = urlencode({name: value for name, value in asked.items() if value is not None}, safe=":")
+    return f"{flask.request.path}?{query}".rstrip("?")
+
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader([STATIC.with_name("templates"), STATIC]),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
     lstrip_blocks=True,
+    auto_reload=False,
 )
 _templates.globals.update(
     STATES=wording.STATES,
     CAUSES=wording.CAUSES,
     NONE=wording.NONE,
+    NOTE_KINDS=notes.KINDS,
     VIEW_BOX=f"0 0 {charts.WIDTH} {charts.HEIGHT}",
-    waveforms=waveforms,
+    alarm_waveforms=alarm_waveforms,
+    csrf_token=generate_csrf,
+    flashed=flask.get_flashed_messages,
+    here=_here,
 )
 _templates.filters.update(
-    ago=wording.ago,
-    when=wording.when,
-    dates=wording.dates,
-    duration=wording.duration,
-    number=wording.number,
-    counted=wording.counted,
-    fault=fault_words,
-    shell=shlex.quote,
+    {
+        name: getattr(wording, name)
+        for name in ["ago", "when", "clock", "day", "dates", "duration", "number", "figure", "counted", "sentence"]
+    },
+    answer=wording.answer_words,
+    fault=wording.fault_words,
+    place=place_words,
+    peak=governing_peak,
+    expected_hz=expected_hz,
+    iso_day=times.iso_day,
+    query=asking.query,
+    shell=shlex.join,
 )
 
 

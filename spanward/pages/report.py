@@ -5,38 +5,43 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-from edge_agent.pipeline.messages import STATES_BY_PRECEDENCE
+from edge_agent.pipeline.messages import precedence
 from firmware_bridge.atomic import drafting
 from firmware_bridge.errors import InputError
+from spanward.archive.condition import condition_at
 from spanward.archive.reading import Archive
-from spanward.archive.times import EVER, Period, now_ms
+from spanward.archive.times import DAY_MS, EVER, Period, Window, now_ms
 from spanward.archive.wording import dates
-from spanward.pages import spreadsheets
-from spanward.pages.bridge import past, totals_of
+from spanward.pages import tables
+from spanward.pages.bridge import Past, past
+from spanward.pages.drawing.structure import Structure, structure
 from spanward.pages.fleet import moving_together, recent_shifts
 from spanward.pages.render import render
+from spanward.pages.sources.source import Source
+from spanward.pages.totals import totals_of
 
 MOST_BRIDGES_IN_FULL = 50  # a larger fleet gets its table, and its alarms as CSV
 
 
 def write_report(
-    archive: Archive, out: Path, asked: Period = EVER, sites: Sequence[str] = (), replace: bool = False
+    archive: Source, out: Path, asked: Period = EVER, sites: Sequence[str] = (), replace: bool = False
 ) -> list[Path]:
     """Returns the files written."""
     now, sites = now_ms(), _choose_sites(archive, sites)
     period = _choose_period(archive, sites, asked, now)
     alarms = {site: len(archive.alarm_ids(site, period)) for site in sites}
     totals = {site: totals_of(archive, site, period, now) for site in sites}
-    rank = {site: (STATES_BY_PRECEDENCE.index(totals[site].last_state), -alarms[site]) for site in sites}
-    totals = {site: totals[site] for site in sorted(sites, key=lambda site: (rank[site], site))}
+    ends = {site: condition_at(archive, site, totals[site].end_ms) for site in sites}
+    rows = [tables.totals_row(ends[site], totals[site], alarms[site]) for site in sites]
+    rows.sort(key=lambda row: (precedence(row.last_state), -row.alarms, row.site))
     in_full = len(sites) <= MOST_BRIDGES_IN_FULL
-    tables = {
-        "bridges": spreadsheets.bridge_rows(totals, alarms),
-        "alarms": spreadsheets.alarm_rows(archive, sites, period),
-        "results": spreadsheets.result_rows(archive, sites, period),
-        "modes": spreadsheets.mode_rows(archive, sites, period),
+    window = Window(period.start_ms, period.end_ms)
+    files: dict[Path, Iterable[str]] = {
+        _beside(out, "bridges"): tables.table_lines(tables.TotalsRow, rows),
+        _beside(out, "alarms"): tables.table_lines(tables.AlarmRow, tables.alarm_rows(archive, sites, period)),
+        _beside(out, "results"): tables.table_lines(tables.ResultRow, tables.result_rows(archive, sites, period)),
+        _beside(out, "modes"): tables.table_lines(tables.ModeRow, tables.mode_rows(archive, sites, period)),
     }
-    files: dict[Path, Iterable[str]] = {_beside(out, name): spreadsheets.csv_lines(tables[name]) for name in tables}
     for path in out, *files:
         if path.exists() and not replace:
             raise InputError(f"{path} exists already; give another --out, or --force to replace it")
@@ -44,12 +49,13 @@ def write_report(
     page = render(
         "report.html",
         period=period,
-        totals=totals,
-        alarms=alarms,
-        missing={site: archive.records(site)[site].missing for site in sites},
-        bridges=(past(archive, site, period, now) for site in totals) if in_full else None,
+        rows=rows,
+        ends=ends,
+        bridges=(_bridge(archive, row.site, window, now) for row in rows) if in_full else None,
         together=moving_together(shifts),
         recorded=archive.recorded,
+        on_paper=True,
+        operator=None,
         now_ms=now,
         version=version("spanward"),
     )
@@ -58,6 +64,14 @@ def write_report(
     for path in left_out:
         path.unlink(missing_ok=True)  # an earlier report's would pass for this one's
     return written
+
+
+def _bridge(source: Source, site: str, window: Window, now: int) -> tuple[Past, Structure | None]:
+    """The drawing shows each group's last result of the period."""
+    history = past(source, site, window, now, every_peak=True)
+    ends = (Window(days[-1].last_ms, days[-1].last_ms + 1) for days in history.totals.groups.values())
+    last = [result for end in set(ends) for _, result in source.results(site, end)]
+    return history, structure(history.profile.description, last)
 
 
 def _beside(out: Path, table: str) -> Path:
@@ -77,8 +91,11 @@ def _choose_sites(archive: Archive, asked: Sequence[str]) -> list[str]:
 def _choose_period(archive: Archive, sites: Sequence[str], asked: Period, now: int) -> Period:
     held = archive.period(sites[0] if len(sites) == 1 else None, now)
     first, last = asked
-    period = Period(held.first_day if first == EVER.first_day else first, min(last, held.last_day))
-    if period.days < 1 or last < held.first_day:
+    # Days after a recording's end belong to the period, and have no data. Days that have yet to come do not.
+    latest = now // DAY_MS if held.last_day <= now // DAY_MS else last
+    last = held.last_day if last == EVER.last_day else min(last, latest)
+    period = Period(held.first_day if first == EVER.first_day else first, last)
+    if period.days < 1 or last < held.first_day or period.first_day > held.last_day:
         raise InputError(f"the messages are of {dates(held)}; ask for a period that overlaps those days")
     return period
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import cast
 
-from edge_agent.pipeline.messages import STATES_BY_PRECEDENCE, FaultKind, State, worst
-from spanward.archive.condition import UNSCORED_MS
-from spanward.archive.summary import Spread, Summary
+from edge_agent.pipeline.messages import State, precedence, worst
+from spanward.archive.reading import Archive
+from spanward.archive.summary import Key, Spread, Summary
 from spanward.archive.times import DAY_MS, HOUR_MS, Period
 from spanward.archive.wording import FAULTS
+
+_MOST_LISTED = 8
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Totals:
 
     @property
     def days(self) -> int:
-        return max(0, self.period.days)
+        return self.period.days if self.start_ms <= self.end_ms else 0
 
     @property
     def days_watched(self) -> int:
@@ -59,26 +60,44 @@ class Totals:
 
     @property
     def states(self) -> dict[State, int]:
-        counts = {state: sum(day.states.get(state, 0) for day in self._days) for state in STATES_BY_PRECEDENCE}
-        return {state: count for state, count in counts.items() if count}
+        counts = _added([day.states for day in self._days])
+        return {state: counts[state] for state in sorted(counts, key=precedence)}
 
     @property
     def worst_state(self) -> State:
         return worst(*self.states) if self.groups else "no_data"
 
     @property
-    def last_state(self) -> State:
-        """A bridge that had gone quiet by the end is not left with its last good state."""
-        return worst(*map(self._last_state, self._watching)) if self.groups else "no_data"
+    def exceedances(self) -> int:
+        return sum(day.exceedances for day in self._days)
+
+    @property
+    def has_peak_limit(self) -> bool:
+        return any(day.peak_limit_m_s2 is not None for day in self._days)
+
+    @property
+    def largest_peak_m_s2(self) -> float | None:
+        return max((day.peak_m_s2.most for day in self._days if day.peak_m_s2.count), default=None)
+
+    @property
+    def bands_hz(self) -> tuple[float, float] | None:
+        """The narrowest band of the peaks, and the one that EN 1990 A2.4.4.2.1 asks of that group's modes."""
+        pairs = []
+        for days in self.groups.values():
+            modes_hz = sorted(next((day.modes for day in reversed(days) if day.modes), ()))
+            needed_hz = max([30.0, *(1.5 * hz for hz in modes_hz[:1]), *modes_hz[2:3]])
+            pairs += [(day.peak_band_hz, needed_hz) for day in days if day.peak_band_hz is not None]
+        return min(pairs, key=lambda pair: pair[0] / pair[1], default=None)
 
     @property
     def reasons(self) -> list[tuple[str, int]]:
-        return _most_common([day.reasons for day in self._days])
+        return _added([day.reasons for day in self._days]).most_common(_MOST_LISTED)
 
     @property
     def faults(self) -> list[tuple[str, int]]:
-        counts = [(*key.rpartition(": "), count) for key, count in _most_common([day.faults for day in self._days])]
-        return [(f"{place}: {FAULTS[cast(FaultKind, kind)]}", count) for place, _, kind, count in counts]
+        common = _added([day.faults for day in self._days]).most_common(_MOST_LISTED)
+        counts = [(*key.rpartition(": "), count) for key, count in common]
+        return [(f"{place}: {FAULTS[kind]}", count) for place, _, kind, count in counts]
 
     @property
     def detectable_percent(self) -> float | None:
@@ -92,10 +111,6 @@ class Totals:
         uses = sorted((time_ms, model) for day in self._days for model, time_ms in day.models.items())
         return uses[:1] + [later for earlier, later in pairwise(uses) if later[1] != earlier[1]]
 
-    def _last_state(self, days: list[Summary]) -> State:
-        quiet = self.end_ms - days[-1].last_ms > UNSCORED_MS
-        return worst(days[-1].state, "no_data") if quiet else days[-1].state
-
     def _longest_gap_h(self, days: list[Summary]) -> int:
         hours = [
             day.last_ms // DAY_MS * 24 + hour for day in days for hour in range(24) if day.scored_hours >> hour & 1
@@ -104,8 +119,26 @@ class Totals:
         return max(0, *(later - earlier - 1 for earlier, later in pairwise(edges)))
 
 
-def _most_common(counts: list[dict[str, int]]) -> list[tuple[str, int]]:
-    total: Counter[str] = Counter()
+def totals_of(archive: Archive, site: str, period: Period, now_ms: int) -> Totals:
+    """From the first result ever to now or, where the period ends with a recording's last day, to its last result."""
+    groups: dict[str, list[Summary]] = {}
+    for _, group, day in archive.days(period, site):
+        groups.setdefault(group, []).append(day)
+    first_ms, last_ms = archive.extent_ms(site) or (period.end_ms, period.end_ms)
+    known_to_ms = now_ms
+    if archive.recorded:
+        known_to_ms = last_ms if last_ms // DAY_MS == period.last_day else period.end_ms
+    end_ms = min(period.end_ms - 1, max([known_to_ms, *(days[-1].last_ms for days in groups.values())]))
+    start_ms = max(period.start_ms, first_ms)
+    # A group that was silent throughout still counts.
+    listed = archive.groups(site) if groups else []
+    for group in listed:
+        groups.setdefault(group, [Summary(start_ms, "no_data")])
+    return Totals(start_ms, end_ms, groups, listed)
+
+
+def _added(counts: list[dict[Key, int]]) -> Counter[Key]:
+    total: Counter[Key] = Counter()
     for each in counts:
         total.update(each)
-    return total.most_common(8)
+    return total

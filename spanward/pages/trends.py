@@ -1,32 +1,37 @@
-"""One group's charts for a period."""
+"""One group's charts for a stretch of time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import median
 from typing import NamedTuple
 
-from edge_agent.pipeline.messages import State, worst
-from spanward.archive.summary import ModeSummary, Spread, Summary
-from spanward.archive.times import DAY_MS
-from spanward.archive.wording import number
-from spanward.pages.charts import WIDTH, Axis, Chart, Reading, index_axis, scatter, value_axis
+import msgspec
+import numpy as np
 
-MOST_MODES = 12
+from edge_agent.pipeline.description import Description
+from edge_agent.pipeline.messages import State, worst
+from firmware_bridge.samples import Floats
+from spanward.archive.summary import Spread, Summary, lately_percent
+from spanward.archive.times import DAY_MS, Window, iso_day
+from spanward.archive.wording import STATES, number
+from spanward.pages.drawing.axes import Axis, index_axis, value_axis
+from spanward.pages.drawing.charts import Band, Chart, Curve, Points, column, known
+
+MOST_MODES, MOST_CHARTS = 12, 24  # of tilt, and of slow channels
 _SAME_MODE = 0.05  # how far a new baseline may put a mode of the old one
 _STRIP_CELLS = 120
-_LEAST_SPAN_SHARE, _LEAST_SPAN_CELSIUS = 0.04, 4.0
-_LATELY = 5  # points
-
-Track = list[tuple[Summary, ModeSummary]]
+_LEAST_SPAN_SHARE, _LEAST_SPAN_CELSIUS, _LEAST_SPAN_MRAD = 0.04, 4.0, 1.0
+_NOTHING = Spread()
 
 
 class Cell(NamedTuple):
-    x: float
+    percent: float
     width: float
     state: State
+    window: Window
 
 
 class ModeCharts(NamedTuple):
+    baseline_hz: float
     in_time: Chart
     in_temperature: Chart | None
     shift_percent: float | None  # lately
@@ -35,123 +40,183 @@ class ModeCharts(NamedTuple):
 @dataclass
 class Trends:
     group: str
-    x: Axis
+    points: Points
     strip: list[Cell]
     evidence: Chart | None
     indices: list[Chart]
     modes: list[ModeCharts]
-    conditions: list[Chart]
+    tilt: list[Chart]
+    surroundings: list[Chart]  # the temperature and the slow channels
+    peaks: Chart | None
+    unconfirmed: bool  # some evidence lies above a threshold, and the state has not followed it
+
+    @property
+    def charts(self) -> list[Chart]:
+        """Those against time."""
+        modes = [mode.in_time for mode in self.modes]
+        return list(filter(None, [self.evidence, *self.indices, *modes, *self.tilt, *self.surroundings, self.peaks]))
 
 
-def trends(group: str, points: Sequence[Summary], x: Axis, daily: bool) -> Trends:
-    """`points` are days or single results, in order."""
-    indices = [
-        _index("Damage index", points, x, lambda point: point.di, {"di": "99 %"}),
-        _index("Published index (RMSE)", points, x, lambda point: point.di_rmse, {"di_rmse": "99 %"}),
-    ]
-    conditions = [
-        _plain(
-            "Temperature", "°C", x, [Reading(each.last_ms, each.temperature) for each in points], _LEAST_SPAN_CELSIUS
-        ),
-        _plain("Peak acceleration", "m/s²", x, [Reading(point.last_ms, point.peak_m_s2) for point in points]),
-    ]
-    evidence = _index(
-        "Evidence of change", points, x, lambda point: point.evidence, {"watch": "Watch", "alarm": "Alarm"}
+def time_points(
+    site: str, summaries: Sequence[Summary], result_ids: Sequence[str] | None, x: Axis, bands: Sequence[Band] = ()
+) -> Points:
+    """Of single results with their ids, or else of days."""
+    times_ms = np.array([each.last_ms for each in summaries], dtype=float)
+    return Points(
+        x,
+        np.clip((times_ms // DAY_MS + 0.5) * DAY_MS, x.low, x.high) if result_ids is None else times_ms,
+        "day" if result_ids is None else "time",
+        marked=["alarm" in each.states or "watch" in each.states for each in summaries],
+        states=[STATES[worst(each.state, *each.states)].label for each in summaries],
+        address=f"/bridge/{site}/{'day' if result_ids is None else 'passage'}/",
+        keys=[iso_day(each.last_ms // DAY_MS) for each in summaries] if result_ids is None else result_ids,
+        bands=bands,
     )
+
+
+def trends(group: str, summaries: Sequence[Summary], points: Points, description: Description) -> Trends:
+    """`summaries` are of days or of single results, in order."""
+    evidence = _index("evidence", "Evidence of change", summaries, points, {"watch": "Watch", "alarm": "Alarm"})
+    indices = [
+        _index("di", "Damage index", summaries, points, {"di": "99 %"}),
+        _index("di_rmse", "Published index (RMSE)", summaries, points, {"di_rmse": "99 %"}),
+    ]
+    degrees = [each.temperature for each in summaries]
+    temperature = _trend("temperature", "Temperature", "°C", points, degrees, _LEAST_SPAN_CELSIUS)
+    tilt = [_tilt(node, summaries, points) for node in _names(each.tilt for each in summaries)]
+    slow = [_slow(name, summaries, points, description) for name in _names(each.slow for each in summaries)]
     return Trends(
         group,
-        x,
-        _strip(points, x, daily),
+        points,
+        _strip(summaries, points),
         evidence,
         indices=list(filter(None, indices)),
-        modes=[charts for baseline_hz, track in _tracks(points) if (charts := _mode(baseline_hz, track, x))],
-        conditions=list(filter(None, conditions)),
+        modes=[mode for names in _tracks(summaries) if (mode := _mode(names, summaries, points, temperature))],
+        tilt=list(filter(None, tilt)),
+        surroundings=list(filter(None, [temperature, *slow])),
+        peaks=peak_chart(summaries, points),
+        unconfirmed=any(map(is_unconfirmed, summaries)),
     )
 
 
-def _is_marked(point: Summary) -> bool:
-    return "alarm" in point.states or "watch" in point.states
+def is_unconfirmed(summary: Summary) -> bool:
+    """Whether its evidence passes a threshold without the state that the threshold names."""
+    most, limits = summary.evidence.most, summary.thresholds
+    if "alarm" in summary.states:
+        return False
+    return most > (limits.alarm or np.inf) or (most > (limits.watch or np.inf) and "watch" not in summary.states)
 
 
-def _index(
-    title: str, points: Sequence[Summary], x: Axis, value: Callable[[Summary], Spread], labels: dict[str, str]
+def peak_chart(summaries: Sequence[Summary], points: Points) -> Chart | None:
+    limit = Curve("alarm", "Limit", column([each.peak_limit_m_s2 for each in summaries]))
+    return _trend("peak", "Peak acceleration", "m/s²", points, [each.peak_m_s2 for each in summaries], limits=[limit])
+
+
+def count_chart(title: str, days: Sequence[Summary], points: Points) -> Chart:
+    """How many segments each day had, without those that were too short to judge."""
+    counts = column([day.segments - day.states.get("no_data", 0) for day in days])
+    y = value_axis(0, max(counts.max(), 4), most_ticks=4)
+    return Chart("segments", title, "", points, y, counts, (0 * counts, counts))
+
+
+def _trend(
+    name: str,
+    title: str,
+    unit: str,
+    points: Points,
+    spreads: Iterable[Spread | None],
+    least_span: float = 0.0,
+    limits: Sequence[Curve] = (),
 ) -> Chart | None:
-    readings = [Reading(point.last_ms, value(point), _is_marked(point)) for point in points if value(point).count]
-    if not readings:
+    """A dot at each mean and, for days, a line from the least to the most. With no `least_span`, it starts from 0."""
+    table = np.array([msgspec.structs.astuple(spread or _NOTHING) for spread in spreads], dtype=float)
+    table[table[:, 0] == 0] = np.nan
+    count, total, least, most = table.T
+    if np.isnan(count).all():
         return None
-    steps = {
-        kind: [(point.last_ms, limit) for point in points if (limit := getattr(point.thresholds, kind)) is not None]
-        for kind in labels
-    }
-    limits = [limit for each in steps.values() for _, limit in each]
-    chart = scatter(title, "", x, index_axis(Spread.of(each.spread for each in readings), limits), readings)
-    chart.unit = "log scale" if chart.y.logarithmic else ""
-    for kind, label in labels.items():
-        chart.add_limit(kind, label, steps[kind])
+    limits = [limit for limit in limits if len(known(limit.values))]
+    reach = known(np.concatenate([least, most, *(limit.values for limit in limits)]))
+    y = value_axis(reach.min() if least_span else 0, reach.max(), least_span=least_span)
+    return Chart(name, title, unit, points, y, total / count, (least, most) if points.unit == "day" else None, limits)
+
+
+def _index(name: str, title: str, summaries: Sequence[Summary], points: Points, labels: dict[str, str]) -> Chart | None:
+    limits = [Curve(kind, labels[kind], column([getattr(s.thresholds, kind) for s in summaries])) for kind in labels]
+    spreads = [getattr(each, name) for each in summaries]
+    if chart := _trend(name, title, "", points, spreads, limits=limits):
+        whole, levels = Spread.of(spreads), np.unique(known(np.concatenate([limit.values for limit in limits])))
+        chart.y = index_axis(whole.least, whole.most, levels.tolist())
+        chart.note = "log scale" if chart.y.logarithmic else ""
     return chart
 
 
-def _plain(title: str, unit: str, x: Axis, readings: Sequence[Reading], least_span: float = 0.0) -> Chart | None:
-    """With no `least_span`, it starts from zero."""
-    readings = [reading for reading in readings if reading.spread.count]
-    if not readings:
-        return None
-    whole = Spread.of(reading.spread for reading in readings)
-    y = value_axis(whole.least if least_span else 0, whole.most, least_span=least_span)
-    return scatter(title, unit, x, y, readings)
+def _tilt(node: str, summaries: Sequence[Summary], points: Points) -> Chart | None:
+    spreads = [each.tilt.get(node) for each in summaries]
+    if chart := _trend(f"tilt:{node}", node, "mrad", points, spreads):
+        whole = Spread.of(filter(None, spreads))
+        chart.y = value_axis(min(whole.least, 0), max(whole.most, _LEAST_SPAN_MRAD))
+    return chart
 
 
-def _mode(baseline_hz: float, track: Track, x: Axis) -> ModeCharts | None:
-    title = f"Mode at {number(baseline_hz, 2, 'Hz')}"
-    readings = [Reading(point.last_ms, mode.frequency_hz, _is_marked(point)) for point, mode in track]
-    in_time = _plain(title, "", x, readings, _LEAST_SPAN_SHARE * baseline_hz)
-    if in_time is None:
+def _slow(name: str, summaries: Sequence[Summary], points: Points, description: Description) -> Chart | None:
+    spreads, channel = [each.slow.get(name) for each in summaries], description.slow.get(name)
+    bounds = [channel.low, channel.high] if channel else []
+    limits = [Curve("alarm", "Limit", column([bound] * len(summaries))) for bound in bounds]
+    return _trend(f"slow:{name}", name, (channel and channel.unit) or "", points, spreads, 1e-6, limits)
+
+
+def _names(each: Iterable[dict[str, Spread]]) -> list[str]:
+    return list(dict.fromkeys(name for spreads in each for name in spreads))[:MOST_CHARTS]
+
+
+def _mode(
+    names: Sequence[float], summaries: Sequence[Summary], points: Points, temperature: Chart | None
+) -> ModeCharts | None:
+    track = [next((each.modes[hz] for hz in names if hz in each.modes), None) for each in summaries]
+    baseline_hz, frequencies = names[-1], [mode.frequency_hz if mode else None for mode in track]
+    title, least_span = f"Mode at {number(baseline_hz, 2, 'Hz')}", max(_LEAST_SPAN_SHARE * baseline_hz, 1e-6)
+    in_time = _trend(f"mode:{baseline_hz:g}", title, "Hz", points, frequencies, least_span)
+    if in_time is None or in_time.dots is None:
         return None
-    readings = [
-        Reading(celsius, mode.frequency_hz, _is_marked(point))
-        for point, mode in track
-        if mode.frequency_hz.count and (celsius := point.temperature.mean) is not None
-    ]
     in_temperature = None
-    if readings:
-        degrees = [each.x for each in readings]
-        celsius_axis = value_axis(min(degrees), max(degrees), least_span=_LEAST_SPAN_CELSIUS)
-        in_temperature = scatter("Against temperature", "°C", celsius_axis, in_time.y, readings, ranges=False)
-    shifts = [shift for _, mode in track[-_LATELY:] if (shift := mode.shift_percent.mean) is not None]
-    return ModeCharts(in_time, in_temperature, median(shifts) if shifts else None)
+    if temperature and temperature.dots is not None and len(known(in_time.dots + temperature.dots)):
+        against = value_axis(*_ends(temperature.dots), least_span=_LEAST_SPAN_CELSIUS), temperature.dots, "°C"
+        in_temperature = Chart("", "Against temperature", "Hz", points, in_time.y, in_time.dots, against=against)
+    return ModeCharts(baseline_hz, in_time, in_temperature, lately_percent(filter(None, track)))
 
 
-def _tracks(points: Sequence[Summary]) -> list[tuple[float, Track]]:
-    """Each mode through the period, carried on where a new baseline names it slightly differently."""
-    by_name: dict[float, Track] = {}
-    for point in points:
-        for baseline_hz, mode in point.modes.items():
-            by_name.setdefault(baseline_hz, []).append((point, mode))
-    tracks: dict[float, Track] = {}
-    for baseline_hz, track in by_name.items():
-        start_ms = track[0][0].last_ms
-        ended = [hz for hz, old in tracks.items() if old[-1][0].last_ms <= start_ms < track[-1][0].last_ms]
+def _ends(values: Floats) -> tuple[float, float]:
+    return known(values).min(), known(values).max()
+
+
+def _tracks(summaries: Sequence[Summary]) -> list[list[float]]:
+    """Each mode's names, oldest first: a new baseline may name it slightly differently."""
+    spans: dict[float, list[int]] = {}
+    for summary in summaries:
+        for baseline_hz in summary.modes:
+            spans.setdefault(baseline_hz, [summary.last_ms, 0])[1] = summary.last_ms
+    tracks: dict[float, list[float]] = {}
+    for baseline_hz, (first_ms, last_ms) in spans.items():
+        ended = [hz for hz in tracks if spans[hz][1] <= first_ms < last_ms]
         nearest = min(ended, key=lambda hz: abs(hz - baseline_hz), default=None)
-        if nearest is not None and abs(nearest - baseline_hz) <= _SAME_MODE * baseline_hz:
-            track = tracks.pop(nearest) + track
-        tracks[baseline_hz] = track
-    return sorted(tracks.items(), key=lambda item: item[0])[:MOST_MODES]
+        is_same = nearest is not None and abs(nearest - baseline_hz) <= _SAME_MODE * baseline_hz
+        tracks[baseline_hz] = [*(tracks.pop(nearest) if nearest is not None and is_same else []), baseline_hz]
+    return [tracks[hz] for hz in sorted(tracks)[:MOST_MODES]]
 
 
-def _strip(points: Sequence[Summary], x: Axis, daily: bool) -> list[Cell]:
+def _strip(summaries: Sequence[Summary], points: Points) -> list[Cell]:
     """The worst state in each slice of time. A slice with no result stays empty."""
-    slice_ms = (x.high - x.low) / min(_STRIP_CELLS, max(len(points) // 2, 12))
-    if daily:
+    x = points.axis
+    slice_ms = max(round((x.high - x.low) / min(_STRIP_CELLS, max(len(summaries) // 2, 12)), -3), 1000)
+    if points.unit == "day":
         slice_ms = max(1, round(slice_ms / DAY_MS)) * DAY_MS
-    states: dict[float, State] = {}
-    for point in points:
-        start_ms = point.last_ms // slice_ms * slice_ms
-        states[start_ms] = worst(states.get(start_ms, "normal"), *point.states)
-    return [
-        Cell(
-            round(WIDTH * x.share(start), 1),
-            round(0.85 * WIDTH * (x.share(start + slice_ms) - x.share(start)), 1),
-            state,
+    states: dict[int, set[State]] = {}
+    for summary in summaries:
+        states.setdefault(int(summary.last_ms // slice_ms * slice_ms), set()).update(summary.states)
+    cells = []
+    for start_ms, seen in states.items():
+        window, percent = Window(start_ms, start_ms + int(slice_ms)), x.percent(start_ms)
+        cells.append(
+            Cell(percent, round(0.85 * (x.percent(window.end_ms) - percent), 2), worst(*seen or {"no_data"}), window)
         )
-        for start, state in states.items()
-    ]
+    return cells

@@ -1,7 +1,7 @@
 import pytest
 
-from spanward.archive.reading import Archive
 from spanward.archive.schema import open_archive
+from spanward.pages.sources.hub import HubSource
 from tests.broker import LocalBroker
 from tests.postgres import PG_CTL, LocalPostgres
 
@@ -29,12 +29,12 @@ def place(request, tmp_path):
 @pytest.fixture
 def either(place):
     engine = open_archive(place, create=True)
-    yield Archive(engine)
+    yield HubSource(engine)
     engine.dispose()
 
 
 @pytest.fixture
 def archive(tmp_path):
     engine = open_archive(tmp_path / "hub.db", create=True)
-    yield Archive(engine)
+    yield HubSource(engine)
     engine.dispose()

@@ -6,7 +6,10 @@ from html.parser import HTMLParser
 
 from werkzeug.serving import make_server
 
+from spanward.pages.access.accounts import Accounts
 from spanward.pages.server import make_app
+
+PASSWORD = "tolv tecken: åäö"
 
 
 class Page(HTMLParser):
@@ -32,6 +35,21 @@ def get(archive, path):
     response = make_app(archive).test_client().get(path, follow_redirects=True)
     assert response.status_code == 200, response.text
     return Page(response.text)
+
+
+def post(client, page, path, **form):
+    """Sends a form as the page at that address would, and returns the response that it leads to."""
+    fields = [each for _, each in Page(client.get(page, follow_redirects=True).text).elements]
+    token = next(each["value"] for each in fields if each.get("name") == "csrf_token")
+    return client.post(path, data={"csrf_token": token, "back": page} | form, follow_redirects=True)
+
+
+def signed_in(source, name="ada", role="operator"):
+    """A client with a new account's session."""
+    Accounts(source.writable_database()).add(name, role, PASSWORD)
+    client = make_app(source).test_client()
+    assert post(client, "/sign-in", "/sign-in", name=name, password=PASSWORD, back="/").status_code == 200
+    return client
 
 
 @contextmanager

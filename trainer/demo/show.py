@@ -7,7 +7,7 @@ import sys
 import textwrap
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -25,9 +25,10 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.links.mqtt import Broker, Client
 from firmware_bridge.samples import NS_PER_S
 from firmware_bridge.virtual.embedded_broker import EmbeddedBroker
-from firmware_bridge.virtual.player import MqttNodes, SerialNodes, play
+from firmware_bridge.virtual.player import MqttNodes, Outlet, SerialNodes, play
 from trainer.baseline.training import Progress, train
 from trainer.demo.plot import plot_indices
+from trainer.simulation.skidtrask import LENGTH_M, SENSORS_M
 from trainer.simulation.stream import FIRST_OF_MAY_2024_S, Damage, Scenario, simulate
 
 HEALTHY_TRAINS, DAMAGED_TRAINS = 10, 12
@@ -36,7 +37,7 @@ _YEAR_S = 365 * 86400
 _PATIENCE_S = 90.0
 _COLUMNS = 80
 _MARK = ".spanward-demo"
-_OUTPUTS = "site.yaml", "model", "state", "agent.log", "messages.jsonl", "demo.png"
+_OUTPUTS = "site.yaml", "model", "state", "agent.log", "messages.jsonl", "demo.png", "password"
 
 # Every 25 hours, so that each time of day comes round.
 BASELINE = Scenario(_YEAR_S, every_s=25 * 3600, record_s=_TRAIN_S)
@@ -46,12 +47,15 @@ LIVE = Scenario(
     every_s=_TRAIN_S,
     damage=Damage(loss=0.6, after_s=HEALTHY_TRAINS * _TRAIN_S),
 )
+AFTERWARDS = Scenario(86400, start_s=LIVE.start_s + round(LIVE.duration_s), every_s=_TRAIN_S, damage=Damage(loss=0.6))
 
 Say = Callable[[str], object]
 Message = Result | Alarm | Status
 
 
-def run_demo(out: Path, speed: float, say: Say, bars: Callable[[], AbstractContextManager[Progress]]) -> None:
+@contextmanager
+def run_demo(out: Path, speed: float, say: Say, bars: Callable[[], AbstractContextManager[Progress]]) -> Iterator[None]:
+    """Plays the whole story on entry. Until the exit the agent goes on running, and trains cross in real time."""
     _clear(out)
     say(f"1. Simulating {BASELINE.takes} trains over a year on a healthy 36 m railway bridge.")
     description = _describe()
@@ -71,14 +75,33 @@ def run_demo(out: Path, speed: float, say: Say, bars: Callable[[], AbstractConte
         upstream.next(_is_listening)
         say(f"4. Trains cross at {speed:g} times real time. These results arrive upstream, over MQTT.")
         start_ns = (int(time.time() - LIVE.duration_s * (1 - 1 / speed))) * NS_PER_S
-        player = threading.Thread(target=play, args=(_live_batches(start_ns), [north, south], speed), daemon=True)
+        player = threading.Thread(target=play, args=(_batches(LIVE, start_ns), [north, south], speed), daemon=True)
         player.start()
         messages = _narrate(upstream, say)
         player.join(_PATIENCE_S)
+        (out / "messages.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(messages))
+        plot_indices([each for each in messages if isinstance(each, Result)], HEALTHY_TRAINS, out / "demo.png")
+        say(f"\n5. The plot is in {out / 'demo.png'}, and the messages are in {out / 'messages.jsonl'}.")
+        stack.enter_context(_playing(_batches(AFTERWARDS, start_ns), [north, south]))
+        yield
 
-    (out / "messages.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(messages))
-    plot_indices([message for message in messages if isinstance(message, Result)], HEALTHY_TRAINS, out / "demo.png")
-    say(f"\n5. The plot is in {out / 'demo.png'}, and the messages are in {out / 'messages.jsonl'}.")
+
+@contextmanager
+def _playing(batches: Iterator[list[Event]], nodes: Sequence[Outlet]) -> Iterator[None]:
+    ended = threading.Event()
+
+    def keep_playing() -> None:
+        try:
+            play(batches, nodes)
+        except (OSError, ValueError):
+            if not ended.is_set():  # after the end, the nodes have been closed under it
+                raise
+
+    threading.Thread(target=keep_playing, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 class _Upstream:
@@ -97,7 +120,7 @@ class _Upstream:
     def __exit__(self, *_: object) -> None:
         self._client.stop()
 
-    def next(self, wanted: Callable[[Message], bool]) -> Message:
+    def next(self, wanted: Callable[[Message], bool] = bool) -> Message:
         deadline_s = time.monotonic() + _PATIENCE_S
         while self._agent.poll() is None and time.monotonic() < deadline_s:
             try:
@@ -110,12 +133,16 @@ class _Upstream:
 
 
 def _narrate(upstream: _Upstream, say: Say) -> list[Message]:
-    messages = []
+    messages: list[Message] = []
+    early: dict[int, Result | Alarm] = {}  # by seq: an alarm overtakes the results that wait to be sent
     say("   di_rmse is the published index. di weighs frequencies and shapes, and drives the state.\n")
     say("   train  di_rmse       di  state")
     trains = 0
     while trains < LIVE.takes:
-        message = upstream.next(lambda heard: not isinstance(heard, Status))
+        while len(messages) + 1 not in early:
+            if not isinstance(heard := upstream.next(), Status):
+                early[heard.seq] = heard
+        message = early.pop(len(messages) + 1)
         messages.append(message)
         if isinstance(message, Result):
             if trains == HEALTHY_TRAINS:
@@ -133,15 +160,18 @@ def _is_listening(message: Message) -> bool:
     return isinstance(message, Status) and all(state != "unreachable" for state in message.health.links.values())
 
 
-def _live_batches(start_ns: int) -> Iterator[list[Event]]:
+def _batches(scenario: Scenario, start_ns: int) -> Iterator[list[Event]]:
     """The weather is always that of one day in May, but the trains are moved so that the last one crosses now."""
     shift_ns = start_ns - LIVE.start_s * NS_PER_S
-    return (replace(take, t_ns=take.t_ns + shift_ns).events() for take in simulate(LIVE))
+    return (replace(take, t_ns=take.t_ns + shift_ns).events() for take in simulate(scenario))
 
 
 def _describe() -> dict[str, Any]:
     description: dict[str, Any] = LIVE.site() | {"site": "demo"}
     description["nodes"]["north"] |= {"address": 1234, "unit": "m/s2"}
+    for node, at_m, across_m in zip(description["nodes"].values(), SENSORS_M, (2.2, -2.2), strict=False):
+        node |= {"at_m": float(at_m), "across_m": across_m}
+    description["structure"] = {"spans_m": [float(LENGTH_M)]}
     return description
 
 
@@ -154,7 +184,7 @@ def _links(broker: Broker, port: Path) -> dict[str, Any]:
         ],
         "uplink": mqtt,
         "model": "model",
-        "timing": {"settle_s": 0.5},
+        "timing": {"settle_s": 0.5, "status_s": 5},
     }
 
 

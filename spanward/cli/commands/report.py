@@ -3,17 +3,20 @@ from pathlib import Path
 
 import click
 
+from spanward.cli.replayed import EXISTING, replayed, replayed_options
+
 DAY = click.DateTime(["%Y-%m-%d"])
 
 
 @click.command()
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=EXISTING)
 @click.option("--out", default="report.html", show_default=True, type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--month", type=click.DateTime(["%Y-%m"]), metavar="YYYY-MM", help="In UTC, as all days are.")
 @click.option("--from", "first", type=DAY, metavar="YYYY-MM-DD", help="The first day.")
 @click.option("--to", "last", type=DAY, metavar="YYYY-MM-DD", help="The last day, which is included.")
 @click.option("--site", "sites", multiple=True, help="Only this bridge. May be repeated.")
 @click.option("--force", is_flag=True, help="Replace an earlier report.")
+@replayed_options
 def command(
     sources: tuple[Path, ...],
     out: Path,
@@ -22,6 +25,8 @@ def command(
     last: datetime | None,
     sites: tuple[str, ...],
     force: bool,
+    site_file: Path | None,
+    model: Path | None,
 ) -> None:
     """Write a printable HTML report, with CSV files beside it.
 
@@ -44,6 +49,6 @@ def command(
     period = Period(
         day_number(first.date()) if first else EVER.first_day, day_number(last.date()) if last else EVER.last_day
     )
-    with open_source(sources) as archive:
+    with open_source(sources, replayed(site_file, model)) as archive:
         for path in write_report(archive, out, period, sites, replace=force):
             click.echo(path)

@@ -1,14 +1,35 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from spanward.cli.reading import reading_options
+from spanward.cli.replayed import EXISTING, replayed, replayed_options
+
+if TYPE_CHECKING:
+    from firmware_bridge.recordings.table import ReadOptions
+
 
 @click.command()
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any other than loopback needs a password.")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=EXISTING)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs accounts or a password.")
 @click.option("--port", default=8064, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one.")
-@click.option("--password-file", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Asks for this.")
-def command(sources: tuple[Path, ...], host: str, port: int, password_file: Path | None) -> None:
+@click.option("--password-file", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Lets viewers in.")
+@click.option("--behind-proxy", is_flag=True, help="Believe the X-Forwarded headers. Only a proxy may reach the port.")
+@replayed_options
+@click.option("--recording", "recordings", multiple=True, type=EXISTING, help="That of a replay, for waveforms.")
+@reading_options
+def command(
+    sources: tuple[Path, ...],
+    host: str,
+    port: int,
+    password_file: Path | None,
+    behind_proxy: bool,
+    site_file: Path | None,
+    model: Path | None,
+    recordings: tuple[Path, ...],
+    reading: "ReadOptions",
+) -> None:
     """Show live pages of one bridge or a fleet.
 
     SOURCE is a site file or state folder, a hub file or database, or files of what `spanward replay` printed.
@@ -16,11 +37,12 @@ def command(sources: tuple[Path, ...], host: str, port: int, password_file: Path
     import logging
     import signal
 
-    from spanward.pages.server import read_password, serve
+    from spanward.pages.access.accounts import read_password
+    from spanward.pages.server import serve
     from spanward.pages.sources import open_source
 
     logging.basicConfig(format="%(levelname)s %(message)s")
-    password = read_password(host, password_file)
+    password = read_password(password_file) if password_file else None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with open_source(sources) as archive:
-        serve(archive, host, port, password, announce=click.echo)
+    with open_source(sources, replayed(site_file, model, recordings, reading)) as source:
+        serve(source, host, port, password, announce=click.echo, proxy=behind_proxy)

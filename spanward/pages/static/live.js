@@ -1,11 +1,13 @@
-// Keeps the page current, and says so loudly when it cannot.
-"use strict";
+// Keeps the page current, says so loudly when it cannot, and changes its period without leaving it.
+import { drawCharts } from "./charts.js";
 
 const POLL_MS = 5000;
 const LOST_MS = 20000;
-const shown = new Map();
 let heardAt = Date.now();
 let title = document.title;
+let asked = 0; // only the answer to the newest request is shown
+let shownQuery = location.search;
+let timer;
 
 function setLost(lost) {
   document.body.classList.toggle("lost", lost);
@@ -18,39 +20,73 @@ function checkAge() {
   if (Math.abs(Date.now() - heardAt) > LOST_MS) setLost(true);
 }
 
-function replacePart(part) {
-  const html = part.outerHTML;
-  if (shown.get(part.id) === html) return;
-  shown.set(part.id, html);
-  for (const details of part.querySelectorAll("details")) {
-    details.open = document.getElementById(details.id)?.open ?? details.open;
-  }
-  document.getElementById(part.id).replaceWith(part);
+// Changes only what differs, so focus, selection, typing and open cards stay as they are.
+function update(part, moved) {
+  Idiomorph.morph(document.getElementById(part.id), part, {
+    callbacks: {
+      beforeNodeMorphed(old, fresh) {
+        if (!old.dataset?.chart) return true;
+        if (fresh.dataset.chart) Object.assign(old.dataset, fresh.dataset);
+        else old.replaceChildren();
+        return !fresh.dataset.chart;
+      },
+      beforeAttributeUpdated(name, element) {
+        if (name === "open") return false;
+        if (name !== "value" && name !== "selected") return true;
+        return element.type === "hidden" || element.tagName === "OPTION" ? name === "value" : moved && element.type === "date";
+      },
+    },
+  });
 }
 
-async function poll() {
-  const url = new URL(location.pathname + location.search, location.origin);
-  url.searchParams.set("have", document.getElementById("past")?.dataset.edition ?? "");
-  const askedAt = Date.now();
+async function refresh() {
+  clearTimeout(timer);
+  const [number, askedAt, query] = [++asked, Date.now(), location.search];
+  const moved = query !== shownQuery;
+  const url = new URL(location.pathname + query, location.origin);
+  url.searchParams.set("have", moved ? "" : (document.getElementById("past")?.dataset.edition ?? ""));
+  document.body.classList.toggle("busy", moved);
   try {
     const response = await fetch(url, { signal: AbortSignal.timeout(LOST_MS) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (number !== asked) return;
+    // The session has ended, a fleet has become one bridge, or the server has words on a period that it refuses.
+    if (response.redirected || (moved && response.status === 400)) return location.reload();
     // Whatever else answers, such as a hotel's sign-in page, is not news of the bridge.
     if (!response.ok || !page.getElementById("now")) throw new Error(`the server answered ${response.status}`);
-    // A fleet of one is shown as that bridge.
-    if (response.redirected) return location.assign(new URL(response.url).pathname);
-    page.querySelectorAll("[data-live]").forEach(replacePart);
-    heardAt = askedAt;
-    title = page.title;
+    for (const part of page.querySelectorAll("[data-live]")) update(part, moved);
+    drawCharts(show);
+    [heardAt, title, shownQuery] = [askedAt, page.title, query];
     setLost(false);
   } catch {
+    if (number !== asked) return;
     setLost(true);
   }
-  setTimeout(poll, POLL_MS);
+  document.body.classList.remove("busy");
+  timer = setTimeout(refresh, POLL_MS);
 }
 
-for (const part of document.querySelectorAll("[data-live]")) shown.set(part.id, part.outerHTML);
+// The address holds the whole view, so it can be shared, and the browser's Back undoes a zoom.
+function show(query) {
+  history.pushState(null, "", location.pathname + query);
+  refresh();
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("[data-period] a");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  show(new URL(link.getAttribute("href"), location).search);
+});
+document.addEventListener("submit", (event) => {
+  if (!event.target.closest("[data-period]")) return;
+  event.preventDefault();
+  show(`?${new URLSearchParams(new FormData(event.target))}`);
+});
+addEventListener("popstate", () => location.search !== shownQuery && refresh());
 document.addEventListener("visibilitychange", checkAge);
 addEventListener("pageshow", checkAge);
 setInterval(checkAge, 1000);
-setTimeout(poll, POLL_MS);
+document.body.classList.add("with-scripts");
+drawCharts(show);
+timer = setTimeout(refresh, POLL_MS);

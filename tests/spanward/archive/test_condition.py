@@ -2,11 +2,13 @@
 
 import pytest
 
+from edge_agent.profile import Profile
 from edge_agent.status import GroupStatus, Health, NodeStatus
-from spanward.archive.condition import conditions
-from spanward.archive.times import DAY_MS, EVER, HOUR_MS, MINUTE_MS
-from spanward.pages.bridge import totals_of
+from spanward.archive.condition import condition_at, conditions
+from spanward.archive.profiles import file_heartbeat, file_profile
+from spanward.archive.times import DAY_MS, EVER, HOUR_MS, MINUTE_MS, Period
 from spanward.pages.fleet import moving_together, recent_shifts
+from spanward.pages.totals import totals_of
 from tests.spanward.made import MARCH_MS, alarm, file, result, stamp, status
 
 NOW = MARCH_MS + 10 * DAY_MS
@@ -95,7 +97,7 @@ def test_a_drive_by_survey_is_remarked_on_and_is_no_gap_in_the_watch(archive):
     assert (only(archive).state, only(archive).notes) == ("normal", ["driveby-forward: watch, 4 days ago"])
     totals = totals_of(archive, "ash", EVER, NOW)
     assert (totals.days_watched, totals.longest_gap_ms) == (11, 0)
-    assert (totals.last_state, totals.worst_state) == ("normal", "watch")
+    assert (condition_at(archive, "ash", NOW).state, totals.worst_state) == ("normal", "watch")
 
 
 def test_the_fleet_is_sorted_by_need_without_the_retired(archive):
@@ -121,3 +123,64 @@ def test_bridges_that_move_together_are_pointed_out(archive, shifts, moved):
     file(archive, *(result(2, f"b{n}", NOW - 3 * DAY_MS, 9.0) for n in range(len(shifts))))
     together = moving_together(recent_shifts(archive, NOW // DAY_MS))
     assert (len(together.sites) if together else 0) == moved
+
+
+def beat(archive, time_ms, connected=True):
+    with archive.engine.begin() as database:
+        file_heartbeat(database, time_ms, connected)
+
+
+def test_a_hub_that_is_away_takes_the_blame_and_the_green(either):
+    beat(either, NOW - HOUR_MS)
+    beat(either, NOW)
+    file(either, status(time_ms=NOW, interval_s=300), at_ms=NOW)
+    assert only(either, NOW + MINUTE_MS).state == "normal"
+    stopped = only(either, NOW + 2 * MINUTE_MS)
+    assert (stopped.state, stopped.meaning) == ("no_data", "The hub has not run since 11 Mar 2024, 00:00 UTC.")
+    assert stopped.action.startswith("Start the hub")
+    beat(either, NOW + HOUR_MS, connected=False)
+    assert "no connection to its broker since 11 Mar" in only(either, NOW + HOUR_MS).meaning
+    for minutes in range(61, 80):
+        beat(either, NOW + minutes * MINUTE_MS)
+        words = "only just come back" if minutes < 76 else "The gateway has been silent"
+        assert words in only(either, NOW + minutes * MINUTE_MS).meaning
+
+
+@pytest.mark.parametrize(("limit_h", "state"), [(12, "no_data"), (200, "normal")])
+@pytest.mark.parametrize("quiet_h", [24, 120])
+def test_pages_and_reports_keep_to_the_sites_own_max_unscored_h(archive, limit_h, quiet_h, state):
+    last_ms = NOW - quiet_h * HOUR_MS
+    file(archive, result(1, time_ms=last_ms), status(time_ms=NOW, last_seq=1, last_scored=stamp(last_ms)), at_ms=NOW)
+    with archive.engine.begin() as database:
+        file_profile(database, Profile(site="ash", max_unscored_h=limit_h))
+    assert only(archive).state == condition_at(archive, "ash", NOW).state == state
+
+
+@pytest.mark.parametrize("events", ["r", "rc", "ra", "rca", "rac"])
+def test_pages_and_reports_agree_on_every_life_of_an_alarm(either, events):
+    names = {"r": "raised", "c": "cleared", "a": "acknowledged"}
+    state, listed = "normal" if "c" in events else "alarm", () if "a" in events else ("a1",)
+    file(either, *(alarm(seq, names[each], time_ms=MARCH_MS + seq) for seq, each in enumerate(events, 1)), at_ms=NOW)
+    file(either, result(4, time_ms=NOW, state=state), status("ash", NOW, state, open_alarms=listed), at_ms=NOW)
+    page, report, ended = only(either), condition_at(either, "ash", NOW), len(events) == 3
+    assert page.state == report.state == ("normal" if ended else "alarm")
+    assert (page.meaning, page.open_alarms, page.answers) == (report.meaning, report.open_alarms, report.answers)
+    assert either.alarm_ids("ash", Period(NOW // DAY_MS, NOW // DAY_MS)) == ([] if ended else ["a1"])
+
+
+def test_an_acknowledgement_counts_before_the_status_that_knows_of_it(archive):
+    file(archive, alarm(1), status("ash", NOW, "alarm", last_seq=1, open_alarms=("a1",)), at_ms=NOW)
+    file(archive, alarm(2, "acknowledged", by="Ada", note="tamped"), at_ms=NOW)
+    assert only(archive).remarks == ["Acknowledged by Ada, 1 Mar 2024, 00:00 UTC: tamped"]
+    assert "has been acknowledged" in only(archive).action
+
+
+def test_a_lost_alarm_stays_open_where_a_command_can_acknowledge_it(archive):
+    file(archive, alarm(1), status(time_ms=NOW, stream="restored", takes_commands=True), at_ms=NOW)
+    assert only(archive).open_alarms == condition_at(archive, "ash", NOW).open_alarms == ["a1"]
+
+
+@pytest.mark.parametrize(("tails", "state"), [(1, "normal"), (4, "normal"), (5, "no_data")])
+def test_a_short_tail_leaves_the_state_as_it_was(archive, tails, state):
+    file(archive, result(1), *(result(seq + 2, state="no_data", di=None, reason="too short") for seq in range(tails)))
+    assert condition_at(archive, "ash").state == state

@@ -9,9 +9,9 @@ import sqlalchemy as sql
 
 from edge_agent.service.uplink import Resend
 from spanward.archive import schema
-from spanward.archive.reading import Archive
 from spanward.archive.times import EVER, now_ms
 from spanward.hub.resend import Asker
+from spanward.pages.sources.hub import HubSource
 from tests.spanward.made import file, result
 from tests.spanward.serving import get
 
@@ -26,7 +26,7 @@ def test_format_1_is_shown_and_carried_on(place):
     script = (STORED / "hub-1.sql").read_text("utf-8")
     with closing(sqlite3.connect(place) if isinstance(place, Path) else psycopg.connect(place)) as database:
         (database.executescript if isinstance(place, Path) else database.execute)(script)
-    archive = Archive(schema.open_archive(place))
+    archive = HubSource(schema.open_archive(place))
     assert set(sql.inspect(archive.engine).get_table_names()) == set(schema.tables.tables)
     text = get(archive, "/bridge/ash?days=all").text
     for words in "Segments scored 2 of 2", "The first mode fell by 2 %.", "Mode at 4.00 Hz", "1 message still to come":

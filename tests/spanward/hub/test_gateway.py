@@ -35,7 +35,7 @@ def test_a_late_hub_gets_all_from_a_real_agent_and_shows_what_the_gateway_does(a
             gateway.publish(broker, gateway.recent(45, strikes_s=[15]))
             wait_until(lambda: len(gateway.stored(site_file, "result")) == 4)
             (alarm_id,) = agent.wait_for(lambda status: not status["health"]["backlog"])["open_alarms"]
-            assert f"spanward ack SITE.yaml {alarm_id}" in get(local, "/").text
+            assert f"spanward ack {site_file} {alarm_id}" in get(local, "/").text
             with running(archive, broker.settings):
                 spanward("ack", site_file, alarm_id, "--by", "on call", "--note", "a lorry struck it")
                 wait_until(lambda: len(stored(archive, "test")) == 4 and not archive.records()["test"].missing)

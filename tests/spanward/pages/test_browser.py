@@ -1,6 +1,8 @@
 """The pages in Chromium. Its clock is moved on, so that no test waits for a poll."""
 
 import re
+import shutil
+import subprocess
 
 import pytest
 from playwright.sync_api import expect
@@ -9,17 +11,18 @@ from edge_agent.pipeline.messages import Mode
 from spanward.archive import schema
 from spanward.archive.times import HOUR_MS, now_ms
 from spanward.archive.wording import STATES
+from spanward.pages import bridge
+from spanward.pages.access.accounts import Accounts
 from spanward.pages.report import write_report
 from spanward.pages.server import make_app
 from tests.spanward.browser import CHROMIUM, chromium
-from tests.spanward.made import alarm, file, result, status
-from tests.spanward.serving import served
+from tests.spanward.made import alarm, file, result, stamp, status
+from tests.spanward.pages.visiting import DATA, chart, dot, sign_in, too_wide, visiting
+from tests.spanward.serving import PASSWORD, served
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-expect.set_options(timeout=60_000)
 
 POLL_MS = 5000
-PASSWORD = "a long password"
 GREEN = """() => [...document.querySelectorAll("main *")].some(element => {
     const style = getComputedStyle(element);
     return [style.color, style.fill, style.stroke].some(colour => {
@@ -37,18 +40,8 @@ def browser():
 
 @pytest.fixture
 def page(browser, archive):
-    """Signed in. It fails the test on a script's error, a refusal by the content policy, or a request elsewhere."""
-    with served(make_app(archive, PASSWORD.encode())) as root:
-        page = browser.new_page(base_url=root, http_credentials={"username": "me", "password": PASSWORD})
-        page.set_default_timeout(60_000)
-        page.clock.install()
-        faults = []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith((root, "file:")) or faults.append(request.url))
+    with visiting(browser, archive) as page:
         yield page
-        page.close()
-    assert faults == []
 
 
 def shows(page, selector, words):
@@ -82,7 +75,7 @@ def test_a_page_follows_its_bridge_and_is_green_only_while_it_is_known_to_be_nor
     file(archive, alarm(10, time_ms=now_ms()))
     shows(page, "#now", "The first mode fell by 2 %.")
     expect(page).to_have_title(re.compile("^Alarm: ash"))
-    expect(page.get_by_role("img", name="Waveform of a.z").first).to_be_visible()
+    expect(chart(page, "Waveform of a.z").locator("canvas")).to_be_visible()
 
 
 @pytest.mark.parametrize("trouble", ["no network", "no database", "no answer"])
@@ -108,9 +101,12 @@ def test_everything_fits_a_phone_and_each_state_has_its_word_and_shape(page, arc
     file(archive, alarm(9, site=f"alarm{'_long' * 9}", time_ms=now_ms(), alarm_id="0" * 24))
     (report, *_) = write_report(archive, tmp_path / "report.html", sites=list(archive.records())[:2])
     page.set_viewport_size({"width": 320, "height": 640})
-    for url in report.as_uri(), f"/bridge/alarm{'_long' * 9}", "/":
+    long = f"/bridge/alarm{'_long' * 9}"
+    for url in report.as_uri(), long, f"{long}/passage/r1", f"{long}/day/{stamp(now_ms())[:10]}", "/":
         page.goto(url)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 320, url
+        assert too_wide(page) == [], url
+    page.set_viewport_size({"width": 800, "height": 640})
+    assert too_wide(page) == []
     badges = page.locator(".fleet .badge")
     assert badges.all_inner_texts() == [words.label for words in STATES.values()]
     shapes = "all => all.map(badge => document.querySelector(badge.querySelector('use').href.baseVal).innerHTML)"
@@ -121,11 +117,111 @@ def test_everything_fits_a_phone_and_each_state_has_its_word_and_shape(page, arc
     expect(badges).to_have_text(["Learning"])
 
 
-def test_a_report_opens_from_its_file_and_prints_on_a_few_pages(page, archive, tmp_path):
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs poppler")
+def test_a_report_opens_from_its_file_and_prints_legibly_with_no_heading_stranded(page, archive, tmp_path):
     fill(archive)
     (report, *_) = write_report(archive, tmp_path / "report.html")
     page.goto(report.as_uri())
     assert page.get_by_role("img", name="Evidence of change").bounding_box()["height"] > 150
     expect(page.get_by_text("Mode at 15.00").first).to_be_visible()
     assert not page.evaluate(GREEN)
-    assert len(re.findall(rb"/Type\s*/Page\b", page.pdf(format="A4"))) in (1, 2)
+    page.pdf(path=tmp_path / "report.pdf", prefer_css_page_size=True)
+    laid_out = subprocess.run(
+        ["pdftotext", "-bbox-layout", tmp_path / "report.pdf", "-"], capture_output=True, text=True
+    )
+    sheets = [
+        re.findall(r'yMin="(.+?)" xMax=".+?" yMax="(.+?)">(.+?)</word>', s) for s in laid_out.stdout.split("<page")[1:]
+    ]
+    assert len(sheets) in (2, 3)
+    assert min(float(low) - float(top) for words in sheets for top, low, _ in words) >= 8  # points
+    texts = [" ".join(word for *_, word in words) for words in sheets]
+    together = [("Trends", "Evidence of change", "Large orange dots"), ("Natural frequencies", "Mode at 4.00")]
+    for heading, *rest in [*together, ("Models and audit trail", "Scored with model")]:
+        (text,) = (text.replace("\xa0", " ") for text in texts if heading in text)
+        assert all(words in text for words in rest)
+
+
+@pytest.fixture
+def march(archive, monkeypatch):
+    """Ten days of a recording, drawn by day. The one result that stands out is r100, on 5 March."""
+    monkeypatch.setattr(bridge, "MOST_DOTS", 200)
+    file(archive, *(result(seq, evidence=4.5 if seq == 100 else 1.0, di=seq / 100) for seq in range(1, 241)))
+    archive.recorded = True
+    return archive
+
+
+def test_charts_share_a_cursor_and_a_zoom_has_an_address(page, march):
+    page.goto("/bridge/ash?days=7")
+    page.mouse.move(*dot(page, "Evidence of change", "r100"))
+    expect(chart(page, "Evidence of change")).to_have_text("5 Mar 2024, 03:00 UTC · 4.5 · Normal Open")
+    expect(chart(page, "Damage index")).to_have_text("1")
+    expect(chart(page, "Against temperature")).to_have_text("4 Hz · 1 °C")
+
+    (left, y), (right, _) = (dot(page, "Evidence of change", key) for key in ("r90", "r110"))
+    scrolled = page.evaluate("scrollY")
+    page.mouse.move(left - 2, y)
+    page.mouse.down()
+    page.mouse.move(right + 2, y, steps=3)
+    page.mouse.up()
+    expect(page.locator("#past")).to_contain_text("The charts show 4 Mar 2024, 16:")
+    zoomed = chart(page, "Evidence of change").evaluate(DATA)[1]["keys"]
+    assert (zoomed, page.evaluate("scrollY")) == ([f"r{seq}" for seq in range(90, 111)], scrolled)
+    address = page.url
+    page.go_back()
+    expect(page.locator("#past h2").first).to_have_text("4 Mar 2024 to 10 Mar 2024")
+    page.goto(address)
+    assert chart(page, "Evidence of change").evaluate(DATA)[1]["keys"] == zoomed
+
+
+def test_choosing_a_period_keeps_the_place_on_the_page(page, march):
+    page.goto("/bridge/ash")
+    page.evaluate("scrollTo(0, 150)")
+    page.get_by_role("link", name="7 days").click()
+    expect(page.get_by_label("From", exact=True)).to_have_value("2024-03-04")
+    page.get_by_label("To", exact=True).fill("2024-03-05")
+    page.get_by_role("button", name="Show").click()
+    expect(page.locator("#past h2").first).to_have_text("4 Mar 2024 to 5 Mar 2024")
+    assert (page.evaluate("scrollY"), page.url.partition("?")[2]) == (150, "from=2024-03-04&to=2024-03-05")
+
+
+def test_the_keyboard_alone_reaches_a_day_and_a_passage(page, march):
+    page.goto("/bridge/ash")
+    for keys, reached in (["Home", "ArrowRight"], "**/day/2024-03-02"), (["End", "ArrowLeft"], "**/passage/r47"):
+        expect(chart(page, "Evidence of change").locator("canvas")).to_be_visible()
+        while not page.evaluate("document.activeElement.dataset.chart"):
+            page.keyboard.press("Tab")
+        for key in *keys, "Enter":
+            page.keyboard.press(key)
+        page.wait_for_url(reached)
+
+
+def test_without_scripts_the_charts_are_drawn_and_a_passage_is_reached(browser, march):
+    with served(make_app(march)) as root:
+        page = browser.new_page(base_url=root, java_script_enabled=False)
+        page.goto("/")
+        assert page.get_by_role("img", name="Evidence of change").bounding_box()["height"] > 150
+        page.locator(".strip a").nth(4).click()
+        page.get_by_role("link", name="List this day's passages").click()
+        page.get_by_role("link", name="03:00:00").click()
+        expect(page.locator(".tiles")).to_contain_text("4.5")
+        page.close()
+
+
+def test_a_refresh_keeps_focus_typing_and_selection(page, archive):
+    fill(archive)
+    file(archive, alarm(9, time_ms=now_ms()))
+    Accounts(archive.engine).add("Ada", "operator", PASSWORD)
+    page.goto("/bridge/ash")
+    sign_in(page)
+    page.get_by_label("Kind").select_option("flood")
+    page.get_by_label("What was found").fill("half a thought")
+    file(archive, result(10, time_ms=now_ms()), status(state="alarm", open_alarms=("a1",), last_seq=10))
+    shows(page, ".tiles", "9 of 9")
+    expect(page.get_by_label("What was found")).to_be_focused()
+    expect(page.get_by_label("What was found")).to_have_value("half a thought")
+    expect(page.get_by_label("Kind")).to_have_value("flood")
+    page.locator("#now .lead").first.select_text()
+    file(archive, result(11, time_ms=now_ms()))
+    shows(page, ".tiles", "10 of 10")
+    assert page.evaluate("getSelection().toString().trim()") == "The first mode fell by 2 %."
+    assert len(chart(page, "Evidence of change").evaluate(DATA)[0]["dots"]) == 10

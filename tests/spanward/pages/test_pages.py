@@ -1,31 +1,30 @@
-import re
+import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from edge_agent.pipeline.messages import ChannelLevels, Explanation, Fault, Mode, Thresholds, Waveform
+from edge_agent.pipeline.description import Description, ModeShape, NodePosition
+from edge_agent.pipeline.messages import ChannelLevels, Explanation, Fault, Mode, Place, Waveform
+from edge_agent.profile import Profile
+from edge_agent.site import Position
 from edge_agent.status import GroupStatus, Health, NodeStatus
-from spanward.archive.arrival import read_message
-from spanward.archive.reading import Case
-from spanward.archive.summary import Summary
-from spanward.archive.times import DAY_MS, EVER, HOUR_MS, now_ms
-from spanward.pages import bridge, fleet
-from spanward.pages.charts import HEIGHT, WIDTH, time_axis, waveform
-from spanward.pages.trends import trends
-from tests.spanward.made import MARCH_MS, alarm, encode, file, result, stamp, status
+from spanward.archive.profiles import file_profile
+from spanward.archive.times import DAY_MS, EVER, HOUR_MS, Window, now_ms
+from spanward.pages import bridge, fleet, views
+from spanward.pages.passage import healthy_like
+from spanward.pages.server import make_app
+from tests.spanward.made import MARCH_MS, alarm, file, result, stamp, status
 from tests.spanward.serving import get
 
 MARKUP = '"><marquee id="x">{{7*7}}'
 
 
-def trends_of(results):
-    points = [Summary.of(each, read_message(encode(each), 0).time_ms) for each in results]
-    return trends("all", points, time_axis(points[0].last_ms, points[-1].last_ms), daily=False)
+def profile(archive, **fields):
+    with archive.engine.begin() as database:
+        file_profile(database, Profile(**{"site": "ash"} | fields))
 
 
-def coordinates(path):
-    return [(int(x), int(y)) for x, y in re.findall(r"[ML](-?\d+) (-?\d+)", path)]
+def links(page, start):
+    return [link.removeprefix(start) for link in page.values("href", "a") if link.startswith(start)]
 
 
 def test_a_bridge_page_has_what_the_engineer_asks_for(either):
@@ -41,7 +40,7 @@ def test_a_bridge_page_has_what_the_engineer_asks_for(either):
     for words in (
         "Alarm: ash",
         "The first mode fell by 2 %.",
-        "spanward ack SITE.yaml a1",
+        "sign in as an operator to acknowledge it",
         "Segments scored 8 of 8",
         "lately \N{MINUS SIGN}2.0 % from expected",
         "a: battery low",
@@ -64,15 +63,24 @@ def test_names_and_notes_stay_text(archive):
     why = Explanation(summary=MARKUP, channels=(MARKUP,), faults=(fault,))
     wave = Waveform(stamp(now), 64, {MARKUP: [0.0, 1.0]})
     health = Health(nodes={MARKUP: NodeStatus(battery=MARKUP)}, warnings=(MARKUP,), links={MARKUP: MARKUP})
+    odd = {"faults": (fault,), "senses": {MARKUP: 1}, "tilt": {MARKUP: 1}, "slow": {MARKUP: 1}, "id": '"><marquee>'}
+    nodes, shape = {MARKUP: NodePosition(MARKUP, (MARKUP,), 1, 0)}, ModeShape(MARKUP, 4, {MARKUP: 1})
+    profile(archive, segments=MARKUP, description=Description(nodes=nodes, modes=(shape,)))
     file(
         archive,
-        result(1, time_ms=now, di=None, reason=MARKUP, outside=MARKUP, model=MARKUP, faults=(fault,)),
+        result(1, time_ms=now, di=None, reason=MARKUP, outside=MARKUP, model=MARKUP, **odd),
         alarm(2, time_ms=now, alarm_id='"><marquee>', explanation=why, waveform=wave),
         alarm(3, "acknowledged", time_ms=now, by=MARKUP, note=MARKUP),
         status(health=health, groups={MARKUP: GroupStatus(state="watch", faults=(fault,))}, version=MARKUP),
         status("elm"),
     )
-    for path in "/", "/bridge/ash", f"/?find={MARKUP}":
+    for path in (
+        "/",
+        "/bridge/ash",
+        f"/?find={MARKUP}",
+        '/bridge/ash/passage/"><marquee>',
+        f"/bridge/ash/day/{stamp(now)[:10]}",
+    ):
         page = get(archive, path)
         assert MARKUP in page.text
         assert "marquee" not in dict(page.elements)
@@ -81,16 +89,16 @@ def test_names_and_notes_stay_text(archive):
 def test_a_long_period_is_drawn_by_day_with_the_same_totals(archive, monkeypatch):
     file(archive, *(result(seq, di=float(seq % 24)) for seq in range(1, 73)))
     archive.recorded = True
-    each = bridge.past(archive, "ash", EVER, 0)
+    each = bridge.past(archive, "ash", Window(EVER.start_ms, EVER.end_ms), 0)
     monkeypatch.setattr(bridge, "MOST_DOTS", 71)
-    daily = bridge.past(archive, "ash", EVER, 0)
-    assert [len(coordinates(past.trends[0].indices[0].dots)) for past in (each, daily)] == [72, 3]
+    daily = bridge.past(archive, "ash", Window(EVER.start_ms, EVER.end_ms), 0)
+    assert [len(past.trends[0].indices[0].dots) for past in (each, daily)] == [72, 3]
     assert daily.trends[0].indices[0].description == each.trends[0].indices[0].description
     assert daily.totals == each.totals
 
 
 def test_charts_are_sent_again_only_when_they_would_differ(archive, monkeypatch):
-    monkeypatch.setattr("spanward.pages.server.now_ms", lambda: MARCH_MS + DAY_MS)
+    monkeypatch.setattr("spanward.pages.views.now_ms", lambda: MARCH_MS + DAY_MS)
     file(archive, result(1))
     (edition,) = get(archive, "/bridge/ash").values("data-edition")
     assert "Evidence of change" not in get(archive, f"/bridge/ash?have={edition}").text
@@ -104,69 +112,130 @@ def test_a_large_fleet_starts_with_the_neediest_and_the_rest_can_be_found(archiv
     file(archive, status("yew", health=low, interval_s=3600), status("zed", state="watch", interval_s=3600))
 
     def listed(query):
-        links = get(archive, f"/?{query}").values("href", "a")
-        return [link.removeprefix("/bridge/") for link in links if link.startswith("/bridge/")]
+        return links(get(archive, f"/?{query}"), "/bridge/")
 
     assert listed("")[:3] == ["zed", "yew", "b000"]
-    assert [len(listed(query)) for query in ("", "all", "state=normal")] == [fleet.FIRST_ROWS, count, count - 1]
+    assert [len(listed(query)) for query in ("", "all", "state=normal")] == [fleet.FIRST_ROWS, count, fleet.FIRST_ROWS]
     assert [listed(query) for query in ("find=+B102", "find=battery", "find=oak")] == [["b102"], ["yew"], []]
     assert f"Showing {fleet.FIRST_ROWS} of {count} bridges" in get(archive, "/").text
 
 
-def test_a_dot_at_the_threshold_lies_on_its_line():
-    for largest in 6.0, 6000.0:
-        chart = trends_of([result(seq, evidence=value) for seq, value in enumerate([3.0, 5.0, largest], 1)]).evidence
-        levels = [y for _, y in coordinates(chart.dots)]
-        assert [coordinates(limit.path)[0][1] for limit in chart.limits] == levels[:2]
-        assert levels[0] > levels[1] > levels[2]
-        assert chart.y.logarithmic == (largest > 100)
+def test_the_fleet_is_searched_as_people_type_and_its_filter_is_marked(archive):
+    file(archive, status("mill-lane"), status("elm", state="alarm"), status("yew", online=False, state="no_data"))
+    for words, found in ("alarm", ["elm"]), ("No data", ["yew"]), ("Mill lane", ["mill-lane"]):
+        assert links(get(archive, f"/?find={words}"), "/bridge/") == found
+    page = get(archive, "/?state=alarm")
+    assert "1 of 3 bridges in the state Alarm" in page.text
+    assert [each["href"] for _, each in page.elements if each.get("aria-current") == "true"] == ["/"]
 
 
-def test_a_mode_is_one_chart_across_baselines():
-    names = [(4.0, 9.0), (4.0, 9.0), (4.05, 12.0), (4.05, 12.0)]
-    results = [result(seq, modes=tuple(Mode(hz, hz, 0.01, 0.0) for hz in each)) for seq, each in enumerate(names, 1)]
-    assert [len(coordinates(mode.in_time.dots)) for mode in trends_of(results).modes] == [4, 2, 2]
+def test_the_fleet_names_the_mode_that_has_moved_most_in_the_newest_results(archive):
+    def modes(first):
+        return Mode(3.86, 3.6, 0.01, first), *(Mode(hz, hz, 0.01, 0.1) for hz in (9.0, 15.0))
+
+    now = now_ms()
+    shifts = [0.0] * 30 + [-6.2, -6.1, 25.0, -6.3, -6.2]
+    results = [result(seq, time_ms=now - 40_000 + 1000 * seq, modes=modes(at)) for seq, at in enumerate(shifts, 1)]
+    file(archive, *reversed(results), status("elm"))
+    assert "\N{MINUS SIGN}6.2 % at 3.86 Hz" in get(archive, "/").text
 
 
-def test_a_waveform_is_not_drawn_across_a_gap():
-    assert re.findall("[ML]", waveform("a.z", [0.0, 1.0, None, -1.0, 0.5], 64, 1.0).line) == list("MLML")
+def test_the_map_takes_a_position_from_the_hub_file_before_the_site_files(archive):
+    file(archive, *map(status, ["ash", "elm", "yew"]))
+    profile(archive, position=Position(10, 10))
+    profile(archive, site="elm", position=Position(10, 10))
+    archive.positions = {"elm": Position(11, 10)}
+    page = get(archive, "/?view=map")
+    assert sorted(links(page, "/bridge/")) == ["ash", "elm"]
+    assert len(set(page.values("y", "svg"))) == 2
+    assert "Not shown: 1 bridge" in page.text
+
+
+def test_a_recording_shows_its_alarm_and_offers_no_way_to_acknowledge_it(archive):
+    file(archive, result(1, state="alarm"), alarm(2), alarm(3, "cleared"), result(4))
+    archive.recorded = True
+    page = get(archive, "/?days=1")
+    assert "Alarm at the end of the recording" in page.text
+    assert "alarm-a1" in page.values("id", "details")
+    assert "sign in" not in page.text.lower()
 
 
 @pytest.mark.parametrize(
-    ("days", "labels"),
+    ("query", "count"),
+    [("days=2", 48), ("from=2024-03-02", 48), ("to=2024-03-01", 24), ("from=2024-03-01T05:00&to=2024-03-01T08:00", 3)],
+)
+def test_any_period_can_be_asked_for(archive, query, count):
+    file(archive, *map(result, range(1, 73)))
+    archive.recorded = True
+    assert len(json.loads(get(archive, f"/bridge/ash?{query}").values("data-points")[0])["keys"]) == count
+
+
+def test_a_day_lists_its_passages_and_leads_to_the_next_day_that_has_any(archive, monkeypatch):
+    monkeypatch.setattr(views, "DAY_ROWS", 20)
+    file(archive, *map(result, [*range(1, 25), 100]))
+    first, second = (get(archive, f"/bridge/ash/day/2024-03-01?skip={skip}") for skip in (0, 20))
+    assert links(first, "/bridge/ash/passage/") + links(second, "/bridge/ash/passage/") == [
+        f"r{n}" for n in range(1, 25)
+    ]
+    assert "2024-03-05" in first.values("href")
+
+
+def test_a_passage_shows_its_values_against_what_was_expected(either):
+    found = {"senses": {"tilt": 0.25, "poles": 0.75}, "places": (Place(12, 16.5, "bearing"),), "tilt": {"a": 1.25}}
+    file(either, result(1), result(2, shift=-5.0, evidence=6.0, end=stamp(MARCH_MS + 2 * HOUR_MS), **found), result(3))
+    file(either, alarm(4, time_ms=MARCH_MS + HOUR_MS + 5))
+    profile(either, description=Description(spans_m=(30,), nodes={"a": NodePosition("all", ("a.z",), 9, 0)}))
+    page = get(either, "/bridge/ash/alarm/a1")
+    for words in (
+        "Passage at 01:00:00",
+        "4.00 Hz 3.80 Hz \N{MINUS SIGN}5.0 %",
+        "Poles 75 % Tilt 25 %",
+        "Its evidence lies above a threshold",
+        "Change at a bearing between 12.0 and 16.5 m would fit",
+        "a 1.25 mrad",
+        "The samples are on the gateway",
+    ):
+        assert words in page.text
+    assert links(page, "/bridge/ash/passage/") == ["r1", "r3", "r1"]
+
+
+def test_the_healthy_passage_is_from_like_weather_before_any_sign_of_the_change(archive):
+    days = [(5.0, "normal"), (19.0, "normal"), (12.0, "normal"), (20.0, "watch"), (20.0, "alarm"), (20.0, "normal")]
+    results = [result(n, time_ms=MARCH_MS + n * DAY_MS, temperature=c, state=s) for n, (c, s) in enumerate(days, 1)]
+    heavy = result(7, time_ms=MARCH_MS + 2 * DAY_MS + 1, temperature=19.5, channels={"a.z": ChannelLevels(2.0, 0.4)})
+    file(archive, *results, heavy, result(8, time_ms=MARCH_MS + 4 * DAY_MS - 1 + HOUR_MS, temperature=20.0))
+    assert healthy_like(archive, "ash", results[4]).id == "r2"
+    assert healthy_like(archive, "ash", results[0]) is None
+
+
+def test_words_from_a_newer_gateway_are_shown_and_never_as_normal(archive):
+    fault, now = Fault("a", None, "loose_cable"), now_ms()
+    file(archive, result(1, time_ms=now, state="under_repair", faults=(fault,)), status("elm"))
+    file(archive, alarm(2, "acknowledged", time_ms=now, cause="ship_strike"), status(state="under_repair", last_seq=2))
+    assert "Under repair 1" in get(archive, "/").text
+    for words in "Under repair The gateway reports a state", "Ship strike", "a: loose cable 1":
+        assert words in get(archive, "/bridge/ash").text
+    assert "card hero unknown" in get(archive, "/bridge/ash/passage/r1").values("class")
+
+
+@pytest.mark.parametrize(
+    ("path", "code", "words"),
     [
-        (0.1, ["1 Mar", "00:30", "01:00", "01:30", "02:00"]),
-        (100, ["Mar", "Apr", "May", "Jun"]),
-        (1096, ["2025", "2026", "2027"]),
+        ("/bridge/oak", 404, "no such bridge"),
+        ("/bridge/a%00", 404, "no such bridge"),
+        ("/bridge/ash/passage/r%00", 404, "no such result"),
+        ("/bridge/ash/alarm/a9", 404, "no such alarm"),
+        ("/bridge/ash?days=-1", 400, "from 1 to 9999"),
+        ("/bridge/ash?from=1/3/24", 400, "Write it as 2025-03-01"),
+        ("/bridge/ash?from=2024-03-02&to=2024-03-01", 400, "Swap"),
+        ("/bridge/ash/day/0001-01-01", 400, "between the years"),
+        ("/bridge/ash/day/2024-03-01?skip=99999999999999999999", 200, "1 passage"),
+        ("/bridge/ash?from=2299-01-01&to=2299-01-02", 200, "no results in this period"),
+        ("/bridge/ash?to=1950-01-01&from=1949-01-01", 200, "Not heard yet"),
+        ("/api/bridges/oak/results.csv", 404, "no such bridge"),
     ],
 )
-def test_time_is_marked_in_round_steps(days, labels):
-    assert [tick.label for tick in time_axis(MARCH_MS, MARCH_MS + round(days * DAY_MS)).ticks] == labels
-
-
-finite = st.floats(allow_nan=False, allow_infinity=False)
-numbers = st.none() | finite
-
-
-@given(st.lists(st.tuples(numbers, numbers, numbers, finite), min_size=1, max_size=4))
-def test_any_numbers_are_drawn_inside_their_charts(rows):
-    results = [
-        result(
-            seq,
-            di=a,
-            evidence=b,
-            temperature=c,
-            thresholds=Thresholds(b, c, a, d),
-            channels={"a.z": ChannelLevels(a, b)},
-            modes=(Mode(d, a, b, c),),
-        )
-        for seq, (a, b, c, d) in enumerate(rows, 1)
-    ]
-    drawn = trends_of(results)
-    waves = bridge.waveforms(Case(alarm(1, waveform=Waveform("", rows[0][3], {"a.z": [row[0] for row in rows]}))))
-    modes = [chart for mode in drawn.modes for chart in mode[:2]]
-    for chart in filter(None, [drawn.evidence, *drawn.indices, *drawn.conditions, *modes, *waves]):
-        points = coordinates(chart.dots + chart.line)
-        assert points
-        assert all(0 <= x <= WIDTH and 0 <= y <= HEIGHT for x, y in points)
-        assert len(chart.y.ticks) <= 10
+def test_a_wrong_address_is_answered_in_words(either, path, code, words):
+    file(either, result(1))
+    response = make_app(either).test_client().get(path)
+    assert (response.status_code, words in response.text) == (code, True)

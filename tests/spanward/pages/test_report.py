@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from edge_agent.pipeline.messages import Fault
+from edge_agent.pipeline.messages import ChannelLevels, Fault, Mode
 from edge_agent.status import GroupStatus
 from spanward.archive.times import DAY_MS, HOUR_MS
-from spanward.pages import report, spreadsheets
+from spanward.pages import bridge, report, tables
 from tests.in_process import refusal, spanward
 from tests.spanward.made import MARCH_MS, alarm, encode, file, result, status, write_lines
 from tests.spanward.serving import Page
@@ -88,7 +88,7 @@ def test_an_earlier_report_survives_a_second_run_and_a_failure(march, monkeypatc
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert "--force" in refusal("report", march)
     with monkeypatch.context() as patch:
-        patch.setattr(spreadsheets, "mode_rows", lambda *_: (1 / 0 for _ in "x"))
+        patch.setattr(tables, "mode_rows", lambda *_: (1 / 0 for _ in "x"))
         with pytest.raises(ZeroDivisionError):
             spanward("report", march, "--force")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
@@ -150,5 +150,51 @@ def test_a_hubs_report_ranks_its_bridges_and_calls_no_silent_one_normal(either, 
     [("=A1", "'=A1"), (" @x", "' @x"), ("a;+1", "a;'+1"), ("a\t-1", "a\t'-1"), ("a-1", "a-1"), (-1.5, "-1.5")],
 )
 def test_text_is_no_formula(cell, written):
-    _, line = spreadsheets.csv_lines([[cell]])
+    _, line = tables.csv_lines([[cell]])
     assert next(csv.reader([line])) == [written]
+
+
+def test_days_after_a_recordings_end_have_no_data(march):
+    spanward("report", march, "--to", "2024-09-30")
+    assert "ash 1 Mar 2024 to 30 Sep 2024 No data at the end of the period" in page().text
+    assert [table("bridges")[0][name] for name in ("last_state", "days", "days_watched")] == ["no_data", "214", "4"]
+
+
+def test_an_alarm_that_was_acknowledged_before_the_month_is_in_its_report_while_it_stands():
+    results = [result(day + 1, time_ms=MARCH_MS + day * DAY_MS, state="alarm") for day in range(61)]
+    answer = alarm(63, "acknowledged", time_ms=MARCH_MS + DAY_MS, by="Ada", note="a crack")
+    spanward("report", write_lines(Path("spring.jsonl"), [*results, alarm(62), answer]), "--month", "2024-04")
+    assert "Alarms 1 Worst state: alarm" in page().text
+    assert "Acknowledged by Ada, 2 Mar 2024, 00:00 UTC: a crack" in page().text
+    assert [row["by"] for row in table("alarms")] == ["Ada"]
+
+
+def test_days_before_a_bridge_was_first_heard_are_not_missing():
+    results = [result(1, "old"), *(result(2, site, MARCH_MS + 40 * DAY_MS) for site in ("old", "new"))]
+    for last, days in ("2024-04-10", "1"), ("2024-03-31", "0"):
+        spanward("report", write_lines(Path("two.jsonl"), results), "--to", last, "--force")
+        new = next(row for row in table("bridges") if row["site"] == "new")
+        assert (new["days"], new["days_watched"], new["longest_gap_h"]) == (days, days, "0")
+
+
+@pytest.mark.parametrize(
+    ("band_hz", "modes_hz", "words"),
+    [
+        (28.8, [4.0], "too low for EN 1990 A2.4.4.2.1. The peaks cover frequencies up to 28.8 Hz"),
+        (45.0, [4.0, 16.0, 36.0, 64.0], "EN 1990 A2.4.4.2.1 asks for 36.0 Hz"),
+        (45.0, [32.0], "that clause asks for 48.0 Hz"),
+        (None, [4.0], "do not say what band"),
+    ],
+)
+def test_every_peak_is_shown_against_its_limit_and_its_band(monkeypatch, band_hz, modes_hz, words):
+    monkeypatch.setattr(bridge, "MOST_DOTS", 10)
+    same = {"peak_band_hz": band_hz, "modes": tuple(Mode(hz, hz, 0.01, 0.0) for hz in modes_hz)}
+    free = {"a.y": ChannelLevels(9.0, 0.1)}  # no limit applies to it
+    peaks = [free | {"a.z": ChannelLevels(seq / 10, 0.1, peak_limit_m_s2=3.5)} for seq in range(1, 38)]
+    results = [result(seq, channels=channels, **same) for seq, channels in enumerate(peaks, 1)]
+    spanward("report", write_lines(Path("peaks.jsonl"), results))
+    for expected in words, "2 passages exceeded the limit", "2 Mar 2024, 12:00 UTC a.z 3.70 m/s² 3.50 m/s²":
+        assert expected in page().text
+    assert 37 in [each["d"].count("M") for _, each in page().elements if each.get("class") == "dots"]
+    assert "Passages a day: from 0 to 24 " in page().values("aria-label")
+    assert [table("results")[-1][name] for name in ("peak_m_s2", "peak_limit_m_s2")] == ["3.7", "3.5"]

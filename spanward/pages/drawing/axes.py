@@ -1,4 +1,4 @@
-"""The geometry of charts. A template draws them as SVG that fits any width and needs no script."""
+"""Axes with round ticks."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from firmware_bridge.samples import Floats
-from spanward.archive.summary import LARGEST, Spread
+from spanward.archive.summary import LARGEST
 from spanward.archive.times import DAY_MS, HOUR_MS, MINUTE_MS, moment
 from spanward.archive.wording import number
 
-WIDTH, HEIGHT = 1000, 200  # of the drawing, which is stretched to its place
 _MOST_TICKS = 5
 _CLOCK_STEPS_MS = [
     *(seconds * 1000 for seconds in (1, 5, 15, 30)),
@@ -22,18 +21,12 @@ _CLOCK_STEPS_MS = [
     *(hours * HOUR_MS for hours in (1, 2, 3, 6, 12)),
     *(days * DAY_MS for days in (1, 2, 4, 7, 14)),
 ]
-_LABEL_PERCENT = 9  # the height of a line of text
 
 
 class Tick(NamedTuple):
+    value: float
     percent: float  # from the left, or from the bottom
     label: str
-
-
-class Limit(NamedTuple):
-    kind: str
-    path: str
-    tick: Tick
 
 
 @dataclass
@@ -51,80 +44,12 @@ class Axis:
         shares: Floats = (inside - ends[0]) / (ends[1] - ends[0])
         return shares
 
-    def share(self, value: float) -> float:
-        return float(self.shares(value))
+    def percent(self, value: float) -> float:
+        return round(100 * float(self.shares(value)), 2)
 
     def marked(self, labels: Iterable[tuple[float, str]]) -> "Axis":
-        inside = ((value, label) for value, label in labels if self.low <= value <= self.high)
-        self.ticks = [Tick(round(100 * self.share(value), 1), label) for value, label in inside]
+        self.ticks = [Tick(at, self.percent(at), label) for at, label in labels if self.low <= at <= self.high]
         return self
-
-
-@dataclass
-class Chart:
-    title: str
-    unit: str
-    x: Axis
-    y: Axis
-    description: str = ""  # for a screen reader
-    dots: str = ""
-    marked_dots: str = ""  # of segments in watch or alarm
-    ranges: str = ""
-    line: str = ""
-    limits: list[Limit] = field(default_factory=list)
-
-    def points(self, xs: ArrayLike, *ys: ArrayLike) -> Iterator[tuple[int, ...]]:
-        """In the drawing's units."""
-        columns = [WIDTH * self.x.shares(xs), *(HEIGHT * (1 - self.y.shares(each)) for each in ys)]
-        return zip(*np.rint(columns).astype(int).tolist(), strict=True)
-
-    def dots_at(self, xs: ArrayLike, ys: ArrayLike) -> str:
-        return "".join(f"M{x} {y}h0" for x, y in dict.fromkeys(self.points(xs, ys)))
-
-    def add_limit(self, kind: str, label: str, steps: Sequence[tuple[float, float]]) -> None:
-        """A threshold through time, labelled at its end."""
-        if not steps:
-            return
-        path, level = "", None
-        for x, y in self.points(*np.transpose(steps)):
-            if y != level:
-                path += f"H{x}V{y}" if path else f"M{x} {y}"
-            level = y
-        below = self.limits[-1].tick.percent + _LABEL_PERCENT if self.limits else 0
-        percent = max(round(100 * self.y.share(steps[-1][1]), 1), below)
-        self.limits.append(Limit(kind, f"{path}H{WIDTH}", Tick(percent, label)))
-
-
-class Reading(NamedTuple):
-    x: float
-    spread: Spread
-    marked: bool = False
-
-
-def scatter(title: str, unit: str, x: Axis, y: Axis, readings: Sequence[Reading], ranges: bool = True) -> Chart:
-    """A dot at each mean and, where it stands for several values, a line from the least to the most."""
-    xs, means, least, most = np.transpose([(at, s.total / s.count, s.least, s.most) for at, s, _ in readings])
-    marked = np.array([reading.marked for reading in readings])
-    chart = Chart(title, unit, x, y, f"{title}: from {least.min():.4g} to {most.max():.4g} {unit}")
-    chart.dots, chart.marked_dots = chart.dots_at(xs[~marked], means[~marked]), chart.dots_at(xs[marked], means[marked])
-    if ranges:
-        chart.ranges = "".join(f"M{at} {low}V{high}" for at, low, high in chart.points(xs, least, most) if low != high)
-    return chart
-
-
-def waveform(title: str, samples: Sequence[float | None], rate_hz: float, peak_m_s2: float) -> Chart:
-    y = value_axis(-peak_m_s2, peak_m_s2, most_ticks=4)
-    length_s = min(len(samples) / rate_hz, LARGEST)
-    x = Axis(0, length_s).marked((at, f"{label} s") for at, label in _round_values(0, length_s, _MOST_TICKS))
-    chart = Chart(title, "m/s²", x, y, f"Waveform of {title}")
-    strokes, pen = [], "M"
-    points = chart.points(np.arange(len(samples)) / rate_hz, [value or 0.0 for value in samples])
-    for value, (at, level) in zip(samples, points, strict=True):
-        if value is not None:
-            strokes.append(f"{pen}{at} {level}")
-        pen = "M" if value is None else "L"
-    chart.line = "".join(dict.fromkeys(strokes))
-    return chart
 
 
 def value_axis(least: float, most: float, most_ticks: int = _MOST_TICKS, least_span: float = 0.0) -> Axis:
@@ -136,12 +61,22 @@ def value_axis(least: float, most: float, most_ticks: int = _MOST_TICKS, least_s
     return Axis(low, high).marked(_round_values(low, high, most_ticks))
 
 
-def index_axis(whole: Spread, limits: Sequence[float]) -> Axis:
+def measured_axis(least: float, most: float, unit: str) -> Axis:
+    """With no margin, and the unit on each tick."""
+    least, most = _bounded(least), _bounded(most)
+    most = max(most, least + 1e-4 * abs(least), least + 1e-6)
+    return Axis(least, most).marked((at, f"{label} {unit}") for at, label in _round_values(least, most, _MOST_TICKS))
+
+
+def index_axis(least: float, most: float, limits: Sequence[float]) -> Axis:
     """From zero, unless a large change would then press the thresholds against the floor."""
-    most = _bounded(max(whole.most, *limits, 0.0))
+    most = _bounded(max(most, *limits, 0.0))
     if not limits or not 1e-6 < min(limits) < most / 12:
         return value_axis(0, most)
-    low, high = max(min(whole.least, min(limits) / 2), min(limits) / 30) / 1.2, most * 1.3
+    return log_axis(max(min(least, min(limits) / 2), min(limits) / 30) / 1.2, most * 1.3)
+
+
+def log_axis(low: float, high: float) -> Axis:
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     steps = (1, 3) if len(decades) <= 4 else (1,)
     values = [step * 10.0**decade for decade in decades[:: len(decades) // 8 + 1] for step in steps]
@@ -159,8 +94,11 @@ def _bounded(value: float) -> float:
 
 
 def _round_values(low: float, high: float, most_ticks: int) -> list[tuple[float, str]]:
+    """At least two, or the axis would give no scale."""
     decade = math.floor(math.log10((high - low) / most_ticks))
-    step = next(step for step in (10.0**decade * each for each in (1, 2, 5, 10, 20)) if high - low <= step * most_ticks)
+    steps = [10.0**decade * each for each in (0.5, 1, 2, 5, 10, 20)]
+    at = next(at for at, step in enumerate(steps) if high - low <= step * most_ticks)
+    step = steps[at] if math.floor(high / steps[at]) > math.ceil(low / steps[at]) else steps[at - 1]
     decimals = max(0, -math.floor(math.log10(step) + 1e-9))
     return [(n * step, number(n * step, decimals)) for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 

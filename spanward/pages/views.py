@@ -1,0 +1,153 @@
+"""The pages that show something: the fleet, a bridge, a day and a passage."""
+
+from itertools import islice
+
+import flask
+from werkzeug.wrappers import Response
+
+from spanward.archive.condition import Condition, hub_trouble
+from spanward.archive.summary import Summary
+from spanward.archive.times import DAY_MS, EVER, MINUTE_MS, Period, Window, day_number, iso_day, now_ms, parse_ms
+from spanward.pages import asking
+from spanward.pages.access.guard import operator, visitor
+from spanward.pages.bridge import cases, past
+from spanward.pages.drawing.fleet_map import fleet_map
+from spanward.pages.drawing.structure import structure
+from spanward.pages.fleet import FIRST_ROWS, matching, moving_together, positions, present_shifts
+from spanward.pages.notes import notes_in
+from spanward.pages.passage import end_ms, healthy_like, neighbours, raised_in, signals
+from spanward.pages.render import render
+from spanward.pages.trends import is_unconfirmed
+
+DAY_ROWS, MOST_COMMANDS = 250, 20
+views = flask.Blueprint("views", __name__)
+
+
+@views.get("/")
+def fleet() -> Response | str:
+    source, bridges, asked = asking.source(), asking.fleet(), flask.request.args
+    if len(bridges) == 1:
+        return flask.redirect(flask.url_for(".bridge", site=bridges[0].site))
+    find, state, on_map = asked.get("find", ""), asked.get("state") or None, asked.get("view") == "map"
+    found, shifts = matching(bridges, find, state), present_shifts(source, now_ms())
+    return page(
+        "fleet.html",
+        bridges=bridges,
+        found=found,
+        shown=found if "all" in asked else found[:FIRST_ROWS],
+        find=find,
+        state=state,
+        on_map=on_map,
+        map=fleet_map(positions(source, found)) if on_map else None,
+        shifts=shifts,
+        together=moving_together(shifts),
+        trouble=hub_trouble(source.heartbeat(), now_ms()),
+    )
+
+
+@views.get("/bridge/<site>")
+def bridge(site: str) -> str:
+    source, condition = asking.source(), asking.bridge(site)
+    choice, window = asking.window(site)
+    newest = (source.result(site, latest.id) for _, latest in sorted(condition.record.latest.items()))
+    latest, profile = list(filter(None, newest)), source.profile(site)
+    standing = [*reversed(condition.open_alarms), *(answer.alarm_id for answer in reversed(condition.answers))]
+    commands = source.commands(site)
+    return page(
+        "bridge.html",
+        bridge=condition,
+        latest=latest,
+        standing=cases(source, site, standing),
+        structure=structure(profile.description, latest),
+        commands=commands[:MOST_COMMANDS],
+        # By subject, each with its newest.
+        acknowledging={each.subject: each for each in reversed(commands) if each.action == "acknowledge"},
+        choice=choice,
+        periods=asking.PERIODS,
+        **_past(condition, window),
+    )
+
+
+@views.get("/bridge/<site>/day/<text>")
+def day(site: str, text: str) -> str:
+    source, condition, number = asking.source(), asking.bridge(site), day_number(asking.day(text))
+    _, window = asking.window(site, within=Period(number, number))
+    skipped = max(flask.request.args.get("skip", 0, int), 0)
+    count = source.count(site, window)
+    sides = (Window(EVER.start_ms, number * DAY_MS), True), (Window((number + 1) * DAY_MS, EVER.end_ms), False)
+    nearest = (next(source.results(site, *side), None) for side in sides)
+    return page(
+        "day.html",
+        bridge=condition,
+        day=number,
+        other_days=[found and found[0] // DAY_MS for found in nearest],
+        results=[
+            each
+            for _, each in islice(source.results(site, window), min(skipped, count), min(skipped, count) + DAY_ROWS)
+        ],
+        count=count,
+        skipped=skipped,
+        rows=DAY_ROWS,
+        **_past(condition, window),
+    )
+
+
+@views.get("/bridge/<site>/passage/<path:result_id>")
+def passage(site: str, result_id: str) -> str:
+    source, condition, result = asking.source(), asking.bridge(site), asking.result(site, result_id)
+    time_ms, profile = parse_ms(result.start), source.profile(site)
+    healthy = healthy_like(source, site, result)
+    # Samples are costly to read and to send, and change only when a request for them does.
+    edition = str(hash(tuple((each.id, each.state, each.detail) for each in source.commands(site))))
+    is_new = flask.request.args.get("have") != edition
+    return page(
+        "passage.html",
+        bridge=condition,
+        result=result,
+        day=time_ms // DAY_MS,
+        end_ms=end_ms(result),
+        noun=profile.segments,
+        neighbours=neighbours(source, site, result),
+        healthy=healthy,
+        unconfirmed=is_unconfirmed(Summary.of(result, time_ms)),
+        structure=structure(profile.description, [result]),
+        edition=edition,
+        signals=signals(source, site, result, healthy, flask.request.args.get("channel")) if is_new else None,
+    )
+
+
+@views.get("/bridge/<site>/alarm/<path:alarm_id>")
+def alarm(site: str, alarm_id: str) -> Response:
+    """Leads to the segment in which it was raised, or to that day while there is none."""
+    source, _ = asking.source(), asking.bridge(site)
+    if not (alarm_id.isprintable() and (case := source.case(site, alarm_id))):
+        flask.abort(404, "There is no such alarm here.")
+    if result := raised_in(source, site, case.first):
+        return flask.redirect(flask.url_for(".passage", site=site, result_id=result.id))
+    return flask.redirect(flask.url_for(".day", site=site, text=iso_day(parse_ms(case.first.time) // DAY_MS)))
+
+
+def page(template: str, **values: object) -> str:
+    source, found = asking.source(), visitor()
+    return render(
+        template,
+        now_ms=now_ms(),
+        source=source,
+        recorded=source.recorded,
+        on_paper=False,
+        # A script asks with `have`, and needs no picture of the charts that it draws itself.
+        scripted="have" in flask.request.args,
+        account=found.account if found and found.token else None,
+        operator=operator(),
+        **values,
+    )
+
+
+def _past(condition: Condition, window: Window) -> dict[str, object]:
+    """A page polls with the edition that it has, and is sent the charts again only if they would differ."""
+    source, site, now = asking.source(), condition.site, now_ms()
+    notes = sum(1 + bool(note.withdrawn_by) for note in notes_in(source, site, window.period))
+    stream = condition.record.status.stream if condition.record.status else ""
+    edition = f"{stream}.{condition.record.filed}.{notes}.{now // (10 * MINUTE_MS)}"
+    is_new = flask.request.args.get("have") != edition
+    return {"edition": edition, "window": window, "past": past(source, site, window, now) if is_new else None}
