@@ -183,14 +183,17 @@ def run(folder, kills, seed):
             wait_until(lambda: expected.keys() <= {message.get("id") for message in chaos.heard}, 120)
         last_seq = chaos.agent.wait_for(lambda status: not status["health"]["backlog"])["last_seq"]
         refusals = chaos.agent.log.read_text().count(REFUSAL)
-    heard = [message for message in chaos.heard if message["type"] != "status"]
+    heard = [message for message in chaos.heard if message["type"] in ("result", "alarm")]
+    # An alarm that left while the disk was full has no number, and comes again with one.
+    early, heard = [m for m in heard if not m["seq"]], [m for m in heard if m["seq"]]
     first = {message["id"]: message for message in reversed(heard)}
     kinds = Counter(message["type"] for message in expected.values())
     wrong = {
         "Lost": len(expected.keys() - first.keys()),
         "Not in the replay": len(first.keys() - expected.keys()),
         "Differing from the replay": sum(bool(differences(first[n], expected[n])) for n in first.keys() & expected),
-        "Repeats that differ from the first copy": sum(message != first[message["id"]] for message in heard),
+        "Repeats that differ from the first copy": sum(message != first[message["id"]] for message in heard)
+        + sum(bool(differences(message, first.get(message["id"], {}))) for message in early),
         "Holes or doubles in `seq`": len({m["seq"] for m in heard} ^ set(range(1, last_seq + 1)))
         + abs(last_seq - len(first)),
     }

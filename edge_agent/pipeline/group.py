@@ -104,6 +104,11 @@ class Group:
     def advance(self) -> list[Outcome]:
         return self._score(self._acquisition.advance(), self._acquisition.own)
 
+    @property
+    def next_message_s(self) -> float:
+        """How much more input it takes, at the least, before a message can come of what has begun."""
+        return 0.0 if self._shocks.state.loud_ns else self._acquisition.least_s_left
+
     def swap_model(self, model: Model | None) -> None:
         """An alarm of the old model stands until the new one has had time to raise it, or it is acknowledged."""
         old, self._scorer = self._scorer, Scorer(self._site, self._layout, model)

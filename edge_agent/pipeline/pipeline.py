@@ -44,6 +44,10 @@ class Pipeline:
                 outcomes += group.advance()
         return outcomes
 
+    @property
+    def next_message_s(self) -> float:
+        return min(group.next_message_s for group in self._groups.values())
+
     def swap_model(self, model: Model | None) -> None:
         for group in self._groups.values():
             group.swap_model(model)

@@ -27,13 +27,16 @@ from edge_agent.storage.state_folder import Displaced, StateFolder
 from edge_agent.storage.store import Store
 from firmware_bridge.ingest.receiver import Batch, Receiver
 from firmware_bridge.samples import NS_PER_S, rfc3339
+from firmware_bridge.sources import StreamSource
 from firmware_bridge.timing.clock import Clock
 
 log = logging.getLogger(__name__)
 
-LOOK_S = 0.5  # between looks at the waits and the status
+# Between looks at the waits and the status, which cost by the node.
+_QUICKEST_LOOK_S, _USUAL_LOOK_S, _SLOWEST_LOOK_S, _LOOK_S_A_NODE = 0.5, 1.0, 2.0, 0.002
+_POLL_S = 0.05  # of a byte stream, when a message is about to come of it
 METRICS_S = 60.0  # the longest between their updates, however seldom a status is sent
-COMMIT_S = 4.0  # with one pause of the loop, the longest that input stays in memory alone
+COMMIT_S = 4.0  # the longest that input stays in memory alone
 
 
 class Agent:
@@ -51,15 +54,17 @@ class Agent:
         resources.callback(self._upkeep.grower.close)
         self._monitor = self._upkeep.monitor
         receiver = partial(
-            Receiver,
-            site=site.site,
-            rate_hz=site.rate_hz,
-            wake=pace.urgent,
-            heard=pace.work,
-            clock=clock,
-            slow=site.slow,
+            Receiver, site=site.site, rate_hz=site.rate_hz, hurry=pace.hurry, clock=clock, slow=site.slow
         )
-        self._receivers = [receiver(source, site.nodes, site.unit) for source in site.sources]
+        # A byte stream never pauses, so it is fetched when its samples can matter, and not whenever some arrive.
+        self._has_stream = any(isinstance(source, StreamSource) for source in site.sources)
+        self._receivers = [
+            receiver(source, site.nodes, site.unit, heard=None if isinstance(source, StreamSource) else pace.work.set)
+            for source in site.sources
+        ]
+        shortest_s = min(msgspec.structs.astuple(site.timing))
+        small_s = _USUAL_LOOK_S if shortest_s >= 2 * _USUAL_LOOK_S else _QUICKEST_LOOK_S
+        self._look_s = min(max(small_s, _LOOK_S_A_NODE * len(site.nodes)), _SLOWEST_LOOK_S)
         self._uplink = None
         self._remote = RemoteControl(site, self._store, clock, self._answer, pace.hurry)
         if site.uplink:
@@ -94,18 +99,22 @@ class Agent:
         log.info("watching %s with %s", self._site.site, self._monitor.model_id or "no model")
 
     def wait(self) -> None:
-        self._pace.wait(LOOK_S)
+        left_s = min(self._looked_s + self._look_s, self._committed_s + COMMIT_S) - self._now_s()
+        if self._has_stream:
+            left_s = min(left_s, max(self._monitor.pipeline.next_message_s, _POLL_S))
+        self._pace.wait(left_s)
 
     def step(self) -> None:
         now_s = self._now_s()
-        if now_s - self._looked_s >= LOOK_S:
+        if looks := now_s - self._looked_s >= self._look_s:
             self._check_folder()
         self._take_input()
         self._control.answer(self._answer)
-        if now_s - self._looked_s >= LOOK_S:
+        if looks:
             self._look(now_s)
         if self._commit_is_due(now_s):
             self._commit()
+            self._committed_s = now_s  # so that the next falls on a look
         if self._uplink:
             self._uplink.pump()
             self._remote.step(self._uplink)

@@ -1,9 +1,9 @@
-"""When the main loop turns. Each turn has a fixed cost, so a steady trickle of input is taken in gulps."""
+"""When the main loop turns. Each turn has a fixed cost, so a steady trickle of input is taken in batches."""
 
 import threading
 import time
 
-GULP_S = 0.125  # the least time between turns that nothing urgent asks for
+BATCH_S = 0.125  # the least time between turns that nothing urgent asks for
 
 
 class Pace:
@@ -19,8 +19,8 @@ class Pace:
         self.urgent.set()
 
     def wait(self, longest_s: float) -> None:
-        self.work.wait(longest_s)
-        self.urgent.wait(self._turned_s + GULP_S - time.monotonic())
+        if self.work.wait(longest_s):
+            self.urgent.wait(self._turned_s + BATCH_S - time.monotonic())
         self.work.clear()
         self.urgent.clear()
         self._turned_s = time.monotonic()

@@ -10,7 +10,7 @@ from firmware_bridge.links.health import SourceHealth
 from firmware_bridge.samples import Block
 
 # A longer pause between two looks means that the agent was not listening.
-_LONGEST_LOOK_S = 2.0
+_LONGEST_LOOK_S = 3.0
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """What the agent remembers. Input and the messages that it caused reach the disk in one commit, or not at all."""
 
 import logging
+import os
 import secrets
 import shutil
 import sqlite3
@@ -159,6 +160,8 @@ class Store:
         chapter_row, row = self._chapter_row(), journal.newest_row(self.database)
         if self._tail_bytes:
             execute("INSERT INTO tails VALUES (?, ?)", (row, self._tail_bytes))
+            with suppress(OSError):
+                os.truncate(self._folder.tail(row), self._tail_bytes)
         for is_input, run in groupby(self._entries, key=lambda entry: isinstance(entry, bytes)):
             entries = list(run)
             if is_input:

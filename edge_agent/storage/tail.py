@@ -9,11 +9,13 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from firmware_bridge.atomic import sync
 
 PAGE_BYTES = 4096
+_AHEAD_BYTES = 1 << 19  # claimed at once, which spares ext4 two pages of its own journal for each commit
 _HEADER = struct.Struct("<II")
 
 
@@ -22,6 +24,9 @@ def append(path: Path, at: int, body: bytes) -> int:
     frame = _HEADER.pack(len(body), zlib.crc32(body)) + body
     frame += bytes(-len(frame) % PAGE_BYTES)
     with path.open("r+b" if at else "wb") as file:
+        if at + len(frame) > os.fstat(file.fileno()).st_size:
+            with suppress(OSError):
+                os.posix_fallocate(file.fileno(), at, _AHEAD_BYTES)
         file.seek(at)
         file.write(frame)
         file.flush()
@@ -51,7 +56,7 @@ def cut_to_whole_frames(path: Path) -> tuple[int, int]:
     """Returns the bytes kept and the bytes cut. What is kept is on disk, even if its writer was killed before that."""
     if not path.exists():
         return 0, 0
-    size, end = path.stat().st_size, max((end for _, end in frames(path)), default=0)
+    size, end = len(path.read_bytes().rstrip(b"\0")), max((end for _, end in frames(path)), default=0)
     os.truncate(path, end)
     sync(path)
     sync(path.parent)

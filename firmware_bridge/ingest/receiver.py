@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import threading
 import uuid
 from collections.abc import Mapping
 
@@ -11,7 +10,7 @@ import msgspec
 from firmware_bridge.ingest.intake import Batch, Intake
 from firmware_bridge.links.byte_stream import StreamLink
 from firmware_bridge.links.health import LinkState, SourceHealth
-from firmware_bridge.links.inbox import MAX_ARRIVALS, Arrival, Inbox
+from firmware_bridge.links.inbox import MAX_ARRIVALS, Arrival, Inbox, Signal
 from firmware_bridge.links.mqtt import WINDOW, Client, Delivery
 from firmware_bridge.nodes import Node, Unit
 from firmware_bridge.protocols import PROTOCOLS
@@ -32,7 +31,7 @@ _GARBAGE_S = 3.0
 class Receiver:
     """The link has a thread of its own. `take`, `ack` and `health` belong to one other thread, which does the decoding.
 
-    `heard` is set when there is something to take, and `wake` when so much that it should not wait.
+    `heard` is called when there is something to take, and `hurry` when so much that it should not wait.
     An `onlooker` hears a copy of what a broker delivers, and leaves the agent's session and messages alone.
     """
 
@@ -44,8 +43,8 @@ class Receiver:
         *,
         site: str,
         rate_hz: float = 64.0,
-        wake: threading.Event | None = None,
-        heard: threading.Event | None = None,
+        hurry: Signal = None,
+        heard: Signal = None,
         clock: Clock | None = None,
         onlooker: bool = False,
         slow: Mapping[str, SlowChannel] | None = None,
@@ -56,7 +55,7 @@ class Receiver:
         if isinstance(source, MqttSource):
             window = WINDOW if source.speaks_5 else _WINDOW_3_1_1
         self._early_at = min(window * 3 // 4, 500)
-        self._inbox = Inbox(wake, self._early_at, heard)
+        self._inbox = Inbox(hurry, self._early_at, heard)
         self._intake = Intake(source, nodes, unit, self._clock, rate_hz, max_waiting=window * 7 // 10, slow=slow)
         self._link: Client | StreamLink
         if not isinstance(source, MqttSource):

@@ -25,7 +25,10 @@ _FLOW_CONTROL_BAUD = 3_000_000  # the one rate at which MicroStrain's base stati
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0
 _CONNECT_S, _POLL_S = 5.0, 0.25
 # Waking for every packet would cost more than all the decoding.
+# A terminal buffers 4 kB, which 921,600 baud fill in 44 ms. So rather than sleep for longer, the thread has the kernel
+# wake it once 255 bytes are there, provided that they come soon enough to be timed by their arrival.
 _GATHER_S, _TRICKLE_BYTES = 0.04, 1024
+_WAKE_BYTES, _RATE_S = 255, 2.0
 _SERIAL_REMEDIES = {
     errno.ENOENT: "is not there; plug it in and name it by /dev/serial/by-id (a WSDA-200 needs the cp210x driver)",
     errno.EACCES: "may not be opened by this user; add the user to the group dialout",
@@ -75,17 +78,21 @@ class StreamLink:
         self._inbox.put(Arrival(b"", self._clock.monotonic_ns()))
         if self.beacon:
             self.beacon.restart()
-        heard = time.monotonic()
+        heard = counted = time.monotonic()
+        counted_bytes, wakes_on_count = self._inbox.total_bytes, False
         while not self._stopping.is_set() and time.monotonic() - heard < self._source.silence_s:
-            data = b""
-            if select.select([descriptor], [], [], _POLL_S)[0]:
-                if not (data := os.read(descriptor, 1 << 16)):
-                    raise ConnectionResetError(errno.ECONNRESET, "the other end has gone")
+            data, waited = b"", time.monotonic()
+            if (select.select([descriptor], [], [], _POLL_S)[0] or wakes_on_count) and (data := _drain(descriptor)):
                 self._inbox.put(Arrival(data, self._clock.monotonic_ns()))
                 heard = time.monotonic()
             if self.beacon and (command := self.beacon.step(data)):
                 os.write(descriptor, command)
-            if 0 < len(data) < _TRICKLE_BYTES:
+            if not wakes_on_count and heard - counted >= _RATE_S and isinstance(self._source, SerialSource):
+                bytes_a_second = (self._inbox.total_bytes - counted_bytes) / (heard - counted)
+                if wakes_on_count := _WAKE_BYTES / _POLL_S < bytes_a_second < _WAKE_BYTES / _GATHER_S:
+                    _wake_on_count(descriptor)
+                counted, counted_bytes = heard, self._inbox.total_bytes
+            if 0 < len(data) < _TRICKLE_BYTES and not (wakes_on_count and heard - waited > _GATHER_S):
                 time.sleep(_GATHER_S)
 
     def _fail(self, error: Exception) -> None:
@@ -98,6 +105,28 @@ class StreamLink:
         if problem != self.problem:
             log.warning("%s", problem)
         self.connected, self.problem = False, problem
+
+
+def _drain(descriptor: int) -> bytes:
+    """Once a terminal wakes on a count, Linux gives only 64 bytes for each read."""
+    data = bytearray()
+    try:
+        while len(data) < 1 << 16 and (piece := os.read(descriptor, 1 << 16)):
+            data += piece
+    except OSError as error:
+        # What was read comes first. A fault will show again at the next call.
+        if data or isinstance(error, BlockingIOError):
+            return bytes(data)
+        raise
+    if not data:
+        raise ConnectionResetError(errno.ECONNRESET, "the other end has gone")
+    return bytes(data)
+
+
+def _wake_on_count(descriptor: int) -> None:
+    settings = termios.tcgetattr(descriptor)
+    settings[-1][termios.VMIN], settings[-1][termios.VTIME] = _WAKE_BYTES, 0
+    termios.tcsetattr(descriptor, termios.TCSANOW, settings)
 
 
 def cause(error: Exception) -> str:

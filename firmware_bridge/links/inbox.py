@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 MAX_BYTES, MAX_ARRIVALS = 4 << 20, 5000
+Signal = Callable[[], object] | None
 
 
 class Arrival(NamedTuple):
@@ -20,10 +21,10 @@ class Arrival(NamedTuple):
 class Inbox:
     """When it is full the link waits, so the excess stays with the broker, the base station or the kernel."""
 
-    def __init__(self, wake: threading.Event | None, wake_at: int, heard: threading.Event | None = None) -> None:
+    def __init__(self, hurry: Signal, hurry_at: int, heard: Signal = None) -> None:
         self.overflows = 0  # times that the link had to wait
         self.total_bytes = 0
-        self._wake, self._wake_at, self._heard = wake, wake_at, heard
+        self._hurry, self._hurry_at, self._heard = hurry, hurry_at, heard
         self._arrivals: list[Arrival] = []
         self._bytes = 0
         self._closed = False
@@ -38,9 +39,9 @@ class Inbox:
             self._bytes += len(arrival.data)
             self.total_bytes += len(arrival.data)
             if self._heard and len(self._arrivals) == 1:
-                self._heard.set()
-            if self._wake and (len(self._arrivals) >= self._wake_at or self._bytes >= MAX_BYTES // 4):
-                self._wake.set()
+                self._heard()
+            if self._hurry and (len(self._arrivals) >= self._hurry_at or self._bytes >= MAX_BYTES // 4):
+                self._hurry()
             if not self._has_room():
                 self.overflows += 1
                 self._room.wait_for(self._has_room)

@@ -1,5 +1,6 @@
 """Cuts the rows of a group into what gets scored: passages, windows or captures."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -80,6 +81,14 @@ class Segmenter:
         """No more rows will come before this tick."""
         if self.state and tick > self.state.end + self._bridged:
             yield from self.close()
+
+    @property
+    def least_ticks_left(self) -> float:
+        """How many more rows it takes, at the least, to end the open segment."""
+        if (run := self.state) is None or run.start is None:
+            return math.inf
+        ring_down = run.judged + (_QUIET_FRAMES - run.quiet) * self._frame if self.trigger else math.inf
+        return min(run.start + self._longest, ring_down) - run.end
 
     def close(self) -> Iterator[Rows]:
         run, self.state = self.state, None

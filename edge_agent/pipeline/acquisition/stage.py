@@ -99,9 +99,15 @@ class Acquisition:
         return self._kept is not None and self._kept.group != self.layout.group
 
     @property
+    def least_s_left(self) -> float:
+        return self._segmenter.least_ticks_left / self._grid.rate_hz
+
+    @property
     def dead_channels(self) -> list[Fault]:
         """What is wrong right now, whether or not a segment has shown it."""
         limit, left_out = self._grid.ticks(STUCK_S), self.aligner.left_out
+        if not left_out and max(*self._dead.stuck.tolist(), *self._dead.missing.tolist()) < limit:
+            return []
         missing = self._dead.missing >= limit
         stuck = self._dead.stuck - self._dead.missing >= limit
         for node in left_out:

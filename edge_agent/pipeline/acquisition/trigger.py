@@ -26,7 +26,10 @@ class Trigger:
 
     def loudness(self, frames: Floats) -> Floats:
         """Each frame's power as a multiple of the quiet's, for frames by ticks by channels."""
-        powers = np.var(frames - frames[:, :1], axis=1, dtype=np.float64).astype(np.float32)
+        # About the first sample, so that a stuck channel has a power of exactly 0. np.var costs twice as much.
+        swings = (frames - frames[:, :1]).astype(np.float64)
+        swings -= swings.sum(axis=1, keepdims=True) / frames.shape[1]
+        powers = (np.einsum("ftc,ftc->fc", swings, swings) / frames.shape[1]).astype(np.float32)
         powers[powers == 0] = np.nan
         state, ratios, done = self.state, np.empty(powers.shape), 0
         while done < len(powers):
@@ -43,7 +46,7 @@ class Trigger:
         # A third of the channels must rise: one bad channel cannot trigger, and deaf horizontal ones cannot veto.
         ranked = np.sort(ratios, axis=1)
         heard = np.isfinite(ratios).sum(axis=1)
-        loudness: Floats = np.nan_to_num(ranked[np.arange(len(ranked)), heard - (heard + 2) // 3])
+        loudness: Floats = np.fmax(ranked[np.arange(len(ranked)), heard - (heard + 2) // 3], 0)
         return loudness
 
     def _floor(self) -> Floats:

@@ -26,11 +26,13 @@ def marks(names):
 
 
 def test_a_commit_of_input_alone_writes_its_own_pages_and_nothing_else(tmp_path):
-    with monitoring(write_site(tmp_path)) as (_, store):
+    with monitoring(write_site(tmp_path)) as (monitor, store):
         store.commit()
         log = (tmp_path / "state/store.sqlite-wal").read_bytes()
         commit_each(store, packets(5))
         assert (tmp_path / "state/store.sqlite-wal").read_bytes() == log
+        monitor.checkpoint()
+        store.commit()
     assert [path.stat().st_size for path in (tmp_path / "state/journal").iterdir()] == [5 * 4096]
 
 
@@ -42,7 +44,7 @@ def test_a_torn_commit_costs_only_itself(tmp_path, torn):
     (path,) = (tmp_path / "state/journal").iterdir()
     path.write_bytes(path.read_bytes()[: 2 * 4096] + torn)
     with monitoring(tmp_path / "site.yaml") as (monitor, store):
-        assert store.counters["raw_bytes_dropped"] == len(torn)
+        assert store.counters["raw_bytes_dropped"] == len(torn.rstrip(b"\0"))
         commit_each(store, marks("d"))
         monitor.checkpoint()
         commit_each(store, marks("ef"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from firmware_bridge.links import inbox
+from firmware_bridge.links import byte_stream, inbox
 from firmware_bridge.links.byte_stream import open_port
 from firmware_bridge.links.inbox import Arrival
 from firmware_bridge.samples import NS_PER_S
@@ -132,7 +132,7 @@ def test_samples_that_wait_for_their_time_are_given_up_on_stopping():
 
 def test_a_full_inbox_holds_the_link_back_and_loses_nothing():
     wake = threading.Event()
-    box, chunk, sizes = inbox.Inbox(wake, 500), Arrival(bytes(1 << 20), 0), []
+    box, chunk, sizes = inbox.Inbox(wake.set, 500), Arrival(bytes(1 << 20), 0), []
     link = threading.Thread(target=lambda: [box.put(chunk) for _ in range(10)])
     link.start()
     wait_until(lambda: box.overflows)
@@ -152,5 +152,18 @@ def test_the_kernel_keeps_other_readers_off_a_port_until_it_is_closed():
     with open_port(Path(os.ttyname(far)), 115_200):
         assert is_exclusive()
     assert not is_exclusive()
+    os.close(near)
+    os.close(far)
+
+
+def test_a_port_that_wakes_on_a_count_gives_up_all_its_bytes_and_also_the_last_few():
+    near, far = os.openpty()
+    with open_port(Path(os.ttyname(far)), 115_200) as port:
+        byte_stream._wake_on_count(port.fileno())
+        for size in 1000, 3:
+            os.write(near, bytes(size))
+            wait_until(lambda size=size: port.in_waiting == size)
+            assert len(byte_stream._drain(port.fileno())) == size
+        assert byte_stream._drain(port.fileno()) == b""
     os.close(near)
     os.close(far)
