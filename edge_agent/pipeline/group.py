@@ -158,7 +158,7 @@ class Group:
         return waiting
 
     def _shocks_for(self, model: Model | None) -> Shocks:
-        return Shocks(self._site.alarms, self._layout, model.groups[self._layout.group].peaks if model else None)
+        return Shocks(self._site.alarms, self._layout, model.groups[self._layout.group] if model else None)
 
     def _blind(self) -> bool:
         """Samples may arrive and yet give nothing to judge, as when every sensor has come off the bridge."""
@@ -186,7 +186,7 @@ class Group:
         """Strikes and segments in order of time, so that the limits do not depend on the size of a batch."""
         outcomes = []
         for segment in segments:
-            outcomes += self._struck(self._shocks.strikes(own, segment.end_ns))
+            outcomes += self._struck(self._shocks.strikes_until(own, segment))
             result, channels = self._scorer.score(segment)
             judged, result = result, self._with_slow(self._shocks.with_peaks(result, segment), segment)
             result = replace(result, faults=self._acquisition.aligner.with_clock_faults(result.faults))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from edge_agent.pipeline.acquisition.grid import SNAP_NS
 from edge_agent.pipeline.layout import Layout
@@ -61,16 +61,19 @@ class Swing:
         """The largest size within half a sample of each one, where it may reach this (or else the channel's peak)."""
         heights = np.abs(self.m_s2)
         wanted_m_s2 = np.fmax.reduce(heights, axis=1) if wanted_m_s2 is None else wanted_m_s2
-        channels, samples = np.nonzero(heights > LEAST_SAMPLED_SHARE * wanted_m_s2[:, None])
-        windows = sliding_window_view(self.padded_m_s2, 2 * _LOBES + 1, axis=1)[:, self.start - _LOBES :]
+        channels, samples = np.divmod(
+            np.flatnonzero(heights > LEAST_SAMPLED_SHARE * wanted_m_s2[:, None]), heights.shape[1]
+        )
+        shape, (by_channel, by_sample) = (*heights.shape, 2 * _LOBES + 1), self.padded_m_s2.strides
+        windows = as_strided(self.padded_m_s2[:, self.start - _LOBES :], shape, (by_channel, by_sample, by_sample))
         for done in range(0, len(samples), _POINTS_AT_ONCE):
             at = channels[done : done + _POINTS_AT_ONCE], samples[done : done + _POINTS_AT_ONCE]
             around = windows[at]
             missing = np.isnan(around)
+            missing[:, _LOBES - _RINGING_SAMPLES : _LOBES + _RINGING_SAMPLES + 1] = False
             around[missing] = 0
-            between = np.abs(_interpolators() @ around.T).max(axis=0)
-            near_hole = missing[:, _LOBES - _RINGING_SAMPLES : _LOBES + _RINGING_SAMPLES + 1].any(axis=1)
-            heights[at] = np.where(near_hole, heights[at], between)
+            # Near a hole this is NaN, and the sample stands.
+            heights[at] = np.fmax(heights[at], np.abs(_interpolators() @ around.T).max(axis=0))
         return heights
 
 
@@ -183,12 +186,15 @@ def _rest(run: Block, values: Floats, first: int, last: int) -> Floats:
     seconds = np.arange(-_REST_S, math.ceil(count / run.rate_hz) + 2) + early_ns / NS_PER_S
     edges = np.ceil(seconds * run.rate_hz).astype(np.intp).clip(0, count)
     since, until = edges[:-_REST_S], edges[_REST_S:].clip(min(round(FIRST_REST_S * run.rate_hz), count), None)
-    present = np.isfinite(values)
-    sums, counts = np.zeros((2, len(values), count + 1))
-    np.cumsum(np.where(present, values, 0), axis=1, dtype=float, out=sums[:, 1:])
-    np.cumsum(present, axis=1, out=counts[:, 1:])
-    with np.errstate(invalid="ignore"):
-        means = (sums[:, until] - sums[:, since]) / (counts[:, until] - counts[:, since])
+    sums = np.zeros((len(values), count + 1))
+    if np.isfinite(np.cumsum(values, axis=1, dtype=float, out=sums[:, 1:])[:, -1]).all():
+        counts = until - since
+    else:
+        present = np.isfinite(values)
+        np.cumsum(present, axis=1, out=sums[:, 1:])
+        counts = sums[:, until] - sums[:, since]
+        np.cumsum(np.where(present, values, 0), axis=1, dtype=float, out=sums[:, 1:])
+    means = (sums[:, until] - sums[:, since]) / np.where(counts, counts, np.nan)
     return np.repeat(means[:, :-1].astype(np.float32), np.diff(edges[_REST_S:].clip(first, last)), axis=1)
 
 

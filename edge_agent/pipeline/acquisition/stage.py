@@ -75,10 +75,10 @@ class Acquisition:
             case Settled() if event.node in self.layout.nodes:
                 self.aligner.settle(event.node)
             case Silence() | ClockStep() if event.group in (None, self.layout.group):
-                kept, self._kept = self._kept, None
-                segmenter = self._whole if kept else self._segmenter
+                whole, self._kept = self._kept, None
+                segmenter = self._whole if whole else self._segmenter
                 cuts = [*self._cut(self.aligner.advance() + self.aligner.flush(), segmenter), *segmenter.close()]
-                segments = [self._as_kept(segment, kept) if kept else segment for segment in self._segments(cuts)]
+                segments = [self._as_kept(segment, whole) if whole else segment for segment in self._segments(cuts)]
                 if isinstance(event, ClockStep):
                     self.aligner.restart()
                     self.own, self.slow.state.since_ns = OwnSamples(), None

@@ -13,7 +13,7 @@ from firmware_bridge.samples import NS_PER_S, Bools, Floats, Ints
 FALSE_PEAKS: frozenset[FaultKind] = frozenset({"spikes", "noise", "gain", "unit"})
 
 # A kind of train that the baseline never saw gave up to 2.4 times its third-highest peak, in simulation.
-_MARGIN = 4.0
+MARGIN = 4.0
 _RANKS, _SEGMENTS_PER_RANK = 3, 10  # so that two strikes in a baseline do not set the limit
 _LEAST_SHARE = 0.25  # of the node's liveliest channel
 # Before any traffic is known: what EN 1990 A2.4.4.2.1 allows a deck. It halves after this many segments and hours.
@@ -71,5 +71,5 @@ class UsualPeaks:
         for columns in layout.nodes.values():
             usual[columns] = usual[columns].clip(_LEAST_SHARE * usual[columns].max(), None)
         seen = np.minimum(self.segments / _HALVING_SEGMENTS, self.hours / _HALVING_H)
-        limits: Floats = np.maximum(_MARGIN * usual, _FIRST_LIMIT_M_S2 / (1 + seen))
+        limits: Floats = np.maximum(MARGIN * usual, _FIRST_LIMIT_M_S2 / (1 + seen))
         return limits

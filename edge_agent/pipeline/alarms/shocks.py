@@ -22,9 +22,10 @@ from edge_agent.pipeline.acquisition.peaks import (
     upper_edge_hz,
 )
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.acquisition.usual_peaks import FALSE_PEAKS, UsualPeaks
+from edge_agent.pipeline.acquisition.usual_peaks import FALSE_PEAKS, MARGIN, UsualPeaks
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Result, figures
+from edge_agent.pipeline.model import GroupModel
 from edge_agent.pipeline.settings import Alarms
 from firmware_bridge.samples import GRAVITY_M_S2, NS_PER_S, Block, Bools, Floats, Ints
 
@@ -75,8 +76,9 @@ class Strikes:
 
 
 class Shocks:
-    def __init__(self, settings: Alarms, layout: Layout, baseline: UsualPeaks | None) -> None:
-        self._settings, self._layout = settings, layout
+    def __init__(self, settings: Alarms, layout: Layout, model: GroupModel | None) -> None:
+        self._settings, self._layout, self._has_model = settings, layout, model is not None
+        baseline = model.peaks if model else None
         self._baseline = baseline if baseline and baseline.band_hz == settings.peak_band_hz else None
         self._fixed = np.array([settings.peak_limit_m_s2(channel) or np.inf for channel in layout.channels])
         self._arrived: list[Block] = []
@@ -101,20 +103,28 @@ class Shocks:
         if not self.state.loud_ns:
             return []
         passed = sorted(found for node in list(self.state.loud_ns) for found in self._passed(own, node, until_ns))
-        strikes, measured = [], None
+        strikes, measured, strike = [], None, None
         for t_ns, node, certain in passed:
             if not (certain or self._felt_by_another(node, t_ns)):
                 continue
             if not self.state.measured_ns[0] <= t_ns < self.state.measured_ns[1]:
                 self.state.measured_ns = t_ns, t_ns + _MEASURED_NS
-            is_new = self._is_new(t_ns)
             if measured != self.state.measured_ns:
-                measured = self.state.measured_ns
-                strike = self._measure(own, t_ns, known_ns)
-                if strike and (is_new or strike.peak_m_s2 > 2 * self.state.told_m_s2):
-                    self.state.told_m_s2 = strike.peak_m_s2
-                    strikes.append(strike)
+                measured, strike = self.state.measured_ns, self._measure(own, t_ns, known_ns)
+            if strike and (self._is_new(t_ns) or strike.peak_m_s2 > 2 * self.state.told_m_s2):
+                self.state.told_m_s2 = strike.peak_m_s2
+                strikes.append(strike)
         return strikes
+
+    def strikes_until(self, own: OwnSamples, segment: Segment) -> list[Strike]:
+        """Samples that waited behind a hole may have been held against a limit that has come down since."""
+        assert segment.peaks
+        strikes, beyond = self.strikes(own, segment.end_ns), segment.peaks.m_s2 > self._learned
+        if not beyond.any() or self.within(segment):
+            return strikes
+        for node in (node for node, columns in self._layout.nodes.items() if beyond[columns].any()):
+            self.state.loud_ns.setdefault(node, []).insert(0, (segment.t_ns, segment.end_ns))
+        return strikes + self.strikes(own, segment.end_ns)
 
     def within(self, segment: Segment) -> bool:
         return any(first < segment.end_ns and segment.t_ns <= last for first, last in self.state.spans_ns)
@@ -150,6 +160,8 @@ class Shocks:
         """The baseline's, but for a node that has since been turned or set to another rate."""
         seen, baseline = self._seen, self._baseline
         self._learned = seen.limits_m_s2(self._layout) if self._settings.shocks else np.full(len(self._fixed), np.inf)
+        if self._has_model:  # whose baseline may well have been livelier than the first limit
+            self._learned[seen.segments == 0] = np.inf
         self._usual = dict.fromkeys(self._layout.nodes, seen)
         if baseline and self._settings.shocks:
             limits = baseline.limits_m_s2(self._layout)
@@ -165,6 +177,8 @@ class Shocks:
         """The learned ones. Once gravity reads otherwise, any channel may be the liveliest, and at another gain."""
         columns, usual = self._layout.nodes[node], self._usual[node]
         limits = self._learned[columns]
+        # Until a segment has been learned, the last strike is all that is known of what is usual.
+        limits[usual.segments[columns] == 0] += MARGIN * self.state.told_m_s2
         if usual.turned(columns, rest_m_s2):
             gain = np.linalg.norm(rest_m_s2) / np.fmax(np.linalg.norm(usual.rest_m_s2[columns]), GRAVITY_M_S2)
             limits[:] = limits.max() * np.fmax(gain, 1)
@@ -220,6 +234,9 @@ class Shocks:
         fixed, learned = self._fixed[self._layout.nodes[node]], self._limits(node, found.rest_m_s2)
         heights = found.heights(np.minimum(fixed, learned))
         certain, beyond = heights > fixed[:, None], heights > learned[:, None]
+        # With no segment and no quiet before it, there is nothing that a shock could stand out from.
+        opening = max(round(FIRST_REST_S * found.run.rate_hz) - found.first - found.start, 0)
+        beyond[self._usual[node].segments[self._layout.nodes[node]] == 0, :opening] = False
         if beyond.any():
             certain[beyond] |= _rings(found, *np.nonzero(beyond))
         any_certain = np.asarray(certain.any(axis=0))

@@ -165,6 +165,25 @@ def test_the_limit_comes_down_with_the_traffic_seen_and_a_strike_does_not_lift_i
     assert found == [takes[at].t_ns // NS_PER_S + 9 for at in (30, 36)]
 
 
+def lively(takes, gain):
+    return spoilt(takes, lambda x: np.copyto(x, x + (gain - 1) * (x - x[:64].mean(axis=0))))
+
+
+def test_a_structure_whose_traffic_passes_the_first_limit_costs_one_call_at_most():
+    takes = lively(passages(8), 60)
+    assert len(raised(takes)) == 1
+    assert not raised(takes, with_model=True)
+    assert not conclude([burst("north", 10, at_s=0.5)])[1]
+
+
+def test_a_shock_among_passages_that_arrive_together_is_held_against_those_before_it():
+    takes = list(passages(8))
+    (takes[7],) = spoilt([takes[7]], lambda x: strike(x, 4, [1]))
+    together = split(replay(SITE, [[event for take in takes for event in take.events()]]))
+    in_turn = split(replay(SITE, [[*take.events(), Silence()] for take in takes]))
+    assert [m.id for m in together[1]] == [m.id for m in in_turn[1]] != []
+
+
 def spikes(x):
     x[np.random.default_rng(0).integers(len(x), size=20), 5] += np.resize([30, -30], 20)
 
