@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from edge_agent.site import Site as Site
     from spanward.api.frames import read as read
     from spanward.api.frames import to_frame as to_frame
+    from spanward.api.modal import ComparisonReport as ComparisonReport
+    from spanward.api.modal import ModalReport as ModalReport
+    from spanward.api.modal import compare as compare
+    from spanward.api.modal import modes as modes
     from spanward.api.monitoring import Model as Model
     from spanward.api.monitoring import load_model as load_model
     from spanward.api.monitoring import load_site as load_site
@@ -24,6 +28,7 @@ else:
     _NAMES = {
         "edge_agent.site": ["Site"],
         "spanward.api.frames": ["read", "to_frame"],
+        "spanward.api.modal": ["ComparisonReport", "ModalReport", "compare", "modes"],
         "spanward.api.monitoring": ["Model", "load_model", "load_site", "replay", "train"],
         "spanward.api.pipeline": ["Pipeline"],
         "spanward.errors": ["InputError", "MissingExtra", "SpanwardError", "SystemFailure"],

@@ -17,7 +17,7 @@ MOST_DAMPING = 0.1
 MOST_ERROR = 0.04  # of a frequency, as a share of it
 _LEAST_DAMPING = 0.0005  # below this it is a machine or the mains
 _LEAST_ISOLATION = 0.7
-_LEAST_PROMINENCE = 2.5
+_LEAST_PROMINENCE, _TALL = 2.5, 10
 _LEAST_ORDERS = 3
 # In cycles per sample. Halving the rate leaves everything below `_CLEAN` as it was, to 0.06 %.
 _TOP, _CLEAN, _BOTTOM = 0.48, 0.4, 0.045
@@ -60,6 +60,12 @@ class Band:
         exponents = np.log(np.where(roots.imag > 0, roots, 1e-9))
         return np.abs(exponents) * self.rate_hz / (2 * np.pi), -exponents.real / np.abs(exponents)
 
+    def same(self, roots: Complexes, shapes: Complexes, other_roots: Complexes, other_shapes: Complexes) -> Bools:
+        """Each with each: whether they have one shape (poles by channels), and one peak as far as the record tells."""
+        width = np.minimum(_half_width(roots)[:, None], _half_width(other_roots))
+        near = np.abs(roots[:, None] - other_roots) < np.maximum(0.7 * width, np.pi / self.subspace.rows)
+        return np.asarray(near & (mac(shapes, other_shapes) > 0.9))
+
     def plausible(self, poles: Poles) -> Ints:
         """Which of the poles could be modes."""
         hz, damping = self.frequency_and_damping(poles.roots)
@@ -90,12 +96,6 @@ def mac(shapes: Complexes, others: Complexes) -> Floats:
     shapes, others = np.nan_to_num(shapes), np.nan_to_num(others)
     lengths = np.outer(np.linalg.norm(shapes, axis=1), np.linalg.norm(others, axis=1))
     return np.asarray((np.abs(shapes.conj() @ others.T) / (lengths + 1e-300)) ** 2)
-
-
-def same_pole(roots: Complexes, shapes: Complexes, other_roots: Complexes, other_shapes: Complexes) -> Bools:
-    """Each with each: whether they lie well within one peak, and have one shape (poles by channels)."""
-    width = np.minimum(_half_width(roots)[:, None], _half_width(other_roots))
-    return (np.abs(roots[:, None] - other_roots) < 0.7 * width) & (mac(shapes, other_shapes) > 0.9)
 
 
 def joined(records: Sequence[Floats]) -> tuple[Floats, Bools]:
@@ -146,8 +146,8 @@ def _new_modes(band: Band, known: Modes) -> Modes:
     roots = np.concatenate([poles.roots[picked] for poles, picked in zip(models, picks, strict=True)])
     shapes = np.concatenate([poles.shapes.T[picked] for poles, picked in zip(models, picks, strict=True)])
     hz, damping = band.frequency_and_damping(roots)
-    same, prominence = same_pole(roots, shapes, roots, shapes), subspace.prominence(roots, shapes)
-    orders_seen = (same @ np.eye(len(models))[model_of] > 0).sum(axis=1)
+    same, prominence = band.same(roots, shapes, roots, shapes), subspace.prominence(roots, shapes)
+    orders_seen = sum(band.same(roots, shapes, poles.roots, poles.shapes.T).any(axis=1) for poles in models)
     told = np.abs(hz[:, None] - known.frequency_hz) < (hz * damping)[:, None] + known.frequency_error_hz
     free = (prominence > _LEAST_PROMINENCE) & (orders_seen >= _LEAST_ORDERS) & ~told.any(axis=1)
 
@@ -157,8 +157,9 @@ def _new_modes(band: Band, known: Modes) -> Modes:
         errors[:, own] = subspace.pole_errors(models[number], index[own])
     error, damping_error = errors
     free &= (error < MOST_ERROR) & (error <= 2 * np.where(same, error, np.inf).min(axis=1, initial=np.inf))
-    # A steady tone seems to decay about once in the length of the record.
-    free &= (damping > damping_error) | (-np.log(np.abs(roots)) * subspace.rows > 3)
+    # If its damping is in doubt, it must be a tall peak that decays several times within the record: a chance peak
+    # in a burst of noise is low, and a steady tone seems to decay about once.
+    free &= (damping > damping_error) | ((prominence > _TALL) & (-np.log(np.abs(roots)) * subspace.rows > 3))
     free &= damping + damping_error > _LEAST_DAMPING
 
     angles, widths = np.angle(roots), _half_width(roots)
@@ -174,7 +175,7 @@ def _new_modes(band: Band, known: Modes) -> Modes:
 
 def _half_width(roots: Complexes) -> Floats:
     """Of each pole's peak at half power, in radians per sample; at least that of 0.3 % damping."""
-    return np.asarray(np.maximum(-np.log(np.abs(roots)), 0.003 * np.angle(roots)))
+    return np.asarray(np.maximum(-np.log(np.abs(roots) + 1e-9), 0.003 * np.angle(roots)))
 
 
 def _no_modes(channels: int) -> Modes:

@@ -1,0 +1,1 @@
+"""Modal analysis of recordings, and their comparison before and after, with no site file or model."""

@@ -1,0 +1,110 @@
+"""The modes of a recording, as people and programs read them."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edge_agent.pipeline.features.identification import Modes, identify, mac
+from edge_agent.pipeline.messages import figures
+from firmware_bridge.errors import InputError
+from firmware_bridge.samples import Floats
+from trainer.modal.document import Document, Listing, plus_minus
+from trainer.modal.vibration import Vibration
+
+Json = dict[str, Any]
+_SCALARS = "frequency_hz", "frequency_error_hz", "damping_ratio", "damping_error", "prominence"
+
+
+@dataclass(frozen=True)
+class Analysis:
+    vibration: Vibration  # of the channels that are used
+    modes: Modes
+    left_out: dict[str, str]  # the other channels, with the reason
+
+    @classmethod
+    def of(cls, vibration: Vibration, channels: Sequence[str] = (), up_to_hz: float | None = None) -> "Analysis":
+        """Of the named channels, or else of all that are usable."""
+        left_out = {} if channels else vibration.unusable
+        if not (used := list(dict.fromkeys(channels)) or [c for c in vibration.channels if c not in left_out]):
+            raise InputError(f"{vibration.place}: every channel is empty or flat; check the sensors")
+        vibration = vibration.only(used)
+        modes = identify(vibration.arrays, vibration.rate_hz)
+        return cls(vibration, modes[modes.frequency_hz <= (up_to_hz or np.inf)], left_out)
+
+    @property
+    def mac(self) -> Floats:
+        return mac(self.modes.shapes, self.modes.shapes)
+
+    def facts(self) -> Json:
+        """What `--json` prints."""
+        vibration, modes = self.vibration, self.modes
+        by_channel = {
+            "shape": modes.shapes.real,
+            "shape_imaginary": modes.shapes.imag,
+            "shape_error": modes.shape_errors,
+        }
+        listed = [
+            {name: float(f"{getattr(modes, name)[at]:.6g}") for name in _SCALARS}
+            | {
+                name: dict(zip(vibration.channels, map(figures, rows[at]), strict=True))
+                for name, rows in by_channel.items()
+            }
+            for at in range(len(modes))
+        ]
+        return {
+            "rate_hz": vibration.rate_hz,
+            "seconds": figures(vibration.seconds),
+            "temperature": None if vibration.celsius is None else figures(vibration.celsius),
+            "channels": list(vibration.channels),
+            "left_out": self.left_out,
+            "modes": listed,
+            "mac": self.mac.round(4).tolist(),
+            "notes": list(vibration.notes),
+        }
+
+    def document(self) -> Document:
+        vibration, modes = self.vibration, self.modes
+        likest = np.where(np.eye(len(modes)), 0, self.mac)
+        rows = [
+            [
+                str(at + 1),
+                plus_minus(modes.frequency_hz[at], modes.frequency_error_hz[at]),
+                plus_minus(100 * modes.damping_ratio[at], 100 * modes.damping_error[at]),
+                f"{10 * np.log10(modes.prominence[at]):.0f}",
+                vibration.channels[np.nanargmax(np.abs(modes.shapes[at]))],
+                f"{likest[at].max():.2f} with {likest[at].argmax() + 1}" if likest[at].any() else "",
+            ]
+            for at in range(len(modes))
+        ]
+        found = f"{len(modes) or 'No'} mode{'s' * (len(modes) > 1)}"
+        lines = [
+            f"{found} in {vibration.seconds:.0f} s of {len(vibration.channels)} channels at {vibration.rate_hz:g} Hz."
+        ]
+        lines += ["The structure may be too quiet for these sensors, or the recording too short."] * (not len(modes))
+        lines += [f"{name} is left out: {why}." for name, why in self.left_out.items()]
+        headings = ["Mode", "Frequency (Hz)", "Damping (%)", "Peak (dB)", "Largest at", "Highest MAC"]
+        notes = ["Each ± is a 95 % interval. Peak is how far a mode stands above the spectrum beside it."] * bool(rows)
+        return Document(f"Modes of {vibration.place}", lines, [Listing(headings, rows)], [*notes, *vibration.notes])
+
+    def tables(self) -> dict[str, str]:
+        """The text of each CSV file, by its name."""
+        facts, numbers = self.facts(), range(1, len(self.modes) + 1)
+        # A spreadsheet may split a line at these, and would run what follows as a formula.
+        names = [re.sub(r"[;\t\r\n]", " ", name) for name in self.vibration.channels]
+        kinds = "shape", "shape_imaginary", "shape_error"
+        modes: list[list[object]] = [["mode", *_SCALARS, *(f"{kind}.{name}" for kind in kinds for name in names)]]
+        for number, mode in zip(numbers, facts["modes"], strict=True):
+            modes.append([number, *(mode[name] for name in _SCALARS), *(v for k in kinds for v in mode[k].values())])
+        macs = [["mode", *numbers], *([number, *row] for number, row in zip(numbers, facts["mac"], strict=True))]
+        return {"modes.csv": _csv(modes), "mac.csv": _csv(macs)}
+
+
+def _csv(rows: Sequence[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
