@@ -23,4 +23,4 @@ alarms: {peak_m_s2: 5.0}
 #   cert_file: gateway.pem
 #   key_file: gateway.key
 
-# With no model the agent records a baseline and reports `learning`. `spanward model install` adds one.
+# With no model the agent records a baseline and reports `learning`. It trains its own, or `spanward model install` adds one.

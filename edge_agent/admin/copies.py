@@ -232,6 +232,9 @@ def _copy_files(source: StateFolder, target: StateFolder) -> None:
     _copy_models(source, target)
     _copy_segments(source.baseline, target.baseline, Period())
     _copy_segments(source.alarms, target.alarms, Period())
+    # After the segments, so that it has a verdict on each of them.
+    if source.growth.exists():
+        shutil.copyfile(source.growth, target.growth)
 
 
 def _copy_models(source: StateFolder, target: StateFolder) -> None:

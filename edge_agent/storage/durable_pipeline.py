@@ -150,15 +150,24 @@ class DurablePipeline:
                 self._struck.add(message.group)
         elif segment:
             if self.recording:
-                self._add_segment(self.baseline, message.group, segment, message)
+                self._add_to_baseline(message, segment)
             if message.group in self._struck:
                 self._struck.remove(message.group)
                 self._add_segment(self._waveforms, message.group, segment)
 
-    def _add_segment(self, kept: KeptSegments, group: str, segment: Segment, verdict: Result | None = None) -> None:
+    def _add_to_baseline(self, result: Result, segment: Segment) -> None:
+        """A changed bridge is kept only where an operator asked for a baseline, as after a repair."""
         try:
-            if verdict and self.learner:
-                self.learner.note(segment.t_ns, verdict)
+            if self.learner:
+                self.learner.note(segment.t_ns, result)
+        except OSError:
+            self._store.counters["pins_dropped"] += 1
+        else:
+            if self._models.choice.recording or result.state not in ("watch", "alarm"):
+                self._add_segment(self.baseline, result.group, segment)
+
+    def _add_segment(self, kept: KeptSegments, group: str, segment: Segment) -> None:
+        try:
             self._store.counters["pins_thinned"] += kept.add(group, segment)
         except OSError:
             self._store.counters["pins_dropped"] += 1

@@ -49,6 +49,10 @@ class StateFolder:
         return self.path / "baseline"
 
     @property
+    def growth(self) -> Path:
+        return self.path / "growth.json"
+
+    @property
     def alarms(self) -> Path:
         return self.path / "alarms"
 

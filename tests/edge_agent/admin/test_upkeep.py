@@ -216,6 +216,7 @@ def test_a_backup_lets_a_new_gateway_carry_on(agent, broker, tmp_path):
         "restore", write_site(tmp_path / "x", site="x"), tmp_path / "backup", *SIGNED
     )
     spanward("restore", new_file, tmp_path / "backup", *SIGNED)
+    assert (tmp_path / "new/state/growth.json").exists()
     assert "already holds a store" in refusal("restore", new_file, tmp_path / "backup", *SIGNED)
     with Service(new_file) as replacement:
         replacement.wait_linked()

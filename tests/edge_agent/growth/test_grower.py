@@ -58,6 +58,7 @@ def test_after_a_day_it_trains_itself_idly_and_says_so_and_can_be_rolled_back(tm
         model_id = upkeep.monitor.model_id
         assert (upkeep.grower.progress, idled) == ("day 1; the next training is on day 7", [os.SCHED_IDLE])
         live(upkeep, [25])
+        live(upkeep, [26], strikes_s=[5])
         assert (upkeep.monitor.scored["all"].model, len(upkeep.monitor.baseline)) == (model_id, 51)
         assert upkeep.handle(Request("model_rollback", by="engineer", note="too early")) == "No model is in use."
     grown, _ = History(tmp_path / "state").audit()
