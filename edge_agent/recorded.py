@@ -16,7 +16,7 @@ from firmware_bridge.recordings.stamps import start_ns
 from firmware_bridge.recordings.table import ReadOptions, Recording, Table, listing
 from firmware_bridge.recordings.timeline import Feed, Tap, batches
 from firmware_bridge.recordings.units import m_s2_per
-from firmware_bridge.samples import Block, SlowReading, Temperature
+from firmware_bridge.samples import YEAR_2000_NS, Block, SlowReading, Temperature
 
 
 def read_batches(
@@ -60,6 +60,11 @@ def _read_recordings(
     place = f"{paths[0]}" + f" and {len(paths) - 1} more" * (len(paths) > 1)
     if whole:
         _check_channels(place, site, tables, feeds)
+    dated = not whole or any(feed.taps and feed.table.start_ns >= YEAR_2000_NS for feed in feeds)
+    for feed in feeds if dated and start_ns(options) is None else ():
+        if feed.slow and not feed.taps and feed.table.start_ns < YEAR_2000_NS:
+            remedy = "save them as dates such as 2024-05-01 09:05, not as a spreadsheet's day numbers, or give --start"
+            raise InputError(f"{feed.table.path}: its times have no date, so they match no samples; {remedy}")
     used = {feed.table.path for feed in feeds}
     if unused := list(dict.fromkeys(table.path for table in tables if table.path not in used)):
         warn_once(f"Skipped {listing([path.name for path in unused], 5)}: none of the site's channels is there")

@@ -77,6 +77,10 @@ def test_another_loggers_file_is_read_beside_the_recordings(tmp_path):
     assert [(result.slow["river"], result.state) for result in results] == [(1, "learning")] * 2 + [(3.5, "alarm")]
     assert alarm.explanation.channels == ("river",)
 
+    (tmp_path / "logger.csv").write_text("time,river\n45413.378,100\n45413.385,100\n45413.392,100\n")
+    with pytest.raises(InputError, match="its times have no date"):
+        list(replay_files(settings, [tmp_path]))
+
 
 def hear(source, slow, data, topic="logger/7", **arrival):
     clock = SetClock()
