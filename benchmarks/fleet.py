@@ -19,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.fleet_gateways import RESULTS_A_DAY, make_fleet, result_id
 from benchmarks.fleet_pages import cpu_s, fetch, start, time_pages
+from edge_agent.site import Timing
 from firmware_bridge.virtual.embedded_broker import free_port
 from spanward.archive import schema
 from spanward.archive.reading import Archive
@@ -26,7 +27,7 @@ from spanward.archive.times import EVER
 from tests.broker import LocalBroker
 from tests.postgres import LocalPostgres
 
-STATUSES_A_DAY = 1440
+STATUSES_A_DAY = 86400 / Timing().status_s
 
 
 class RunningHub:

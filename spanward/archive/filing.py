@@ -40,8 +40,7 @@ def file_messages(database: sql.Connection, arrivals: Sequence[Arrival]) -> File
     with editing(database, (arrival.site for arrival in arrivals), arrivals[0].arrived_ms) as records:
         for arrival in arrivals:
             records[arrival.site].note(arrival)
-        twins = {site for site, record in records.items() if record.has_twins(arrivals[0].arrived_ms)}
-        results, alarms, audit = (_insert_new(database, kind, arrivals, twins) for kind in _TABLES)
+        results, alarms, audit = (_insert_new(database, kind, arrivals, records) for kind in _TABLES)
         _add_to_days(database, results)
     return Filed(results + alarms + audit, records)
 
@@ -62,18 +61,25 @@ def editing(database: sql.Connection, sites: Iterable[str], now_ms: int) -> Iter
 
 
 def _insert_new(
-    database: sql.Connection, kind: type[Result | Alarm | Audit], arrivals: Sequence[Arrival], twins: set[str]
+    database: sql.Connection,
+    kind: type[Result | Alarm | Audit],
+    arrivals: Sequence[Arrival],
+    records: dict[str, Record],
 ) -> list[Arrival]:
     """Two gateways with one name give the same ids to different results. The later is kept under `id.stream`."""
     table = _TABLES[kind]
     keyed = [((each.site, each.message.id), each.message, each) for each in arrivals if isinstance(each.message, kind)]
     added = _insert(database, table, {key: each for key, _, each in reversed(keyed)})
-    others = [(key, message, each) for key, message, each in keyed if message.stream and added.get(key) is not each]
+    shared = {site for site, record in records.items() if record.has_had_several_streams}
+    others = [
+        (key, message, each) for key, message, each in keyed if each.site in shared and added.get(key) is not each
+    ]
     held = _bodies(database, table, [key for key, _, _ in others])
     rivals = {
         (site, f"{id_}.{message.stream}"): each
         for (site, id_), message, each in others
-        if held[site, id_] != each.body and _is_rival(message, held[site, id_], site in twins)
+        if held[site, id_] != each.body
+        and _is_rival(message, held[site, id_], records[site].has_twins(each.arrived_ms))
     }
     return [*added.values(), *_insert(database, table, rivals).values()]
 
@@ -81,7 +87,7 @@ def _insert_new(
 def _is_rival(message: Result | Alarm | Audit, held_body: str, has_twins: bool) -> bool:
     """A restored gateway may send the same message again in a new stream, which is only a repeat."""
     held = msgspec.json.decode(held_body, type=type(message))
-    if held.stream in ("", message.stream) or isinstance(message, Audit):
+    if not message.stream or held.stream in ("", message.stream) or isinstance(message, Audit):
         return False
     if isinstance(message, Alarm) and message.event != "raised":
         return False

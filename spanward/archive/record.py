@@ -79,6 +79,10 @@ class Record(msgspec.Struct):
     def is_fresh(self, now_ms: int) -> bool:
         return self.online and self.heard_ms is not None and abs(now_ms - self.heard_ms) <= self.stale_ms
 
+    @property
+    def has_had_several_streams(self) -> bool:
+        return len(self.ledgers.keys() - set(map(audit_stream, self.ledgers))) > 1
+
     def has_twins(self, now_ms: int) -> bool:
         return self.twins_ms is not None and abs(now_ms - self.twins_ms) <= TWINS_MS
 

@@ -5,11 +5,14 @@ from contextlib import closing
 from pathlib import Path
 
 import psycopg
+import pytest
 import sqlalchemy as sql
 
 from edge_agent.service.uplink import Resend
 from spanward.archive import schema
+from spanward.archive.audit import audit_entries
 from spanward.archive.times import EVER, now_ms
+from spanward.hub.commands import issued_commands
 from spanward.hub.resend import Asker
 from spanward.pages.sources.hub import HubSource
 from tests.spanward.made import file, result
@@ -18,16 +21,17 @@ from tests.spanward.serving import get
 STORED = Path(__file__).parent / "stored"
 
 
-def test_each_earlier_format_has_a_file():
-    assert all((STORED / f"hub-{earlier}.sql").is_file() for earlier in range(1, schema.FORMAT))
-
-
-def test_format_1_is_shown_and_carried_on(place):
-    script = (STORED / "hub-1.sql").read_text("utf-8")
+@pytest.mark.parametrize("stored_format", range(1, schema.FORMAT + 1))
+def test_each_format_is_shown_and_carried_on(place, stored_format):
+    script = (STORED / f"hub-{stored_format}.sql").read_text("utf-8")
     with closing(sqlite3.connect(place) if isinstance(place, Path) else psycopg.connect(place)) as database:
         (database.executescript if isinstance(place, Path) else database.execute)(script)
     archive = HubSource(schema.open_archive(place))
-    assert set(sql.inspect(archive.engine).get_table_names()) == set(schema.tables.tables)
+    for name, table in schema.tables.tables.items():
+        assert {column["name"] for column in sql.inspect(archive.engine).get_columns(name)} == set(table.c.keys())
+    if stored_format > 1:
+        assert [entry.by for entry in audit_entries(archive.engine)] == ["Łukasz"]
+        assert [(each.subject, each.state) for each in issued_commands(archive.engine)] == [("a1", "queued")]
     text = get(archive, "/bridge/ash?days=all").text
     for words in "Segments scored 2 of 2", "The first mode fell by 2 %.", "Mode at 4.00 Hz", "1 message still to come":
         assert words in text

@@ -18,6 +18,7 @@ from tests.broker import wait_until
 from tests.in_process import refusal, spanward
 from tests.spanward.hubs import running, send
 from tests.spanward.made import MARCH_MS, alarm, encode, file, result, status
+from tests.spanward.serving import get
 
 NOW = MARCH_MS
 BROKER = "broker: {url: 'mqtt://127.0.0.1:1'}"
@@ -140,6 +141,7 @@ def test_a_newer_gateways_alarm_and_two_gateways_with_one_name_are_kept_and_call
     assert sum(day.segments for _, _, day in either.days(EVER, "ash")) == 24
     assert [day.states for _, _, day in either.days(EVER, "elm")] == [{"settling": 1}]
     assert either.case("elm", "a1").first.cause == "scour"
+    assert "scour" in get(either, "/bridge/elm?days=all").text.lower()
     with either.engine.connect() as database:
         assert database.execute(schema.results.select().filter_by(site="elm")).one().body == body
 

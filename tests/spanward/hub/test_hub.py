@@ -1,9 +1,13 @@
+import ast
+import inspect
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from prometheus_client import generate_latest
 
+from edge_agent.pipeline import messages
 from edge_agent.pipeline.messages import Explanation
 from edge_agent.status import Health, NodeStatus
 from firmware_bridge.errors import InputError
@@ -229,3 +233,16 @@ def test_the_example_loads():
     settings, place = load_hub(Path(__file__).parents[3] / "configs/hub.yaml")
     assert settings.broker.tls
     assert place.name == "hub.db"
+
+
+def test_a_gateway_uses_only_words_that_a_hub_of_release_0_1_takes():
+    """That hub refuses a whole message for any other. Drop this when it is two releases old."""
+    released = {
+        "State": "alarm no_data watch sensor_fault outside_baseline learning normal",
+        "FaultKind": "flat clip spikes noise gain skew orientation unit rate gap",
+        "Clock": "synced unsynced relative",
+        "Cause": "change peak attention",
+    }
+    for name, words in released.items():
+        listed = re.search(rf"^{name} = Literal(\[.*?\])", inspect.getsource(messages), re.MULTILINE | re.DOTALL)
+        assert set(ast.literal_eval(listed[1])) == set(words.split())
