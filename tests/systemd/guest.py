@@ -77,13 +77,19 @@ class Guest:
 
     def attempt(self, script):
         """Runs shell commands as root, up to the first that fails."""
-        arguments = {"path": "/bin/bash", "arg": ["-lec", f"exec 2>&1; cd; {script}"], "capture-output": True}
-        arguments["env"] = ["HOME=/root", "LANG=C.UTF-8", "DEBIAN_FRONTEND=noninteractive"]
+        arguments = {"path": "/bin/bash", "arg": ["-ec", f"exec 2>&1; cd; {script}"], "capture-output": True}
+        arguments["env"] = [
+            "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
+            "HOME=/root",
+            "LANG=C.UTF-8",
+            "DEBIAN_FRONTEND=noninteractive",
+        ]
         process = self._call("agent", "guest-exec", arguments)
-        deadline = time.monotonic() + PATIENCE_S
+        began_s = time.monotonic()
         while not (state := self._call("agent", "guest-exec-status", process))["exited"]:
-            assert time.monotonic() < deadline, f"{script} does not end"
-            time.sleep(1)
+            waited_s = time.monotonic() - began_s
+            assert waited_s < PATIENCE_S, f"{script} does not end"
+            time.sleep(min(0.5 + waited_s / 5, 5))
         return Done(state.get("exitcode", -1), base64.b64decode(state.get("out-data", "")).decode().strip())
 
     def run(self, script):

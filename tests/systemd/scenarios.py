@@ -105,9 +105,9 @@ def assert_whole(heard, first_s, last_s):
     assert not missing, f"seconds without a result: {sorted(second - int(first_s) for second in missing)}"
 
 
-def await_restart(guest, earlier_pid):
-    eventually(lambda: guest.show(AGENT, "MainPID") not in ("0", earlier_pid))
-    eventually(lambda: guest.show(AGENT, "ActiveState") == "active")
+def assert_restarted(guest, earlier_pid):
+    assert guest.show(AGENT, "ActiveState") == "active"
+    assert guest.show(AGENT, "MainPID") != earlier_pid
 
 
 def pass_password(guest, unit, folder):
@@ -131,7 +131,7 @@ def test_the_package_takes_over_from_the_released_script(guest, nodes):
 
     guest.run("apt-get install --yes /mnt/spanward.deb")
 
-    await_restart(guest, pid)
+    assert_restarted(guest, pid)
     assert guest.show(AGENT, "FragmentPath") == "/lib/systemd/system/spanward@.service"
     assert guest.run(f"readlink -e /etc/systemd/system/multi-user.target.wants/{AGENT}.service").startswith("/usr/lib")
     assert guest.run("readlink -e /usr/local/bin/spanward; ls /opt/spanward").split() == ["/usr/bin/spanward", "bin"]
@@ -177,10 +177,40 @@ def test_the_port_comes_back_under_another_name(guest, nodes, heard):
 def test_the_watchdog_restarts_a_frozen_agent(guest, heard):
     pid, frozen_s = guest.show(AGENT, "MainPID"), time.time()
     guest.run(f"kill -STOP {pid}")
-    await_restart(guest, pid)
-    assert "Watchdog timeout" in guest.run(f"journalctl --unit {AGENT}")
     await_both_nodes(heard)
+    assert_restarted(guest, pid)
+    assert "Watchdog timeout" in guest.run(f"journalctl --unit {AGENT}")
     assert_whole(heard, frozen_s, time.time() - gateway.WINDOW_S)
+
+
+def test_an_upgrade_keeps_settings_and_state_and_restarts_the_agent(guest, heard):
+    before, pid, began_s = latest(heard), guest.show(AGENT, "MainPID"), time.time()
+    guest.run("dpkg --install /mnt/spanward.deb")
+    assert_restarted(guest, pid)
+    await_both_nodes(heard)
+    after = latest(heard)
+    assert (after["stream"], yaml.safe_load(guest.run(f"cat {SITE_FILE}"))) == (before["stream"], SITE)
+    assert_whole(heard, began_s, time.time() - gateway.WINDOW_S)
+
+
+def test_it_comes_back_after_a_reboot(guest, heard):
+    guest.reboot()
+    guest.run(f"date --set @{time.time():.0f}")
+    await_both_nodes(heard)
+    assert guest.show(AGENT, "NRestarts") == "0"
+
+
+def test_the_broker_keeps_samples_of_qos_0_through_a_stopped_agent_and_a_power_cut(guest, nodes, heard):
+    guest.run(f"systemctl stop {AGENT}")
+    stopped_s = time.time()
+    time.sleep(75)
+    guest.cut_power()
+    guest.power_on()
+    nodes.plug_in()
+    guest.run(f"date --set @{time.time():.0f}")
+    await_both_nodes(heard)
+    # The last save was at most a fifth of the time ago, and 5 s, and then ext4 may take 5 s over its name.
+    assert_whole(heard, stopped_s - gateway.WINDOW_S, stopped_s + 45)
 
 
 def test_upkeep_as_root_leaves_nothing_that_the_service_cannot_use(guest, heard):
@@ -193,14 +223,12 @@ def test_upkeep_as_root_leaves_nothing_that_the_service_cannot_use(guest, heard)
     guest.run(f"umask 077; cp -r /mnt/model .; spanward model install {SITE_FILE} model --note first")
     model = eventually(lambda: latest(heard).get("model"))
     guest.run(f"umask 077; spanward backup {SITE_FILE} --out backup")
-    pid = guest.show(AGENT, "MainPID")
     guest.run(f"systemctl stop {AGENT}; mkdir old; mv {STATE}/* old/")
     guest.run(f"umask 077; spanward restore {SITE_FILE} backup --note drill")
     audit = guest.run(f"umask 077; spanward audit {SITE_FILE}")
     assert all(word in audit for word in ("model_install", "restore", "root"))
     assert guest.run(f"find {STATE} ! -user spanward") == ""
     guest.run(f"systemctl start {AGENT}")
-    await_restart(guest, pid)
     await_both_nodes(heard)
     assert latest(heard)["model"] == model
 
@@ -228,40 +256,13 @@ def test_the_hub_and_the_pages_run_under_their_units(guest):
     guest.write(
         "/etc/systemd/system/spanward-hub-pages.service.d/o.conf", '[Service]\nEnvironment="OPTIONS=--port 8065"\n'
     )
-    guest.run("systemctl daemon-reload; systemctl start spanward-hub spanward-hub-pages spanward-pages@old-bridge")
-    for port in 8064, 8065:
-        eventually(lambda port=port: "old-bridge" in guest.attempt(f"curl -fsSL http://127.0.0.1:{port}/").text)
-    guest.run("systemctl stop spanward-hub spanward-hub-pages spanward-pages@old-bridge")
-
-
-def test_an_upgrade_keeps_settings_and_state_and_restarts_the_agent(guest, heard):
-    before, pid, began_s = latest(heard), guest.show(AGENT, "MainPID"), time.time()
-    guest.run("dpkg --install /mnt/spanward.deb")
-    await_restart(guest, pid)
-    await_both_nodes(heard)
-    after = latest(heard)
-    assert (after["stream"], after["model"]) == (before["stream"], before["model"])
-    assert_whole(heard, began_s, time.time() - gateway.WINDOW_S)
-
-
-def test_it_comes_back_after_a_reboot(guest, heard):
-    guest.reboot()
-    guest.run(f"date --set @{time.time():.0f}")
-    await_both_nodes(heard)
-    assert guest.show(AGENT, "NRestarts") == "0"
-
-
-def test_the_broker_keeps_samples_of_qos_0_through_a_stopped_agent_and_a_power_cut(guest, nodes, heard):
-    guest.run(f"systemctl stop {AGENT}")
-    stopped_s = time.time()
-    time.sleep(75)
-    guest.cut_power()
-    guest.power_on()
-    nodes.plug_in()
-    guest.run(f"date --set @{time.time():.0f}")
-    await_both_nodes(heard)
-    # The last save was at most a fifth of the time ago, and 5 s, and then ext4 may take 5 s over its name.
-    assert_whole(heard, stopped_s - gateway.WINDOW_S, stopped_s + 45)
+    fetch = "curl --fail --silent --location --retry 200 --retry-connrefused --retry-delay 5 http://127.0.0.1"
+    guest.run(f"systemctl daemon-reload; systemctl stop {AGENT}; systemctl start spanward-pages@old-bridge")
+    assert "old-bridge" in guest.run(f"{fetch}:8064")
+    guest.run("systemctl stop spanward-pages@old-bridge; systemctl start spanward-hub spanward-hub-pages")
+    # The hub hears of the site through its retained status.
+    eventually(lambda: "old-bridge" in guest.run(f"{fetch}:8065"))
+    guest.run("systemctl stop spanward-hub spanward-hub-pages")
 
 
 def test_no_number_was_used_twice(heard):
@@ -273,7 +274,7 @@ def test_no_number_was_used_twice(heard):
 
 
 def test_a_purge_stops_the_agent_and_keeps_the_data(guest):
-    guest.run("dpkg --purge spanward")
+    guest.run(f"systemctl start {AGENT}; dpkg --purge spanward")
     assert guest.show(AGENT, "ActiveState") == "inactive"
     assert guest.run("find /usr/lib /usr/bin /usr/local /opt /etc/mosquitto -maxdepth 4 -name '*spanward*'") == ""
     guest.run(f"test -s {SITE_FILE}; test -s {STATE}/store.sqlite")
