@@ -25,7 +25,6 @@ from spanward.hub.webhook import CLAIM_MS, Endpoint, call_retry_ms
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 8  # routes, so that one which hangs holds up no other
 _LOOK_AGAIN_MS = 10_000  # at an alarm whose acknowledgement is on its way
 _TITLES = {
     "alarm": "Alarm at {site}",
@@ -99,10 +98,9 @@ class Calls:
             made_ms = min(due_ms, database.scalar(sql.select(sql.func.min(calls.c.made_ms)).where(same)) or due_ms)
             database.execute(calls.delete().where(same, calls.c.sent == 0, calls.c.answer.is_(None)))
             database.execute(calls.update().where(same).values(body=body))
+            cause = notice.alarm.cause if notice.alarm else notice.event
             for key, line in self._lines.items():
-                if line.route.takes(
-                    notice.site, notice.alarm.cause if notice.alarm else notice.event, notice.event == "alarm"
-                ):
+                if line.route.takes(notice.site, cause, notice.event == "alarm"):
                     row = {"notice": notice.id, "route": key, "body": body, "made_ms": made_ms, "tries": 0, "sent": 0}
                     insert = schema.insert(database, calls).values(due_ms=made_ms + line.route.after_ms, **row)
                     database.execute(insert.on_conflict_do_nothing())
@@ -117,7 +115,7 @@ class Calls:
 
     def run(self, stopping: threading.Event) -> None:
         busy: dict[str, Future[None]] = {}
-        with ThreadPoolExecutor(_AT_ONCE, "call") as pool:
+        with ThreadPoolExecutor(len(self._lines), "call") as pool:  # so that a route which hangs holds up no other
             while not stopping.wait(0.02 if busy else 0.5):
                 try:
                     for key in [key for key, work in busy.items() if work.done()]:

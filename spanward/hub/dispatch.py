@@ -76,10 +76,11 @@ def _file_reply(database: sql.Connection, site: str, reply: Reply, now_ms: int) 
     if reply.export and row.action == "export":
         download = _download(row) or _Download(reply.export, detail)
         return _carry_on(database, row, download, now_ms, pull=True)
-    _update(database, row, detail=detail, tries=0, due_ms=now_ms + retry_delay_ms(0))
+    _update(database, row, detail=detail)
     if reply.wanted and row.action == "model_install":
         offset, length = reply.wanted
         if data := next(attachments.read_from(database, row.id, offset), b"")[:length]:
+            _update(database, row, tries=0, due_ms=now_ms + retry_delay_ms(0))
             return [_transfer(site, Chunk(row.id, offset, data))]
     return []
 
