@@ -6,7 +6,7 @@ Run from the checkout: python -m benchmarks.run
 import subprocess
 import sys
 
-BENCHMARKS = "replay", "modes", "training", "reading", "intake", "live"
+BENCHMARKS = "replay", "modes", "training", "reading", "intake", "live", "daily"
 
 if __name__ == "__main__":
     for name in BENCHMARKS:

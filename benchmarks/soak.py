@@ -1,8 +1,7 @@
-"""Memory, disk and bytes written while the agent watches a bridge for a month of simulated time.
+"""Memory and disk while the agent watches a bridge for a month of simulated time.
 
 The agent runs in this process under a simulated clock, with a real disk and a real uplink to mosquitto, which is away
-for nine days. The nodes' socket and decoder are left out. To save time a packet holds two minutes of samples, except in
-the last two hours, which have the usual second and give the bytes written.
+for nine days. The nodes' socket and decoder are left out. To save time a packet holds two minutes of samples.
 
 Run from the checkout: python -m benchmarks.soak [--days 30]
 """
@@ -31,7 +30,7 @@ from tests.broker import LocalBroker, wait_until
 from tests.edge_agent.gateway import SetClock
 from trainer.simulation.stream import NODES, Scenario, simulate
 
-DAY_S, TRAIN_S, LOOP_S, TRUE_PACE_S = 86400, 600, 7200, 2 * 3600
+DAY_S, LOOP_S = 86400, 7200
 STORAGE = {"raw_mb": 200, "messages_mb": 4, "baseline_mb": 20, "alarms_mb": 1}
 OVERHEAD_MB = 30  # the reserve, the write-ahead log, the model, and one chapter past the cap
 
@@ -39,11 +38,11 @@ OVERHEAD_MB = 30  # the reserve, the write-ahead log, the model, and one chapter
 class Nodes(MessageDecoder):
     """Stands in for the nodes' MQTT client and decoder, and plays two hours of trains round and round."""
 
-    connected, connections, problem = True, 1, None
+    connected, connections, problem, warnings = True, 1, None, ()
 
-    def __init__(self):
+    def __init__(self, train_s):
         super().__init__()
-        takes = simulate(Scenario(LOOP_S, START_S, every_s=TRAIN_S))
+        takes = simulate(Scenario(LOOP_S, START_S, every_s=train_s))
         self._signals = dict(zip(NODES, np.hsplit(np.concatenate([take.samples for take in takes]), 2), strict=True))
 
     def as_client(self, *_, on_delivery, **__):
@@ -66,28 +65,26 @@ class Nodes(MessageDecoder):
 
 
 class Soak:
-    def __init__(self, folder, stack):
-        self.upstream, self.heard = stack.enter_context(LocalBroker(folder)), set()
-        self.upstream.client(topics=["spanward/bench/+"], on_delivery=self._hear, persistent=True)
-        source = {"type": "mqtt", "url": self.upstream.url, "topic": "nodes/#"}
-        site = load_site(write_site(folder, model=None, sources=[source], uplink=self.upstream.keys, storage=STORAGE))
+    def __init__(self, folder, stack, train_s, **keys):
+        source = {"type": "mqtt", "url": keys["uplink"]["url"], "topic": "nodes/#"}
+        site = load_site(write_site(folder, model=None, sources=[source], baseline={"grow": False}, **keys))
         self._folder = StateFolder(site.state_dir)
         stack.enter_context(self._folder.locked())
         # It scores and goes on recording a baseline, so that every cap is reached.
         models = ModelStore(self._folder)
         models.choose(models.add(model_files(folder / "model"), site).id, recording=True)
-        self._clock, self._nodes = SetClock(START_S), Nodes()
+        self.clock, self._nodes = SetClock(START_S), Nodes(train_s)
         with (
             patch("firmware_bridge.ingest.receiver.Client", self._nodes.as_client),
             patch("firmware_bridge.ingest.intake.decoder_for", lambda _: self._nodes),
         ):
-            self.agent = Agent(site, stack, self._clock)
+            self.agent = Agent(site, stack, self.clock)
         self.agent.start()
 
     def run(self, duration_s, packet_s):
         for _ in range(duration_s // packet_s):
-            second = round(self._clock.elapsed_s)
-            self._clock.elapsed_s += packet_s
+            second = round(self.clock.elapsed_s)
+            self.clock.elapsed_s += packet_s
             self._nodes.send(second, packet_s)
             self.agent.step()
 
@@ -98,10 +95,6 @@ class Soak:
     def drain(self):
         wait_until(lambda: self.agent.step() or not self.agent.status().health.backlog, 300)
 
-    def _hear(self, delivery):
-        self.heard.add(msgspec.json.decode(delivery.payload).get("seq"))
-        delivery.ack()
-
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -111,12 +104,19 @@ def main():
     process, outage, disk_mb = psutil.Process(), range(days // 3, days // 3 + days * 3 // 10), []
     print("| Day | Memory, with the simulator | State folder | Messages | Waiting |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        soak = Soak(Path(folder), stack)
+        upstream, heard = stack.enter_context(LocalBroker(Path(folder))), set()
+
+        def hear(delivery):
+            heard.add(msgspec.json.decode(delivery.payload)["seq"])
+            delivery.ack()
+
+        upstream.client(topics=["spanward/bench/result", "spanward/bench/alarm"], on_delivery=hear, persistent=True)
+        soak = Soak(Path(folder), stack, train_s=600, uplink=upstream.keys, storage=STORAGE)
         for day in range(days):
             if outage and day == outage.start:
-                soak.upstream.stop()
+                upstream.stop()
             elif outage and day == outage.stop:
-                soak.upstream.start()
+                upstream.start()
                 soak.drain()
             for _ in range(24):
                 soak.run(3600, 120)
@@ -125,16 +125,12 @@ def main():
             if day < 2 or day % 5 == 4 or day == outage.stop - 1:
                 row = day + 1, f"{memory_mb:.1f} MB", f"{disk_mb[-1]:.0f} MB", status.last_seq, status.health.backlog
                 print("| {} | {} | {} | {} | {} |".format(*row), flush=True)
-        before = process.io_counters().write_bytes
-        soak.run(TRUE_PACE_S, 1)
-        written_mb = (process.io_counters().write_bytes - before) / MB * DAY_S / TRUE_PACE_S
         soak.drain()
         status = soak.agent.status()
         with suppress(AssertionError):
-            wait_until(lambda: len(soak.heard - {None}) == status.last_seq)
-    lost, cap_mb = len(set(range(1, status.last_seq + 1)) - soak.heard), sum(STORAGE.values())
+            wait_until(lambda: len(heard) == status.last_seq)
+    lost, cap_mb = len(set(range(1, status.last_seq + 1)) - heard), sum(STORAGE.values())
     print(f"\nLargest state folder: {max(disk_mb):.0f} MB, with caps of {cap_mb} MB and {OVERHEAD_MB} MB of overhead")
-    print(f"Written to disk: {written_mb:.0f} MB a day, for {DAY_S * 64 * 6 * 4 / MB:.0f} MB of samples")
     print(f"Messages that never arrived upstream: {lost} of {status.last_seq}")
     print(f"Counters: {status.health.counters}")
     sys.exit(bool(lost) or max(disk_mb) > cap_mb + OVERHEAD_MB)

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 # What may wait in memory while the disk refuses it.
 MAX_HELD_BYTES = 64 * MB
 MAX_HELD_MESSAGES = 10_000
+_CHAPTER_MB = 5  # about an hour of two nodes
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Store:
             raise
         self.counters["raw_bytes_dropped"] += torn_bytes
         self._folder = folder
+        self._chapter_bytes = min(_CHAPTER_MB, site.storage.raw_mb / 2) * MB
         self.chapter = Chapter()
         self.problem: str | None = None  # why the last commit failed
         self._retention = Retention(self.database, folder, site)
@@ -107,7 +109,7 @@ class Store:
     @property
     def wants_checkpoint(self) -> bool:
         """Often enough for a quick recovery, and seldom enough to add little to what is written."""
-        return self._broken or self.chapter.input_bytes >= max(MB, 4 * self.chapter.checkpoint_bytes)
+        return self._broken or self.chapter.input_bytes >= max(self._chapter_bytes, 4 * self.chapter.checkpoint_bytes)
 
     @property
     def has_messages(self) -> bool:

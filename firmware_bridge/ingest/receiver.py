@@ -126,7 +126,7 @@ class Receiver:
         }
         problems = [problem] if problem else []
         problems += [f"{name} {complaint}" for complaint in self._intake.complaints]
-        if isinstance(self._link, Client):
+        if not isinstance(self._link, StreamLink):
             problems += self._link.warnings
         elif self._link.beacon and self._link.beacon.problem:
             problems.append(f"{name}: {self._link.beacon.problem}")
