@@ -1,14 +1,18 @@
-"""How long the pages of a large fleet take in Chromium. By itself, it files the fleet's results without a broker.
+"""How long the pages of a large fleet take in Chromium: at rest, and while a hub takes in the fleet's backlog.
 
-Run from the checkout: python -m benchmarks.fleet_pages [--gateways 1000] [--results 1000000]
+Run from the checkout: python -m benchmarks.fleet_pages [--gateways 1000] [--results 1000000] [--only rest|backlog]
 """
 
 import argparse
+import asyncio
 import json
+import multiprocessing
 import os
+import resource
 import statistics
 import subprocess
 import tempfile
+import time
 import urllib.request
 from contextlib import ExitStack, suppress
 from itertools import chain, islice
@@ -17,16 +21,29 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from benchmarks.fleet_gateways import make_fleet
+from benchmarks.fleet_gateways import make_fleet, result_id
+from edge_agent.profile import Profile
+from edge_agent.site import Position
 from spanward.archive.arrival import read_message
 from spanward.archive.filing import BATCH, file_messages
+from spanward.archive.profiles import file_profile
+from spanward.archive.reading import Archive
 from spanward.archive.schema import open_archive
-from spanward.archive.times import now_ms
+from spanward.archive.times import DAY_MS, iso_day, now_ms
+from tests.broker import LocalBroker, wait_until
 from tests.command import SPANWARD
 from tests.postgres import LocalPostgres
 from tests.spanward.browser import chromium
 
-PATHS = {"fleet": "", "three_years": "bridge/bridge-0000?days=1096", "thirty_days": "bridge/bridge-0000"}
+BRIDGE = "bridge/bridge-0000"
+PATHS = {
+    "fleet": "",
+    "map": "?view=map",
+    "three_years": f"{BRIDGE}?days=1096",
+    "thirty_days": BRIDGE,
+    "day": f"{BRIDGE}/day/{iso_day(now_ms() // DAY_MS - 1)}",
+    "passage": f"{BRIDGE}/passage/{result_id('bridge-0000', 1)}",
+}
 LOADS = 5
 
 
@@ -55,25 +72,32 @@ def start(stack, *arguments, **options):
 def load_s(page, url):
     page.goto("about:blank")
     assert page.goto(url).ok
-    painted = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+    # The charts are drawn in the first frame, and painted by the second.
+    frame = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+    painted = f"{frame}.then(() => {frame})"
     return page.evaluate(painted) / 1000
 
 
-def time_pages(stack, hub_file, postgres):
-    """From the request until the page is painted. The browser is open already; the first load finds the server cold."""
+def time_pages(stack, hub_file, postgres, paths=PATHS, first=tuple):
+    """From the request until the page is painted. The browser is open already; the first load finds the server cold.
+
+    `first` is called once the server and the browser have started.
+    """
     server = start(stack, "serve", hub_file, "--port", 0, stdout=subprocess.PIPE, text=True)
     root, figures = server.stdout.readline().strip(), {}
     with chromium() as browser:
         page = browser.new_page()
         page.set_content("<p>Ready</p>")
         page.screenshot()
-        for name, path in PATHS.items():
-            began_s = cpu_s(server.pid) + cpu_s(postgres.pid)
+        first()
+        for name, path in paths.items():
+            began_s = cpu_s(server.pid), cpu_s(postgres.pid)
             times_s = [load_s(page, root + path) for _ in range(LOADS)]
             figures[f"{name}_page"] = {
                 "first_s": times_s[0],
                 "median_s": statistics.median(times_s),
-                "server_cpu_s": (cpu_s(server.pid) + cpu_s(postgres.pid) - began_s) / LOADS,
+                "server_cpu_s": (cpu_s(server.pid) - began_s[0]) / LOADS,
+                "database_cpu_s": (cpu_s(postgres.pid) - began_s[1]) / LOADS,
                 "kb": len(fetch(root + path)) / 1000,
             }
     return figures | {"load_average": os.getloadavg()[0]}
@@ -86,21 +110,66 @@ def fill(url, fleet):
     while batch := [read_message(msgspec.json.encode(each), now_ms()) for each in islice(messages, BATCH)]:
         with engine.begin() as database:
             file_messages(database, batch)
+    with engine.begin() as database:
+        for n, gateway in enumerate(fleet):
+            file_profile(database, Profile(site=gateway.site, position=Position(50 + n * 0.618 % 5, n * 0.377 % 9)))
     engine.dispose()
 
 
-def run(gateways, results):
-    with ExitStack() as stack:
-        hub_file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "hub.yaml")
-        postgres = stack.enter_context(LocalPostgres())
-        url = postgres.new_database()
-        fill(url, make_fleet(gateways, results))
-        hub_file.write_text(json.dumps({"broker": {"url": "mqtt://127.0.0.1"}, "postgresql": url}))
-        return time_pages(stack, hub_file, postgres)
+def deliver(port, gateways, results):
+    async def connect():
+        loop = asyncio.get_running_loop()
+        for each in make_fleet(gateways, results):
+            await loop.create_connection(lambda each=each: each, "127.0.0.1", port)
+        await asyncio.Future()
+
+    asyncio.run(connect())
+
+
+def time_under_backlog(stack, folder, postgres, gateways, results):
+    """The fleet page, from when every gateway has been heard. The hub is stopped before it has taken everything."""
+    broker, url = stack.enter_context(LocalBroker(folder, "allow_anonymous true")), postgres.new_database()
+    archive, hub_file, began = Archive(open_archive(url, create=True)), folder / "busy.yaml", {}
+    stack.callback(archive.engine.dispose)
+    hub_file.write_text(json.dumps({"broker": broker.keys, "postgresql": url}))
+    start(stack, "hub", hub_file)
+
+    def filed():
+        return sum(record.filed for record in archive.records().values())
+
+    def begin():
+        wait_until(lambda: archive.heartbeat().connected_ms)
+        fleet = multiprocessing.get_context("spawn").Process(target=deliver, args=(broker.port, gateways, results))
+        fleet.start()
+        stack.callback(fleet.kill)
+        wait_until(lambda: time.sleep(1) or len(archive.records()) == gateways, 600)
+        began.update(filed=filed(), at_s=time.monotonic())
+
+    figures = time_pages(stack, hub_file, postgres, {"fleet": ""}, begin)
+    assert filed() < results, "the backlog ended too soon; give more --results"
+    return figures | {"results_filed_per_s": (filed() - began["filed"]) / (time.monotonic() - began["at_s"])}
+
+
+def run(gateways, results, only):
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))
+    figures = {}
+    with tempfile.TemporaryDirectory() as folder, LocalPostgres() as postgres:
+        if only != "backlog":
+            hub_file, url = Path(folder, "hub.yaml"), postgres.new_database()
+            fill(url, make_fleet(gateways, results))
+            hub_file.write_text(json.dumps({"broker": {"url": "mqtt://127.0.0.1"}, "postgresql": url}))
+            with ExitStack() as stack:
+                figures["at_rest"] = time_pages(stack, hub_file, postgres)
+        if only != "rest":
+            with ExitStack() as stack:
+                figures["under_backlog"] = time_under_backlog(stack, Path(folder), postgres, gateways, results)
+    return figures
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gateways", type=int, default=1000)
     parser.add_argument("--results", type=int, default=1_000_000)
+    parser.add_argument("--only", choices=["rest", "backlog"])
     print(json.dumps(run(**vars(parser.parse_args())), indent=2))

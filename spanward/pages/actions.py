@@ -17,12 +17,17 @@ actions = flask.Blueprint("actions", __name__, url_prefix="/bridge/<site>")
 @actions.post("/order")
 def order(site: str) -> Response:
     by, form = _operator(site), flask.request.form
-    note, subject = form.get("note", "").strip(), form.get("subject", "")
+    subject = form.get("subject", "")
     if form.get("action") not in ORDERS or not subject.isprintable() or len(subject) > 200:
         raise InputError("the pages cannot send that order")
-    if not 0 < len(note) <= notes.MOST_LETTERS:
-        raise InputError(f"say why, in up to {notes.MOST_LETTERS} characters; it goes into the audit trail")
-    return _back(asking.source().act(site, Order(ORDERS[form["action"]], by, note, subject)))
+    return _back(asking.source().act(site, Order(ORDERS[form["action"]], by, _why(), subject)))
+
+
+@actions.post("/stop-calls")
+def stop_calls(site: str) -> Response:
+    by = _operator(site)
+    asking.source().stop_calls(asking.bridge(site).record, by, _why())
+    return _back("The calls about this silence have stopped.")
 
 
 @actions.post("/fetch")
@@ -60,6 +65,12 @@ def _operator(site: str) -> str:
         flask.abort(403, "Only an operator who is signed in can change anything.")
     asking.bridge(site)
     return name
+
+
+def _why() -> str:
+    if not 0 < len(note := flask.request.form.get("note", "").strip()) <= notes.MOST_LETTERS:
+        raise InputError(f"say why, in up to {notes.MOST_LETTERS} characters; it goes on record")
+    return note
 
 
 def _back(words: str, outcome: str = "done") -> Response:

@@ -12,7 +12,7 @@ from spanward.archive.times import DAY_MS, Period
 from spanward.archive.wording import STATES
 from spanward.pages.sources.source import Source
 
-FIRST_ROWS = 100  # a browser takes seconds to lay out a thousand
+FIRST_ROWS = 60  # a browser takes seconds to lay out a thousand
 MOVED_PERCENT = 0.5
 LEAST_BRIDGES, LEAST_SHARE = 3, 0.2
 _SEPARATORS = re.compile(r"[\W_]+")

@@ -1,5 +1,6 @@
 """The templates. Every value is escaped, so names and notes stay text."""
 
+import hashlib
 import shlex
 from pathlib import Path
 from urllib.parse import urlencode
@@ -17,6 +18,9 @@ from spanward.pages.drawing.structure import place_words
 from spanward.pages.passage import expected_hz
 
 STATIC = Path(__file__).parent / "static"
+# Their address changes with their content, so a browser may keep them for ever.
+_CONTENT = b"".join(path.read_bytes() for path in sorted(STATIC.rglob("*.*")))
+ASSETS = f"/static/{hashlib.sha256(_CONTENT).hexdigest()[:8]}"
 
 
 def _here(**changes: object) -> str:
@@ -34,6 +38,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals.update(
+    ASSETS=ASSETS,
     STATES=wording.STATES,
     CAUSES=wording.CAUSES,
     NONE=wording.NONE,

@@ -4,6 +4,7 @@ import gc
 import gzip
 import logging
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import flask
@@ -19,7 +20,7 @@ from spanward.pages.access.accounts import Accounts
 from spanward.pages.access.guard import Guard
 from spanward.pages.actions import actions
 from spanward.pages.api import api
-from spanward.pages.render import STATIC, render
+from spanward.pages.render import ASSETS, STATIC, render
 from spanward.pages.sources.source import Source
 from spanward.pages.views import views
 
@@ -50,13 +51,15 @@ def serve(
     # A name such as localhost may give several sockets.
     port = server.effective_listen[0][1] if hasattr(server, "effective_listen") else server.effective_port
     announce(f"http://{f'[{host}]' if ':' in host else host}:{port}/")
-    gc.freeze()  # or each large page sets off searches through every imported module
+    # A large page makes many objects and few cycles, and would set off one search for cycles after another.
+    gc.freeze()
+    gc.set_threshold(50_000)
     server.run()
 
 
 def make_app(source: Source, password: str | None = None, exposed: bool = False) -> flask.Flask:
-    app = flask.Flask(__name__, static_folder=STATIC)
-    app.config["SOURCE"] = source
+    app = flask.Flask(__name__, static_folder=STATIC, static_url_path=ASSETS)
+    app.config.update(SOURCE=source, SEND_FILE_MAX_AGE_DEFAULT=timedelta(days=365))
     Guard(app, source, password, exposed)
     for blueprint in views, actions, api:
         app.register_blueprint(blueprint)

@@ -62,6 +62,7 @@ def bridge(site: str) -> str:
         commands=commands[:MOST_COMMANDS],
         # By subject, each with its newest.
         acknowledging={each.subject: each for each in reversed(commands) if each.action == "acknowledge"},
+        calls=source.silence_calls(condition.record),
         choice=choice,
         periods=asking.PERIODS,
         **_past(condition, window),

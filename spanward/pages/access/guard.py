@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import flask
 import flask_login
 import limits
+import sqlalchemy as sql
 from flask.sessions import SecureCookieSessionInterface, SessionMixin
 from flask_wtf.csrf import CSRFProtect
 from werkzeug.wrappers import Response
@@ -159,8 +160,9 @@ class _Cookies(SecureCookieSessionInterface):
 
     def open_session(self, app: flask.Flask, request: flask.Request) -> SessionMixin | None:  # type: ignore[override]
         # A gateway's database of accounts may be made while its pages run.
-        if not self._has_key and (accounts := self._guard.accounts) and accounts.all():
-            app.secret_key, self._has_key = accounts.cookie_key(), True
+        with suppress(sql.exc.SQLAlchemyError):  # the guard meets it again, where it can be answered in words
+            if not self._has_key and (accounts := self._guard.accounts) and accounts.all():
+                app.secret_key, self._has_key = accounts.cookie_key(), True
         return super().open_session(app, request)
 
     def get_cookie_name(self, app: flask.Flask) -> str:

@@ -74,6 +74,7 @@ class GatewaySource(Source):
             folder.path.mkdir(mode=0o750, parents=True, exist_ok=True)
             with drafting(folder.pages) as draft:
                 draft.touch(0o600)
+                draft.chmod(0o660)  # as the control socket: the folder's group may act on the gateway already
                 schema.tables.create_all(_unpooled(draft), _OWN_TABLES)
                 if os.geteuid() == 0:  # what root makes must belong to the service's user
                     os.chown(draft, folder.path.stat().st_uid, folder.path.stat().st_gid, follow_symlinks=False)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import msgspec
 import sqlalchemy as sql
 
 from edge_agent.pipeline.messages import Result
@@ -9,11 +10,14 @@ from edge_agent.remote.messages import Order
 from edge_agent.storage.history import AuditEntry
 from firmware_bridge.errors import InputError
 from spanward.archive.audit import audit_entries
+from spanward.archive.record import Record
+from spanward.archive.schema import calls
+from spanward.hub.calls import answer_notice
 from spanward.hub.commands import Commander, Issued, fetched_segment, issued_commands
 from spanward.hub.settings import HubSettings
 from spanward.pages.drawing.signals import Samples
 from spanward.pages.sources.samples import unpack_samples
-from spanward.pages.sources.source import Source
+from spanward.pages.sources.source import SilenceCalls, Source
 
 
 class HubSource(Source):
@@ -47,6 +51,20 @@ class HubSource(Source):
         else:
             self._commander.send(site, order)
         return "The command is queued. It takes effect when the gateway has received it."
+
+    def silence_calls(self, record: Record) -> SilenceCalls | None:
+        if record.seeing_ms is not None or not record.silence_notice:
+            return None
+        alive = calls.c.due_ms.is_not(None) | calls.c.answer.is_not(None)
+        with self.engine.connect() as database:
+            row = database.execute(
+                sql.select(calls.c.answer).where(calls.c.notice == record.silence_notice, alive)
+            ).first()
+        return msgspec.json.decode(row.answer or "{}", type=SilenceCalls) if row else None
+
+    def stop_calls(self, record: Record, by: str, note: str) -> None:
+        if not (record.silence_notice and answer_notice(self.engine, record.silence_notice, by, note)):
+            raise InputError("nobody is being called about this bridge's silence")
 
     def samples(self, site: str, result: Result) -> Samples:
         if (asked := self._request(site, result)) is None:

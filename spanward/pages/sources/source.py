@@ -6,6 +6,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+import msgspec
 import sqlalchemy as sql
 
 from edge_agent.pipeline.messages import Result
@@ -16,11 +17,20 @@ from firmware_bridge.errors import InputError
 from spanward.archive.arrival import Arrival
 from spanward.archive.filing import BATCH, file_messages
 from spanward.archive.reading import Archive
+from spanward.archive.record import Record
 from spanward.archive.schema import open_archive
 from spanward.hub.commands import Issued
 from spanward.pages.drawing.signals import Samples
 
 _READ_ONLY = "a recording cannot be changed; give a site file or a hub file"
+
+
+class SilenceCalls(msgspec.Struct):
+    """These are of whoever stopped them."""
+
+    by: str | None = None
+    note: str = ""
+    time_ms: int | None = None
 
 
 class Source(Archive):
@@ -60,6 +70,13 @@ class Source(Archive):
     def act(self, site: str, order: Order) -> str:
         """Returns what came of it."""
         raise InputError(_READ_ONLY)
+
+    def silence_calls(self, record: Record) -> SilenceCalls | None:
+        """If people are being called about this gateway's silence, or someone has stopped that."""
+        return None
+
+    def stop_calls(self, record: Record, by: str, note: str) -> None:
+        raise InputError("only a hub calls people")
 
     def samples(self, site: str, result: Result) -> Samples:
         raise InputError("there are no samples here")

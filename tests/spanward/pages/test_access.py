@@ -10,8 +10,10 @@ import pytest
 import sqlalchemy as sql
 
 from spanward.archive import schema
+from spanward.archive.filing import editing
 from spanward.archive.times import EVER, now_ms
 from spanward.hub.commands import issued_commands
+from spanward.hub.notices import Notice
 from spanward.pages.access import accounts
 from spanward.pages.access.accounts import Accounts
 from spanward.pages.notes import notes_in
@@ -19,7 +21,7 @@ from spanward.pages.server import make_app
 from spanward.pages.sources import open_source
 from tests.command import SPANWARD
 from tests.in_process import refusal, spanward
-from tests.spanward.made import alarm, file, result, status
+from tests.spanward.made import alarm, encode, file, result, status
 from tests.spanward.serving import PASSWORD, Page, post, signed_in
 
 NOTE = {"kind": "flood", "first": "2024-03-01", "text": "River over the piers"}
@@ -204,3 +206,16 @@ def test_behind_a_proxy_with_tls_the_cookie_never_travels_without_it(hub_file, f
                 assert "; Secure" in connection.getresponse().getheader("Set-Cookie")
         finally:
             server.terminate()
+
+
+def test_an_operator_stops_the_calls_about_a_silence(fleet):
+    notice = Notice(id="n1", event="silence", site="ash", time="", text="ash is not being watched")
+    with fleet.engine.begin() as database, editing(database, ["ash"], now_ms()) as records:
+        records["ash"].seeing_ms, records["ash"].silence_notice = None, notice.id
+        row = {"route": "r", "made_ms": 0, "due_ms": 0, "tries": 0, "sent": 1, "body": encode(notice).decode()}
+        database.execute(schema.calls.insert().values(notice=notice.id, **row))
+    client = signed_in(fleet)
+    assert "People are being called" in client.get("/bridge/ash").text
+    page = Page(post(client, "/bridge/ash", "/bridge/ash/stop-calls", note="a van is on its way").text)
+    assert "silence were stopped by ada" in page.text
+    assert "nobody is being called" in post(client, "/", "/bridge/elm/stop-calls", note="none").text

@@ -80,7 +80,7 @@ def test_on_a_gateway_an_operator_acknowledges_through_the_agent_and_sees_the_sa
         samples = client.get(f"/api/bridges/test/results/{shown(source)[0][1]}/samples.json").json
         sent = np.concatenate([batch[0].samples[:, 0] for batch in batches[10:20]])
         np.testing.assert_allclose(samples["channels"]["north.z"], sent, atol=1e-6)
-    assert (tmp_path / "my site/state/pages.sqlite").stat().st_mode & 0o077 == 0
+    assert (tmp_path / "my site/state/pages.sqlite").stat().st_mode & 0o007 == 0
 
 
 @pytest.fixture
