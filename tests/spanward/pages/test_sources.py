@@ -117,3 +117,15 @@ def test_a_replay_gets_its_drawing_and_samples_from_what_it_was_given(replay, tm
         "report", messages, "--site-file", gateway.write_site(tmp_path / "elm", site="elm")
     )
     assert "cannot be changed" in refusal("account", "list", messages)
+
+
+def test_a_backup_carries_the_accounts_and_notes(tmp_path):
+    old, new = (gateway.write_site(tmp_path / name) for name in ("old", "new"))
+    store(old, result(1))
+    with open_source([old]) as source:
+        post(signed_in(source), "/", "/bridge/test/notes", kind="flood", first="2024-03-01", text="High water")
+    spanward("backup", old, "--out", tmp_path / "backup")
+    spanward("restore", new, tmp_path / "backup", "--note", "a new gateway")
+    assert spanward("account", "list", new) == "operator  ada\n"
+    spanward("report", new, "--out", tmp_path / "report.html")
+    assert "High water" in (tmp_path / "report.html").read_text()
