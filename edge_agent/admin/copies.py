@@ -235,6 +235,11 @@ def _copy_files(source: StateFolder, target: StateFolder) -> None:
     # After the segments, so that it has a verdict on each of them.
     if source.growth.exists():
         shutil.copyfile(source.growth, target.growth)
+    if source.pages.exists():
+        target.pages.touch(0o600)
+        with closing(sqlite3.connect(source.pages)) as original, closing(sqlite3.connect(target.pages)) as copy:
+            original.backup(copy)
+        shutil.copymode(source.pages, target.pages)
 
 
 def _copy_models(source: StateFolder, target: StateFolder) -> None:
