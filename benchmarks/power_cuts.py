@@ -1,6 +1,6 @@
 """Cuts the power under the running agent, at the block layer of a real ext4, and checks what is left each time.
 
-It needs root, mosquitto and qemu-storage-daemon. With --no-flushes the disk is never told to flush, which must fail.
+It needs root, mosquitto and qemu-storage-daemon. Under `eatmydata`, which makes fsync do nothing, it must fail.
 
 Run from the checkout: python -m benchmarks.power_cuts [--lives 5] [--seed 0]
 """
@@ -22,10 +22,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--lives", type=int, default=5, help="each has 40 cuts")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--no-flushes", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, LocalBroker(Path(folder)) as broker:
-        trial = Trial(Path(folder), broker, options.seed, "nobarrier" if options.no_flushes else "defaults")
+        trial = Trial(Path(folder), broker, options.seed)
         outcomes = [outcome for _ in range(options.lives) for outcome in trial.life(LIFE_S, CUTS_A_LIFE)]
     print("| Power cut during | Cuts | With a fault | Most samples lost |\n|---|---|---|---|")
     for phase in CUTS_A_LIFE:

@@ -48,10 +48,10 @@ def copy_image(image, copy):
 
 
 @contextmanager
-def mounted(image, folder, options="defaults"):
+def mounted(image, folder):
     """Mounting replays the file system's journal, as a boot does."""
     folder.mkdir(exist_ok=True)
-    run("mount", "-t", "ext4", "-o", f"loop,{options}", image, folder)
+    run("mount", "-t", "ext4", "-o", "loop", image, folder)
     try:
         yield folder
     finally:
@@ -65,7 +65,7 @@ class RecordedDisk:
         self._live, self._record, self._device = (image.with_suffix(end) for end in (".live", ".record", ".device"))
 
     @contextmanager
-    def mounted(self, folder, options="defaults"):
+    def mounted(self, folder):
         copy_image(self._start, self._live)
         self._record.write_bytes(b"")
         self._device.write_bytes(b"")
@@ -82,7 +82,7 @@ class RecordedDisk:
         with subprocess.Popen(command) as daemon:
             try:
                 wait_until(lambda: self._device.stat().st_size)
-                with mounted(self._device, folder, options):
+                with mounted(self._device, folder):
                     yield folder
             finally:
                 daemon.terminate()

@@ -40,15 +40,15 @@ class Known:
 @dataclass
 class Outcome:
     phase: str
-    lost_s: float = 0
-    faults: list = field(default_factory=list)
+    lost_s: float
+    faults: list
 
 
 class Trial:
     """Each life starts on what one cut of the last life left."""
 
-    def __init__(self, folder, broker, seed, mount_options="defaults"):
-        self._folder, self._broker, self._options = folder, broker, mount_options
+    def __init__(self, folder, broker, seed):
+        self._folder, self._broker = folder, broker
         self._random, self._known, self._lives = random.Random(seed), Known(), 0
         self._card, self._image = folder / "card", folder / "card.image"
         self._packets = gateway.packets(3600, strikes_s=range(3, 3600, 23))
@@ -60,7 +60,7 @@ class Trial:
         """`cuts` is their count in each phase."""
         self._lives += 1
         recorded = disk.RecordedDisk(self._image)
-        with recorded.mounted(self._card, self._options):
+        with recorded.mounted(self._card):
             events = self._live(recorded, seconds)
         writes, outcomes = recorded.writes(), []
         begins = [(place, name) for place, kind, name in events if kind == "phase"]
@@ -79,7 +79,12 @@ class Trial:
             recorded.cut(writes[:n], image, self._random)
             disk.copy_image(image, survivor)
             with disk.mounted(image, self._card):
-                outcomes.append(self._restart(known, Outcome(phases[n])))
+                try:
+                    outcomes.append(Outcome(phases[n], *self._restart(known)))
+                except (AssertionError, InputError):
+                    outcomes.append(
+                        Outcome(phases[n], 0, ["The agent does not start and score, or its store is unreadable"])
+                    )
         survivor.replace(self._image)
         self._known = known
         return outcomes
@@ -155,13 +160,13 @@ class Trial:
                     known.backups += (what,)
         return known
 
-    def _restart(self, known, outcome):
-        """Starts the agent, and has it make new messages."""
+    def _restart(self, known):
+        """Has the agent start and score. Returns the seconds lost and the faults, and updates `known`."""
         name = f"after-{self._random.getrandbits(32):x}"
         with Service(self._site_file(name)) as agent:
             status = agent.wait_linked()
             missing_s = Counter({node: known.sent_s - s for node, s in _stored_s(agent.folder).items()})
-            outcome.lost_s = max(missing_s[node] - known.missing_s[node] for node in missing_s)
+            lost_s = [missing_s[node] - known.missing_s[node] for node in missing_s]
             with MqttNodes(self._broker.settings, topic=name) as radio:
                 later = self._packets[known.sent_s + 1 :][: 3 * gateway.WINDOW_S]
                 for batch in gateway.joined(later, gateway.WINDOW_S):
@@ -172,20 +177,17 @@ class Trial:
             said = agent.said
         checks = {
             "The store was set aside, or the agent logged an error": "ERROR" in said,
-            f"More than {MOST_LOST_S} s of samples were lost": outcome.lost_s > MOST_LOST_S,
+            f"More than {MOST_LOST_S} s of samples were lost": max(lost_s) > MOST_LOST_S,
             "The model is neither the old one nor the new": status["model"] not in known.models,
             "A kept recording does not open": not _recordings_open(agent.folder.path),
             "A backup is not whole": not self._backups_are_whole(known),
         } | _check_messages(known.published, list(map(json.loads, History(agent.folder.path).messages())))
-        outcome.faults = [fault for fault, happened in checks.items() if happened]
         # A packet may be on the disk a moment before it is noted as sent.
-        ahead_s = int(max(0, -min(missing_s[node] - known.missing_s[node] for node in missing_s)))
+        ahead_s = int(max(0, -min(lost_s)))
         known.sent_s += ahead_s
-        known.missing_s, known.models = (
-            Counter({node: s + ahead_s for node, s in missing_s.items()}),
-            (status["model"],),
-        )
-        return outcome
+        known.missing_s = Counter({node: seconds + ahead_s for node, seconds in missing_s.items()})
+        known.models = (status["model"],)
+        return max(lost_s), [fault for fault, happened in checks.items() if happened]
 
     def _backups_are_whole(self, known):
         """One that was cut short may be absent."""
