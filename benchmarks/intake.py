@@ -15,7 +15,7 @@ import numpy as np
 
 from firmware_bridge.ingest.intake import Intake
 from firmware_bridge.ingest.receiver import Receiver
-from firmware_bridge.links.inbox import Arrival
+from firmware_bridge.links.inbox import Received
 from firmware_bridge.nodes import Node
 from firmware_bridge.samples import NS_PER_S, Block
 from firmware_bridge.sources import MqttSource, SerialSource
@@ -59,7 +59,7 @@ def intake_s(source, pieces):
     intake, step, count = Intake(source, NODES, "g", Clock()), len(NODES) // TAKES_A_SECOND, 0
     began = time.process_time()
     for at in range(0, len(pieces), step):
-        batch = intake.feed([Arrival(piece, time.monotonic_ns()) for piece in pieces[at : at + step]])
+        batch = intake.feed([Received(piece, time.monotonic_ns()) for piece in pieces[at : at + step]])
         count += sum(len(block.samples) for block in batch.events)
     assert count == len(NODES) * SECONDS * 64
     return time.process_time() - began

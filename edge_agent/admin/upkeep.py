@@ -83,7 +83,7 @@ class Upkeep:
 
     def _acknowledge(self, request: Request) -> str:
         if request.subject.lower() not in self.monitor.open_alarms and (lost := self._lost_alarm(request)):
-            self.monitor.orphans[lost.alarm_id] = lost
+            self.monitor.untracked_alarms[lost.alarm_id] = lost
         open_alarms = self.monitor.open_alarms
         matches = [alarm for alarm in open_alarms if alarm.startswith(request.subject.lower())]
         if len(matches) != 1 or not request.subject:

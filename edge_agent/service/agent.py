@@ -172,7 +172,7 @@ class Agent:
         self._profile.step(self._monitor.model)
         views, sources = self._monitor.pipeline.views(), [receiver.health() for receiver in self._receivers]
         # While the disk refuses, nothing is acknowledged, so a broker falls silent too.
-        events = self._waits.due(views, sources, now_s, deaf=self._store.problem is not None)
+        events = self._waits.due(views, sources, now_s, links_blocked=self._store.problem is not None)
         if events := events + self._clocks.due(views, self._now()):
             self._feed(events)
         elif status := self.reporter.if_due(views, sources, now_s):

@@ -38,7 +38,7 @@ class Reporter:
         self._site, self._store = site, store
         self._upkeep, self._uplink, self._clocks, self._clock = upkeep, uplink, clocks, clock
         self._version = version("spanward")
-        self._gist: object = None
+        self._summary: object = None
         self._states: dict[str, str] = {}
         self._next_s = 0.0
 
@@ -46,19 +46,19 @@ class Reporter:
         """On every change that matters, and otherwise at the set pace."""
         freshness = Freshness(self._site, sources, self._clock.now_ns(), self._clocks.shared_faults)
         groups = {name: freshness.group(name, view) for name, view in views.items()}
-        gist = (
+        summary = (
             [(group.state, [(fault.node, fault.kind) for fault in group.faults]) for group in groups.values()],
             [view.open_alarms for view in views.values()],
-            len(self._upkeep.monitor.orphans),
+            len(self._upkeep.monitor.untracked_alarms),
             self._links(sources),
             [node.battery for source in sources for node in source.nodes.values()],
             self._uplink and self._uplink.connections,
             self._upkeep.monitor.model_id,
             self._store.problem,
         )
-        if gist == self._gist and now_s < self._next_s:
+        if summary == self._summary and now_s < self._next_s:
             return None
-        self._gist, self._next_s = gist, now_s + self._site.timing.status_s
+        self._summary, self._next_s = summary, now_s + self._site.timing.status_s
         for name, group in groups.items():
             if self._states.get(name) != group.state:
                 log.info("group %s: %s", name, group.state)

@@ -35,7 +35,7 @@ class Resend(msgspec.Struct):
     last: _Seq = msgspec.field(name="to")
 
 
-class _Flight(NamedTuple):
+class _InFlight(NamedTuple):
     receipt: Future[None]
     queue: Queue
     since_s: float
@@ -66,7 +66,7 @@ class Uplink:
             will=(f"{self._prefix}/status", will),
         )
         self._requests: deque[Resend] = deque()
-        self._flights: dict[int, _Flight] = {}
+        self._flights: dict[int, _InFlight] = {}
         self._losses: Counter[int] = Counter()  # connections that ended with this message on its way
         self._too_large: dict[int, str] = {}  # left out until the next connection, whose terms may be better
         self._connections_seen = 0
@@ -127,10 +127,10 @@ class Uplink:
             self._connections_seen, self._too_large = self.connections, {}
         for queue in Queue:
             room = WINDOW - len(self._flights)
-            if self.connected and room and not self._is_resting(queue, now_s):
+            if self.connected and room and not self._waits_to_retry(queue, now_s):
                 for n, kind, body in self._outbox.next(queue, room, self._flights.keys() | self._too_large.keys()):
                     receipt = self._publish(kind, body.encode(), self._losses[n] // _LOSSES_TO_HALVE)
-                    self._flights[n] = _Flight(receipt, queue, now_s)
+                    self._flights[n] = _InFlight(receipt, queue, now_s)
                     receipt.add_done_callback(lambda _: self._wake())
 
     def _publish(self, kind: str, body: bytes, halvings: int = 0, retain: bool = False) -> Future[None]:
@@ -139,7 +139,7 @@ class Uplink:
         self.counters["messages_abridged"] += fitting is not body
         return self._client.publish(topic, fitting, retain)
 
-    def _is_resting(self, queue: Queue, now_s: float) -> bool:
+    def _waits_to_retry(self, queue: Queue, now_s: float) -> bool:
         return queue in self._refusals and now_s - self._refusals[queue][0] < RETRY_REFUSED_S
 
     def _collect_receipts(self, now_s: float) -> None:

@@ -14,7 +14,7 @@ _LONGEST_LOOK_S = 3.0
 
 
 @dataclass
-class _Quiet:
+class _Pause:
     """One spell without samples."""
 
     lasted_s: float = 0.0
@@ -28,25 +28,25 @@ class Waits:
         self._site, self._looked_s = site, now_s
         self._groups = site.group_nodes
         self._groups_of = {node: [g for g, nodes in self._groups.items() if node in nodes] for node in site.nodes}
-        self._quiet = {group: _Quiet() for group in self._groups}
+        self._quiet = {group: _Pause() for group in self._groups}
         self._unsettled_s: dict[str, float] = {}
 
     def hear(self, events: Sequence[Event]) -> None:
         for block in events:
             if isinstance(block, Block):
                 for group in self._groups_of[block.node]:
-                    self._quiet[group] = _Quiet()
+                    self._quiet[group] = _Pause()
 
     def due(
-        self, views: Mapping[str, GroupView], sources: Sequence[SourceHealth], now_s: float, deaf: bool = False
+        self, views: Mapping[str, GroupView], sources: Sequence[SourceHealth], now_s: float, links_blocked: bool = False
     ) -> list[Event]:
-        """The events that end what has waited long enough. While `deaf`, every link counts as down."""
+        """The events that end what has waited long enough. While `links_blocked`, every link counts as down."""
         step_s, self._looked_s = min(now_s - self._looked_s, _LONGEST_LOOK_S), now_s
         events: list[Event] = []
         unsettled_s = {}
         for group, view in views.items():
             nodes = self._groups[group]
-            linked = not deaf and _linked(nodes, sources)
+            linked = not links_blocked and _linked(nodes, sources)
             for node in view.unsettled:
                 unsettled_s[node] = self._unsettled_s.get(node, -step_s) + step_s * linked
             if self._is_silent(self._quiet[group], step_s, linked, view.level, packet_s(nodes, sources)):
@@ -55,7 +55,7 @@ class Waits:
         self._unsettled_s = {node: lasted_s for node, lasted_s in unsettled_s.items() if node not in settled}
         return [*map(Settled, settled), *events]
 
-    def _is_silent(self, quiet: _Quiet, step_s: float, linked: bool, level: bool, packet_s: float) -> bool:
+    def _is_silent(self, quiet: _Pause, step_s: float, linked: bool, level: bool, packet_s: float) -> bool:
         quiet.lasted_s += step_s
         quiet.unlinked_s += 0 if linked else step_s
         quiet.linked_s = quiet.linked_s + step_s if linked else 0

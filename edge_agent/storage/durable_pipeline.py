@@ -25,7 +25,7 @@ from firmware_bridge.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_MOST_ORPHANS = 200
+_MOST_UNTRACKED = 200
 
 
 class Learner(Protocol):
@@ -43,7 +43,7 @@ class DurablePipeline:
         self.pipeline = Pipeline(site.monitoring, model)
         self.scored: dict[str, Result] = {}  # the last of each group in this run
         # Open alarms that the pipeline does not know: their group was renamed, or their checkpoint was corrupt.
-        self.orphans: dict[str, Alarm] = {}
+        self.untracked_alarms: dict[str, Alarm] = {}
         self._site, self._store, self._models = site, store, models
         self._folder = StateFolder(site.state_dir)
         self.baseline = self._baseline_segments()
@@ -62,17 +62,20 @@ class DurablePipeline:
 
     @property
     def open_alarms(self) -> list[str]:
-        return [*self.orphans, *(alarm for view in self.pipeline.views().values() for alarm in view.open_alarms)]
+        return [
+            *self.untracked_alarms,
+            *(alarm for view in self.pipeline.views().values() for alarm in view.open_alarms),
+        ]
 
     def recover(self, alive: Callable[[], object]) -> None:
         """Carries on from where the journal ends. What its records gave was committed with them."""
         self._resume(alive)
         known = set(self.open_alarms)
-        orphans = [alarm for alarm in self._store.unanswered_alarms().values() if alarm.alarm_id not in known]
-        self.orphans = {alarm.alarm_id: alarm for alarm in orphans[-_MOST_ORPHANS:]}
+        untracked_alarms = [alarm for alarm in self._store.unanswered_alarms().values() if alarm.alarm_id not in known]
+        self.untracked_alarms = {alarm.alarm_id: alarm for alarm in untracked_alarms[-_MOST_UNTRACKED:]}
 
     def acknowledge(self, event: Acknowledge) -> None:
-        if (raised := self.orphans.pop(event.alarm_id, None)) is None:
+        if (raised := self.untracked_alarms.pop(event.alarm_id, None)) is None:
             return self.feed([event])
         self._store.post(acknowledged(raised, event))
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from firmware_bridge.ingest.track import Track
+from firmware_bridge.ingest.node_input import NodeInput
 from firmware_bridge.links.health import NodeHealth
-from firmware_bridge.links.inbox import Arrival
+from firmware_bridge.links.inbox import Received
 from firmware_bridge.nodes import Node, Unit
 from firmware_bridge.protocols import PROTOCOLS
 from firmware_bridge.protocols.packets import Diagnostic, Malformed, Packet, Reading, SlowValues, Sweeps, TooEarly
@@ -18,7 +18,7 @@ from firmware_bridge.samples import NS_PER_S, Block, SlowReading, Temperature, r
 from firmware_bridge.slow_channels import SlowChannel
 from firmware_bridge.sources import MAX_RATE_HZ, MqttSource, Source, StreamSource, addresses, decoder_for
 from firmware_bridge.timing.clock import Clock
-from firmware_bridge.timing.sample_clock import Span
+from firmware_bridge.timing.sample_clock import BlockTime
 from firmware_bridge.timing.timebase import Timed
 
 log = logging.getLogger(__name__)
@@ -58,8 +58,8 @@ class Intake:
         self._names = addresses(nodes)
         self._slow = slow or {}
         self._slow_topics = {channel.topic: name for name, channel in self._slow.items() if channel.topic}
-        self._tracks: dict[str, Track] = {}
-        self._early: list[tuple[Arrival, str]] = []
+        self._inputs: dict[str, NodeInput] = {}
+        self._early: list[tuple[Received, str]] = []
         self._max_waiting, self._slowest_hz = max_waiting, site_hz / MAX_UPSAMPLING
         self._counters: Counter[str] = Counter()
         self._complaints: dict[str, tuple[int, str]] = {}
@@ -67,28 +67,28 @@ class Intake:
         self._now_ns = self._offset_ns = self._clock_read_ns = 0
         self._boot: str | None = None
 
-    def feed(self, arrivals: Sequence[Arrival], last: bool = False) -> Batch:
+    def feed(self, arrivals: Sequence[Received], last: bool = False) -> Batch:
         """Call it with no arrivals too, as waits run out. With `last`, samples that wait for their time are let go."""
         self._read_clock()
         with np.errstate(all="ignore"):
             for arrival in arrivals:
                 self._decode_guarded(arrival)
             self._retry_early()
-        for track in self._tracks.values():
-            self._add_arrived(track, track.arrivals.flush() if last else track.arrivals.expire(self._now_ns))
-            self._batch.events += track.take()
+        for node in self._inputs.values():
+            self._add_arrived(node, node.arrivals.flush() if last else node.arrivals.expire(self._now_ns))
+            self._batch.events += node.take()
         batch, self._batch = self._batch, Batch()
         return batch
 
     @property
     def counters(self) -> dict[str, int]:
-        untimed = Counter(untimed_samples=sum(track.arrivals.untimed for track in self._tracks.values()))
+        untimed = Counter(untimed_samples=sum(node.arrivals.untimed for node in self._inputs.values()))
         return {"packets": 0, "malformed": 0} | (self._counters + self._decoder.counters + untimed)
 
     @property
     def nodes(self) -> dict[str, NodeHealth]:
         now_ns = self._clock.monotonic_ns()
-        return {name: track.report(now_ns) for name, track in self._tracks.items()}
+        return {name: node.report(now_ns) for name, node in self._inputs.items()}
 
     @property
     def complaints(self) -> list[str]:
@@ -113,7 +113,7 @@ class Intake:
         if stepped or self._now_ns - self._clock_read_ns > NS_PER_S:
             self._boot, self._clock_read_ns = self._clock.boot(), self._now_ns
 
-    def _decode_guarded(self, arrival: Arrival) -> None:
+    def _decode_guarded(self, arrival: Received) -> None:
         try:
             self._decode(arrival)
         except Exception as error:
@@ -122,7 +122,7 @@ class Intake:
             self._decoder.restart()
             self._settle(arrival)
 
-    def _decode(self, arrival: Arrival) -> None:
+    def _decode(self, arrival: Received) -> None:
         if self._stream and not arrival.data:
             return self._decoder.restart()
         # Noise on a byte stream is to be expected.
@@ -154,55 +154,55 @@ class Intake:
             self._refuse("undescribed", why)
             self._settle(arrival)
 
-    def _route(self, packet: Packet, arrival: Arrival) -> None:
+    def _route(self, packet: Packet, arrival: Received) -> None:
         if not isinstance(packet, Diagnostic) and packet.played and not self._source.accept_played:
             self._refuse("played", "refused a played recording; only a test instance should set accept_played: true")
         elif isinstance(packet, Reading):
             self._read_temperature(packet, arrival)
         elif isinstance(packet, SlowValues):
             self._read_slow(packet, arrival)
-        elif (track := self._track(packet.address)) is None:
+        elif (node := self._input_of(packet.address)) is None:
             # A node's first words go out on every radio channel, so the neighbours' are heard too.
             if isinstance(packet, Sweeps):
                 remedy = "if it is yours, give it to one of `nodes` as its `address`"
                 self._refuse("unknown_node", f"heard the unknown node {str(packet.address)[:100]!r}; {remedy}")
         elif isinstance(packet, Diagnostic):
-            track.diagnose(packet)
-            if self._source.temperature_node == track.name and "celsius" in packet.items:
+            node.diagnose(packet)
+            if self._source.temperature_node == node.name and "celsius" in packet.items:
                 self._read_temperature(Reading(None, None, float(packet.items["celsius"])), arrival)
         else:
             try:
-                self._admit(track, packet, arrival)
+                self._admit(node, packet, arrival)
             except Malformed as why:
-                self._refuse("malformed", f"skipped samples of {track.name}: {why}", track.name)
+                self._refuse("malformed", f"skipped samples of {node.name}: {why}", node.name)
 
-    def _track(self, address: int | str | None) -> Track | None:
+    def _input_of(self, address: int | str | None) -> NodeInput | None:
         if address is None:
             name = (self._stream and self._stream.node) or next(iter(self._nodes))
         elif (name := self._names.get(str(address), "")) not in self._nodes:
             return None
-        if name not in self._tracks:
+        if name not in self._inputs:
             channel = (
                 self._stream.temperature_channel if self._stream and self._stream.temperature_node == name else None
             )
             slow = {key: each.wire for key, each in self._slow.items() if each.node == name and each.wire}
-            self._tracks[name] = Track(name, self._nodes[name], self._unit, channel, bool(self._stream), slow)
-        return self._tracks[name]
+            self._inputs[name] = NodeInput(name, self._nodes[name], self._unit, channel, bool(self._stream), slow)
+        return self._inputs[name]
 
-    def _admit(self, track: Track, sweeps: Sweeps, arrival: Arrival) -> None:
+    def _admit(self, node: NodeInput, sweeps: Sweeps, arrival: Received) -> None:
         source = self._source
-        samples = track.to_si(sweeps, needs_own_unit=self._protocol.needs_node_settings)
-        if track.impossible_values:
-            self._counters["impossible_values"] += track.impossible_values
-            why = f"took values of {track.name} as missing, since no sensor measures so much; check the node"
-            self._complain(f"impossible {track.name}", why)
-            track.impossible_values = 0
+        samples = node.to_si(sweeps, needs_own_unit=self._protocol.needs_node_settings)
+        if node.impossible_values:
+            self._counters["impossible_values"] += node.impossible_values
+            why = f"took values of {node.name} as missing, since no sensor measures so much; check the node"
+            self._complain(f"impossible {node.name}", why)
+            node.impossible_values = 0
         rate_hz = self._declared_rate_hz(sweeps)
-        track.hear(sweeps)
+        node.hear(sweeps)
         if source.clock == "gateway" or (sweeps.t_ns is None and not self._protocol.needs_time):
             if not arrival.retained:
-                self._add_arrived(track, track.arrivals.add(samples, arrival.monotonic_ns, rate_hz, sweeps.counter))
-                self._add_node_readings(track, sweeps, arrival.monotonic_ns + self._offset_ns)
+                self._add_arrived(node, node.arrivals.add(samples, arrival.monotonic_ns, rate_hz, sweeps.counter))
+                self._add_node_readings(node, sweeps, arrival.monotonic_ns + self._offset_ns)
             return
         if sweeps.t_ns is None:
             raise Malformed("it sends no time; add `t`, or set clock: gateway for this source")
@@ -210,10 +210,10 @@ class Intake:
             self._counters["untimed_samples"] += len(samples)
             return
         # A recording's times have been through a timebase already.
-        span = Span(sweeps.t_ns, rate_hz) if sweeps.played else track.stamps.place(sweeps, sweeps.t_ns, rate_hz)
-        block = Block(track.name, span.t_ns, span.rate_hz, samples)
-        track.add(block, arrival.monotonic_ns, smoothed=track.stamps.clock is not None)
-        self._add_node_readings(track, sweeps, block.t_ns, block.end_ns)
+        when = BlockTime(sweeps.t_ns, rate_hz) if sweeps.played else node.stamps.place(sweeps, sweeps.t_ns, rate_hz)
+        block = Block(node.name, when.t_ns, when.rate_hz, samples)
+        node.add(block, arrival.monotonic_ns, smoothed=node.stamps.clock is not None)
+        self._add_node_readings(node, sweeps, block.t_ns, block.end_ns)
 
     def _declared_rate_hz(self, sweeps: Sweeps) -> float | None:
         source = self._source
@@ -226,33 +226,33 @@ class Intake:
             raise Malformed(f"one packet lasts {len(sweeps.values) / rate_hz:.0f} s; send at most {MAX_PACKET_S} s")
         return rate_hz
 
-    def _add_arrived(self, track: Track, timed: list[Timed]) -> None:
-        for span, samples in timed:
-            block = Block(track.name, span.t_ns + self._offset_ns, span.rate_hz, samples, self._boot)
-            track.add(block, block.end_ns - self._offset_ns, smoothed=True)
+    def _add_arrived(self, node: NodeInput, timed: list[Timed]) -> None:
+        for when, samples in timed:
+            block = Block(node.name, when.t_ns + self._offset_ns, when.rate_hz, samples, self._boot)
+            node.add(block, block.end_ns - self._offset_ns, smoothed=True)
 
-    def _add_node_readings(self, track: Track, sweeps: Sweeps, t_ns: int, end_ns: int | None = None) -> None:
+    def _add_node_readings(self, node: NodeInput, sweeps: Sweeps, t_ns: int, end_ns: int | None = None) -> None:
         # Those that come with every sweep are thinned, by time alone so that a restart changes nothing.
         due = -t_ns % _READING_EVERY_NS < (end_ns or t_ns + NS_PER_S // 2) - t_ns
         if due:
-            self._batch.events += [SlowReading(name, t_ns, value) for name, value in track.slow_values(sweeps).items()]
+            self._batch.events += [SlowReading(name, t_ns, value) for name, value in node.slow_values(sweeps).items()]
         chosen = self._source.temperature_node
-        if chosen not in (None, track.name):
+        if chosen not in (None, node.name):
             return
-        celsius = track.own_celsius(sweeps) if chosen else sweeps.celsius
+        celsius = node.own_celsius(sweeps) if chosen else sweeps.celsius
         if celsius is None or not math.isfinite(celsius):
             return
         if sweeps.celsius is not None or due:
             self._batch.events.append(Temperature(t_ns, celsius))
 
-    def _read_temperature(self, reading: Reading, arrival: Arrival) -> None:
+    def _read_temperature(self, reading: Reading, arrival: Received) -> None:
         chosen = self._source.temperature_node
         if chosen and reading.address is not None and self._names.get(str(reading.address)) != chosen:
             return
         if (t_ns := self._reading_ns(reading.t_ns, arrival)) is not None:
             self._batch.events.append(Temperature(t_ns, reading.celsius))
 
-    def _read_slow(self, packet: SlowValues, arrival: Arrival) -> None:
+    def _read_slow(self, packet: SlowValues, arrival: Received) -> None:
         if (t_ns := self._reading_ns(packet.t_ns, arrival)) is None:
             return None
         if self._boot is None and t_ns > arrival.monotonic_ns + self._offset_ns + _MOST_AHEAD_NS and not packet.played:
@@ -268,13 +268,13 @@ class Intake:
         self._batch.events += known.values()
         return None
 
-    def _reading_ns(self, stamp_ns: int | None, arrival: Arrival) -> int | None:
+    def _reading_ns(self, stamp_ns: int | None, arrival: Received) -> int | None:
         if stamp_ns is not None and self._source.clock == "node":
             return stamp_ns
         # A retained message could be of any age.
         return None if arrival.retained else arrival.monotonic_ns + self._offset_ns
 
-    def _settle(self, arrival: Arrival) -> None:
+    def _settle(self, arrival: Received) -> None:
         if arrival.ack:
             self._batch.acks.append(arrival.ack)
 

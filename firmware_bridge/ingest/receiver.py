@@ -10,7 +10,7 @@ import msgspec
 from firmware_bridge.ingest.intake import Batch, Intake
 from firmware_bridge.links.byte_stream import StreamLink
 from firmware_bridge.links.health import LinkState, SourceHealth
-from firmware_bridge.links.inbox import MAX_ARRIVALS, Arrival, Inbox, Signal
+from firmware_bridge.links.inbox import MAX_ARRIVALS, Inbox, Received, Signal
 from firmware_bridge.links.mqtt import WINDOW, Client, Delivery
 from firmware_bridge.nodes import Node, Unit
 from firmware_bridge.protocols import PROTOCOLS
@@ -32,7 +32,7 @@ class Receiver:
     """The link has a thread of its own. `take`, `ack` and `health` belong to one other thread, which does the decoding.
 
     `heard` is called when there is something to take, and `hurry` when so much that it should not wait.
-    An `onlooker` hears a copy of what a broker delivers, and leaves the agent's session and messages alone.
+    With `listen_only` it hears a copy of what a broker delivers, and leaves the agent's session and messages alone.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Receiver:
         hurry: Signal = None,
         heard: Signal = None,
         clock: Clock | None = None,
-        onlooker: bool = False,
+        listen_only: bool = False,
         slow: Mapping[str, SlowChannel] | None = None,
     ) -> None:
         self.source = source
@@ -60,8 +60,8 @@ class Receiver:
         self._link: Client | StreamLink
         if not isinstance(source, MqttSource):
             self._link = StreamLink(source, self._inbox, self._clock)
-        elif onlooker:
-            self._link = self._onlooking_client(source)
+        elif listen_only:
+            self._link = self._listening_client(source)
         else:
             # A session keeps its subscriptions, so another topic gets another session.
             client_id = f"spanward-{site}-in-{hashlib.sha256(source.topic.encode()).hexdigest()[:8]}"
@@ -169,7 +169,7 @@ class Receiver:
         others = " or ".join(str(baud) for baud in usual if baud != self.source.baud)
         return f"{last}; the baud rate {self.source.baud} may be wrong: try {others}, then check `protocol`"
 
-    def _onlooking_client(self, source: MqttSource) -> Client:
+    def _listening_client(self, source: MqttSource) -> Client:
         # A member of a shared subscription would take its share of the messages.
         topic = source.topic.split("/", 2)[-1] if source.topic.startswith("$share/") else source.topic
         broker = msgspec.structs.replace(source, client_id=None)
@@ -177,4 +177,4 @@ class Receiver:
 
     def _deliver(self, delivery: Delivery) -> None:
         now_ns = self._clock.monotonic_ns()
-        self._inbox.put(Arrival(delivery.payload, now_ns, delivery.topic, delivery.retained, delivery.ack))
+        self._inbox.put(Received(delivery.payload, now_ns, delivery.topic, delivery.retained, delivery.ack))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import serial
 
-from firmware_bridge.links.inbox import Arrival, Inbox
+from firmware_bridge.links.inbox import Inbox, Received
 from firmware_bridge.protocols.beacon import Beacon
 from firmware_bridge.sources import SerialSource, TcpSource
 from firmware_bridge.timing.clock import Clock
@@ -75,7 +75,7 @@ class StreamLink:
             log.info("%s is open", self._source.name)
         self.connected, self.problem = True, None
         self.connections += 1
-        self._inbox.put(Arrival(b"", self._clock.monotonic_ns()))
+        self._inbox.put(Received(b"", self._clock.monotonic_ns()))
         if self.beacon:
             self.beacon.restart()
         heard = counted = time.monotonic()
@@ -83,7 +83,7 @@ class StreamLink:
         while not self._stopping.is_set() and time.monotonic() - heard < self._source.silence_s:
             data, waited = b"", time.monotonic()
             if (select.select([descriptor], [], [], _POLL_S)[0] or wakes_on_count) and (data := _drain(descriptor)):
-                self._inbox.put(Arrival(data, self._clock.monotonic_ns()))
+                self._inbox.put(Received(data, self._clock.monotonic_ns()))
                 heard = time.monotonic()
             if self.beacon and (command := self.beacon.step(data)):
                 os.write(descriptor, command)

@@ -8,7 +8,7 @@ MAX_BYTES, MAX_ARRIVALS = 4 << 20, 5000
 Signal = Callable[[], object] | None
 
 
-class Arrival(NamedTuple):
+class Received(NamedTuple):
     """Some bytes of a stream, or a message. No bytes on a stream mean that it was reopened."""
 
     data: bytes
@@ -25,7 +25,7 @@ class Inbox:
         self.overflows = 0  # times that the link had to wait
         self.total_bytes = 0
         self._hurry, self._hurry_at, self._heard = hurry, hurry_at, heard
-        self._arrivals: list[Arrival] = []
+        self._arrivals: list[Received] = []
         self._bytes = 0
         self._closed = False
         self._room = threading.Condition()
@@ -33,7 +33,7 @@ class Inbox:
     def __len__(self) -> int:
         return len(self._arrivals)
 
-    def put(self, arrival: Arrival) -> None:
+    def put(self, arrival: Received) -> None:
         with self._room:
             self._arrivals.append(arrival)
             self._bytes += len(arrival.data)
@@ -46,7 +46,7 @@ class Inbox:
                 self.overflows += 1
                 self._room.wait_for(self._has_room)
 
-    def take(self) -> list[Arrival]:
+    def take(self) -> list[Received]:
         with self._room:
             arrivals, self._arrivals, self._bytes = self._arrivals, [], 0
             self._room.notify_all()

@@ -32,7 +32,7 @@ MAX_PACKET_BYTES = 4 << 20
 SESSION_EXPIRY_S = 30 * 86400
 WINDOW = 2000
 KEEPALIVE_S = 60
-GREETING_S = 10.0
+CONNACK_WAIT_S = 10.0
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 30.0
 _LAST_RETRY_REFUSED_S = 300.0  # each try costs a TLS handshake, perhaps on a metered link
 _CLOSING_S = 2.0
@@ -191,7 +191,7 @@ class Client:
                 log.warning("%s", warning)
         self.connections += 1
         self._ready.set()
-        _guarded(self.on_connect)
+        _call_logging_errors(self.on_connect)
 
 
 class _Publish(NamedTuple):
@@ -202,7 +202,7 @@ class _Publish(NamedTuple):
 
 
 class _Connection:
-    """Only the client's thread touches paho. Other threads queue their wishes here, and wake it."""
+    """Only the client's thread touches paho. Other threads queue their work here, and wake it."""
 
     def __init__(self, client: Client, on_ready: Callable[[], None]) -> None:
         self._client, self._on_ready = client, on_ready
@@ -243,21 +243,21 @@ class _Connection:
     def serve(self, stopping: threading.Event) -> str:
         client, broker = self._client, self._client.broker
         if broker.speaks_5:
-            wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            wishes.ReceiveMaximum = client.window
-            wishes.MaximumPacketSize = MAX_PACKET_BYTES
-            wishes.SessionExpiryInterval = client.session_expiry_s
+            requested = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            requested.ReceiveMaximum = client.window
+            requested.MaximumPacketSize = MAX_PACKET_BYTES
+            requested.SessionExpiryInterval = client.session_expiry_s
             self._paho.connect(
-                broker.host, broker.port, KEEPALIVE_S, clean_start=not client.persistent, properties=wishes
+                broker.host, broker.port, KEEPALIVE_S, clean_start=not client.persistent, properties=requested
             )
         else:
             self._paho.connect(broker.host, broker.port, KEEPALIVE_S)
-        deadline = time.monotonic() + GREETING_S
+        deadline = time.monotonic() + CONNACK_WAIT_S
         while not self._failure and not stopping.is_set() and self._turn(1.0):
             if not self._accepted and time.monotonic() > deadline:
                 break
         if stopping.is_set():
-            self._say_goodbye()
+            self._disconnect()
         if self._failure:
             return self._failure
         if self._accepted:
@@ -334,7 +334,7 @@ class _Connection:
             self._acks.append((mid, qos))
             self.wake()
 
-    def _say_goodbye(self) -> None:
+    def _disconnect(self) -> None:
         self._hand_over()
         self._paho.disconnect()
         deadline = time.monotonic() + _CLOSING_S
@@ -370,7 +370,9 @@ class _Connection:
 
     def _on_message(self, _: paho.Client, __: object, message: paho.MQTTMessage) -> None:
         ack = partial(self._acknowledge, message.mid, message.qos)
-        _guarded(self._client.on_delivery, Delivery(message.topic, bytes(message.payload), message.retain, ack))
+        _call_logging_errors(
+            self._client.on_delivery, Delivery(message.topic, bytes(message.payload), message.retain, ack)
+        )
 
     def _on_publish(self, _: paho.Client, __: object, mid: int, reason: ReasonCode, said: Properties) -> None:
         receipt = self._sent.pop(mid)
@@ -388,7 +390,7 @@ class _Connection:
             self.fail(f"ended the connection {explain(reason, said)}")
 
 
-def _guarded(callback: Callable[..., object] | None, *arguments: object) -> None:
+def _call_logging_errors(callback: Callable[..., object] | None, *arguments: object) -> None:
     try:
         if callback:
             callback(*arguments)

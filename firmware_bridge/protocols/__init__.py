@@ -11,7 +11,7 @@ from firmware_bridge.protocols.lines import Lines, TextLines
 from firmware_bridge.protocols.microstrain import MicroStrain
 from firmware_bridge.protocols.openeew import OpenEew
 from firmware_bridge.protocols.packets import Decoder, Sweeps
-from firmware_bridge.protocols.readings import SlowLogger, Thermometer
+from firmware_bridge.protocols.readings import SlowLogger, ThermometerMessages
 from firmware_bridge.protocols.witmotion import WitMotion, WitMotionBle
 
 
@@ -64,7 +64,7 @@ PROTOCOLS = {
     ),
     "cpsens": WireProtocol(messages=CpSens),
     "openeew": WireProtocol(messages=OpenEew, default_rate_hz=31.25),
-    "temperature": WireProtocol(messages=Thermometer, carries_samples=False),
+    "temperature": WireProtocol(messages=ThermometerMessages, carries_samples=False),
     "slow": WireProtocol(messages=SlowLogger, carries_samples=False),
 }
 STREAMS = {name: protocol.stream for name, protocol in PROTOCOLS.items() if protocol.stream}

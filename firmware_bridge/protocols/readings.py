@@ -31,7 +31,7 @@ _STAMP = msgspec.json.Decoder(_Stamp)
 _PAYLOAD: msgspec.json.Decoder[_Payload | float] = msgspec.json.Decoder(_Payload | float)
 
 
-class Thermometer(MessageDecoder):
+class ThermometerMessages(MessageDecoder):
     """A bare number of degrees Celsius, or an object with `temperature`."""
 
     def parse(self, payload: bytes, topic: str) -> list[Packet]:

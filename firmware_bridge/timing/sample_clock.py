@@ -16,7 +16,7 @@ _SLEW_S, _MAX_SLEW = 30.0, 0.02
 _KEPT_KNOTS = 1024
 
 
-class Span(NamedTuple):
+class BlockTime(NamedTuple):
     t_ns: int
     rate_hz: float
 
@@ -85,7 +85,7 @@ class SampleClock:
     def rate_hz(self) -> float:
         return 1 / self._line.period_s
 
-    def place(self, count: int, stamp_ns: int, stamped: int = 0, counter: int | None = None) -> Span | None:
+    def place(self, count: int, stamp_ns: int, stamped: int = 0, counter: int | None = None) -> BlockTime | None:
         """Times a packet whose sample `stamped` is said to be at `stamp_ns`. None if it cannot belong to this run."""
         if not self._numbers:
             return None
@@ -103,10 +103,10 @@ class SampleClock:
             if error_s > _STEP_S + self._slack_s or self._strays >= _STRAYS_TO_STEP:
                 return None
         if skipped < 0:
-            return _span(self._time_ns(due + skipped), self._time_ns(due + skipped + count), count)
+            return _block_time(self._time_ns(due + skipped), self._time_ns(due + skipped + count), count)
         return self._extend(due + skipped, count, counter)
 
-    def start(self, count: int, stamp_ns: int, stamped: int = 0, counter: int | None = None) -> Span:
+    def start(self, count: int, stamp_ns: int, stamped: int = 0, counter: int | None = None) -> BlockTime:
         """Begins a run at this packet's stamp, keeping what is known of the rate."""
         if self._fitted < _SETTLED_POINTS:
             # One step after another is no step: the rate or the jitter is no longer what was learnt.
@@ -141,7 +141,7 @@ class SampleClock:
         skipped = count * round(late_s / (count * period_s))
         return skipped if abs(late_s - skipped * period_s) <= tolerance_s else 0
 
-    def _extend(self, number: int, count: int, counter: int | None) -> Span:
+    def _extend(self, number: int, count: int, counter: int | None) -> BlockTime:
         period_s, start_ns = self._line.period_s, self._time_ns(number)
         length_s = count * period_s
         behind_s = self._line.time_s(number) - (start_ns - self._origin_ns) / NS_PER_S
@@ -155,7 +155,7 @@ class SampleClock:
         if len(self._numbers) > 2 * _KEPT_KNOTS:
             del self._numbers[:_KEPT_KNOTS], self._times_ns[:_KEPT_KNOTS]
         self._counter = None if counter is None else counter + count
-        return _span(start_ns, end_ns, count)
+        return _block_time(start_ns, end_ns, count)
 
     def _time_ns(self, number: int) -> int:
         numbers, times_ns = self._numbers, self._times_ns
@@ -167,5 +167,5 @@ class SampleClock:
         return times_ns[at] + round((number - numbers[at]) * self._line.period_s * NS_PER_S)
 
 
-def _span(start_ns: int, end_ns: int, count: int) -> Span:
-    return Span(start_ns, count * NS_PER_S / max(end_ns - start_ns, 1))
+def _block_time(start_ns: int, end_ns: int, count: int) -> BlockTime:
+    return BlockTime(start_ns, count * NS_PER_S / max(end_ns - start_ns, 1))

@@ -8,7 +8,7 @@ import numpy as np
 from firmware_bridge.protocols.packets import Sweeps
 from firmware_bridge.samples import NS_PER_S, Floats
 from firmware_bridge.sources import MAX_RATE_HZ, MIN_RATE_HZ
-from firmware_bridge.timing.sample_clock import SampleClock, Span
+from firmware_bridge.timing.sample_clock import BlockTime, SampleClock
 
 _EXACT_S, _EXACT_SHARE = 2e-6, 1e-4  # of a packet's length: the error of a good crystal
 _MAX_RATE_ERROR = 0.25
@@ -42,7 +42,7 @@ class StampedTimebase:
         self._misses_s: list[float] = []  # of the latest joins, while they all nearly meet
         self._exact_joins = 0
 
-    def place(self, sweeps: Sweeps, t_ns: int, rate_hz: float) -> Span:
+    def place(self, sweeps: Sweeps, t_ns: int, rate_hz: float) -> BlockTime:
         stamp = _Stamp(len(sweeps.values), t_ns, sweeps.stamped_sweep, sweeps.counter)
         if abs(self._declared_hz / rate_hz - 1) > _SAME_RATE:
             self.clock, self._declared_hz = None, rate_hz
@@ -52,7 +52,7 @@ class StampedTimebase:
         self._recent.append(stamp)
         if self.clock:
             return self.clock.place(*stamp) or self.clock.start(*stamp)
-        return Span(_first_ns(stamp, rate_hz), rate_hz)
+        return BlockTime(_first_ns(stamp, rate_hz), rate_hz)
 
     def _judge(self, last: _Stamp, stamp: _Stamp, rate_hz: float, stamp_step_s: float) -> None:
         length_s = last.size / rate_hz
@@ -95,20 +95,20 @@ class _Piece(NamedTuple):
     counter: int | None
 
 
-Timed = tuple[Span, Floats]
+Timed = tuple[BlockTime, Floats]
 
 
 class ArrivalTimebase:
     """Times samples on the gateway's monotonic clock.
 
     A link only ever delays, so of each half second the arrival that was delayed least is believed. The first two
-    seconds wait for the rate to be measured. Without `patient`, nothing waits, and the declared rate is the start.
+    seconds wait for the rate to be measured. Without `may_wait`, nothing waits, and the declared rate is the start.
     """
 
-    def __init__(self, patient: bool) -> None:
+    def __init__(self, may_wait: bool) -> None:
         self.clock: SampleClock | None = None
         self.untimed = 0  # samples whose rate could not be measured
-        self._patient = patient
+        self._may_wait = may_wait
         self._running = False
         self._declared_hz: float | None = None
         self._pieces: list[_Piece] = []
@@ -124,7 +124,7 @@ class ArrivalTimebase:
                 timed = self._release(last.arrived_ns)
         self._declared_hz = rate_hz
         self._pieces.append(_Piece(samples, arrived_ns, counter))
-        return timed if self._patient else self.flush()
+        return timed if self._may_wait else self.flush()
 
     def expire(self, now_ns: int) -> list[Timed]:
         """Lets go of samples that no others are following."""
@@ -143,17 +143,17 @@ class ArrivalTimebase:
         waited_ns = _WARM_UP_NS if now_ns is None else now_ns - self._pieces[0].arrived_ns
         if waited_ns < (_GATHER_NS if self._running else _WARM_UP_NS):
             return []
-        span = self.clock.place(*self._least_delayed(self.clock)) if self.clock and self._running else None
-        self._running = span is not None
-        if span is None and waited_ns >= _WARM_UP_NS and (clock := self._tuned_clock()):
+        when = self.clock.place(*self._least_delayed(self.clock)) if self.clock and self._running else None
+        self._running = when is not None
+        if when is None and waited_ns >= _WARM_UP_NS and (clock := self._tuned_clock()):
             self.clock, self._running = clock, True
-            span = clock.start(*self._least_delayed(clock))
-        if span is None:
+            when = clock.start(*self._least_delayed(clock))
+        if when is None:
             if waited_ns >= _WARM_UP_NS and now_ns is not None:
                 return self.flush()
             return []
         pieces, self._pieces = self._pieces, []
-        return [(span, np.concatenate([piece.samples for piece in pieces]))]
+        return [(when, np.concatenate([piece.samples for piece in pieces]))]
 
     def _least_delayed(self, clock: SampleClock) -> _Stamp:
         period_ns, last, ends = NS_PER_S / clock.rate_hz, -1, []
@@ -175,4 +175,4 @@ class ArrivalTimebase:
             rate_hz = measured_hz
         if rate_hz is None or not MIN_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
             return None
-        return SampleClock(rate_hz, slack_s=_JITTER_S, whole_packets=not self._patient)
+        return SampleClock(rate_hz, slack_s=_JITTER_S, whole_packets=not self._may_wait)

@@ -8,7 +8,7 @@ import numpy as np
 
 from firmware_bridge.ingest.intake import Intake
 from firmware_bridge.ingest.receiver import Receiver
-from firmware_bridge.links.inbox import Arrival
+from firmware_bridge.links.inbox import Received
 from firmware_bridge.nodes import Node
 from firmware_bridge.samples import NS_PER_S, Block, Temperature
 from firmware_bridge.sources import MqttSource
@@ -86,7 +86,7 @@ class Bench(Heard):
 
     def arrive(self, data, at_s=None, topic="nodes/south", retained=False):
         self.clock.elapsed_s = self.clock.elapsed_s if at_s is None else at_s
-        self._feed([Arrival(data, self.clock.monotonic_ns(), topic, retained, lambda: self.acknowledged.append(data))])
+        self._feed([Received(data, self.clock.monotonic_ns(), topic, retained, lambda: self.acknowledged.append(data))])
 
     def wait(self, seconds):
         self.clock.elapsed_s += seconds

@@ -5,13 +5,14 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import msgspec
 
 from edge_agent.admin.control import Request, ask
 from edge_agent.admin.inquiry import present_status
+from edge_agent.pipeline.events import Mistimed
 from edge_agent.site import Site
 from edge_agent.status import Status
 from edge_agent.storage import journal
@@ -43,6 +44,8 @@ class Hearing:
 
     def add(self, events: Iterable[object]) -> None:
         for event in events:
+            if isinstance(event, Mistimed):
+                event = replace(event.block, t_ns=event.block.t_ns + event.error_ns)
             if isinstance(event, Block) and not self.is_full:
                 self.blocks[event.node].append(event)
                 self.values += event.samples.size
@@ -57,7 +60,7 @@ def listen(site: Site, seconds: float) -> Hearing:
 def _directly(site: Site, seconds: float) -> Hearing:
     hearing = Hearing()
     receivers = [
-        Receiver(source, site.nodes, site.unit, site=site.site, rate_hz=site.rate_hz, onlooker=True, slow=site.slow)
+        Receiver(source, site.nodes, site.unit, site=site.site, rate_hz=site.rate_hz, listen_only=True, slow=site.slow)
         for source in site.sources
     ]
     with ExitStack() as links:

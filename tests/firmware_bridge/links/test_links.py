@@ -11,7 +11,7 @@ import pytest
 
 from firmware_bridge.links import byte_stream, inbox
 from firmware_bridge.links.byte_stream import open_port
-from firmware_bridge.links.inbox import Arrival
+from firmware_bridge.links.inbox import Received
 from firmware_bridge.samples import NS_PER_S
 from firmware_bridge.sources import SerialSource, TcpSource
 from firmware_bridge.timing.clock import Clock
@@ -132,7 +132,7 @@ def test_samples_that_wait_for_their_time_are_given_up_on_stopping():
 
 def test_a_full_inbox_holds_the_link_back_and_loses_nothing():
     wake = threading.Event()
-    box, chunk, sizes = inbox.Inbox(wake.set, 500), Arrival(bytes(1 << 20), 0), []
+    box, chunk, sizes = inbox.Inbox(wake.set, 500), Received(bytes(1 << 20), 0), []
     link = threading.Thread(target=lambda: [box.put(chunk) for _ in range(10)])
     link.start()
     wait_until(lambda: box.overflows)

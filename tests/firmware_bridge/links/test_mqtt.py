@@ -75,10 +75,10 @@ def test_a_source_starts_without_its_broker_and_finds_it_later(tmp_path):
 
 
 @needs_mosquitto
-def test_an_onlooker_takes_nothing_from_the_agent(tmp_path):
+def test_a_receiver_that_only_listens_takes_nothing_from_the_agent(tmp_path):
     with LocalBroker(tmp_path) as broker:
         source = MqttSource(**broker.keys, topic="$share/agents/nodes/#", client_id="gateway")
-        with Collector(source) as agent, Collector(source, onlooker=True) as doctor:
+        with Collector(source) as agent, Collector(source, listen_only=True) as doctor:
             publish(broker, range(10))
             agent.wait_for(640)
             doctor.wait_for(640)
@@ -136,7 +136,7 @@ def test_there_is_no_silent_fallback_to_3_1_1(monkeypatch):
     pytest.importorskip("amqtt")
     with EmbeddedBroker() as broker:
         assert problem_of(broker.settings) is None
-        monkeypatch.setattr("firmware_bridge.links.mqtt.GREETING_S", 0.5)
+        monkeypatch.setattr("firmware_bridge.links.mqtt.CONNACK_WAIT_S", 0.5)
         assert 'version: "3.1.1"' in problem_of(Broker(url=broker.settings.url))
 
 

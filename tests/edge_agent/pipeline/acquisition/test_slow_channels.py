@@ -11,7 +11,7 @@ from edge_agent.replay import replay_files
 from edge_agent.site import load_site
 from firmware_bridge.errors import InputError
 from firmware_bridge.ingest.intake import Intake
-from firmware_bridge.links.inbox import Arrival
+from firmware_bridge.links.inbox import Received
 from firmware_bridge.recordings.plain import write_plain
 from firmware_bridge.samples import NS_PER_S, SlowReading, rfc3339
 from firmware_bridge.slow_channels import SlowChannel
@@ -85,7 +85,7 @@ def test_another_loggers_file_is_read_beside_the_recordings(tmp_path):
 def hear(source, slow, data, topic="logger/7", **arrival):
     clock = SetClock()
     intake = Intake(source, NODES, "m/s2", clock, slow=slow)
-    return intake.feed([Arrival(data, clock.monotonic_ns(), topic, **arrival)]).events, intake
+    return intake.feed([Received(data, clock.monotonic_ns(), topic, **arrival)]).events, intake
 
 
 @pytest.mark.parametrize(

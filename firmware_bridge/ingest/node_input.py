@@ -22,20 +22,20 @@ _REMEDY_BY_STATE = {
 }
 
 
-class Track:
+class NodeInput:
     def __init__(
         self,
         name: str,
         node: Node,
         site_unit: Unit,
         temperature_channel: int | None,
-        patient: bool,
+        may_wait: bool,
         slow: Mapping[str, int],
     ) -> None:
         """`slow` has the numbers of the slow channels that come among its samples."""
         self.name = name
         self.stamps = StampedTimebase()
-        self.arrivals = ArrivalTimebase(patient)
+        self.arrivals = ArrivalTimebase(may_wait)
         self.health = NodeHealth()
         self.impossible_values = 0  # which were taken as missing
         self._node, self._temperature_channel, self._slow = node, temperature_channel, slow
