@@ -33,7 +33,7 @@ def write_site(folder, **keys):
     for group in site.group_nodes:
         predictors = tuple(replace(one, graph=f"{group}-{one.graph}") for one in trained.predictors)
         groups[group] = replace(trained, predictors=predictors)
-        graphs |= {f"{group}-{name}": graph for name, graph in model().graphs.items()}
+        graphs |= {f"{group}-{name}": graph for name, graph in model().files.items() if name.endswith(".onnx")}
     save_model(make_model(site, groups, graphs), folder / "model", {})
     (folder / "site.yaml").write_text(yaml.safe_dump(description, sort_keys=False))
     return folder / "site.yaml"

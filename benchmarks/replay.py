@@ -61,7 +61,7 @@ def per_sample_loop(samples, lags=10):
 
 
 def speed(site, model, takes):
-    session, batches = open_session(model.graphs["all.onnx"]), [take.events() for take in takes]
+    session, batches = open_session(model.files["all.onnx"]), [take.events() for take in takes]
     windows = [take.samples - take.samples.mean(axis=0) for take in takes]
     jobs = {
         "replay": (lambda: list(replay(site, batches, model)), len(takes)),

@@ -48,9 +48,8 @@ def describe(site: Monitoring, model: Model | None) -> Description:
         for name in names:
             node = site.nodes[name]
             nodes[name] = NodePosition(group, node.names, node.at_m, node.across_m)
-        if model and (modal := model.groups[group].modal):
-            known = modal.expectation.modes
-            for hz, shape in zip(known.frequency_hz.tolist(), known.shapes.round(3).tolist(), strict=True):
+        if model and (known := model.groups[group].baseline.senses.modes):
+            for hz, shape in zip(known.tracked_hz.tolist(), known.shapes[known.tracked].round(3).tolist(), strict=True):
                 modes.append(ModeShape(group, round(hz, 3), dict(zip(site.group_channels(group), shape, strict=True))))
     structure = site.structure
     return Description(

@@ -10,16 +10,17 @@ from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.acquisition.stage import Acquisition, AcquisitionState
 from edge_agent.pipeline.alarms.records import Alarms, Records
 from edge_agent.pipeline.alarms.shocks import NEVER_NS, Shocks, Strike, Strikes
+from edge_agent.pipeline.detection.averaging import WINDOWS
 from edge_agent.pipeline.detection.weather import Weather
 from edge_agent.pipeline.events import Acknowledge, ClockStep, Event, Mistimed, SensorSwap, Silence
 from edge_agent.pipeline.messages import Alarm, Fault, Result, State, worst
 from edge_agent.pipeline.model import Model, signal_settings
-from edge_agent.pipeline.scoring import Memory, Scorer
+from edge_agent.pipeline.scoring import Memory, Scorer, too_short
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import NS_PER_S, Block, SlowReading
 
 _MOST_SHORT = 5  # segments in a row that are too short to judge
-_ENOUGH_JUDGED = 6  # for evidence that starts from nothing to reach an alarm
+_ENOUGH_JUDGED = WINDOWS[-1]  # for evidence that starts from nothing to reach an alarm
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,7 @@ class Group:
             case Acknowledge():
                 alarms += self._alarms.acknowledge(event)
             case SensorSwap():
-                memory = self._scorer.memory
-                memory.held = [(fault, left) for fault, left in memory.held if fault.node != event.node]
+                self._scorer.swap_sensor(event.node)
                 self._shocks.forget(event.node)
         self._acquisition.take(event)
         return list(map(Outcome, alarms))
@@ -181,22 +181,23 @@ class Group:
             self._scorer.memory, self._latest = memory, latest
         else:
             self._latest = Latest(scored=latest.scored)
+            self._scorer.memory.swapped = [*memory.swapped, *memory.mountings]
 
     def _score(self, segments: list[Segment], own: OwnSamples, until_ns: int | None = None) -> list[Outcome]:
         """Strikes and segments in order of time, so that the limits do not depend on the size of a batch."""
         outcomes = []
         for segment in segments:
             outcomes += self._struck(self._shocks.strikes_until(own, segment))
-            result, channels = self._scorer.score(segment)
+            result = self._scorer.score(segment)
             judged, result = result, self._with_slow(self._shocks.with_peaks(result, segment), segment)
             result = replace(result, faults=self._acquisition.aligner.with_clock_faults(result.faults))
             alarms, latest = [], self._latest
-            if result.state == "no_data":
+            if too_short(self._site, segment):
                 latest.short += 1
             else:
                 self._shocks.learn(segment, result)
                 changed_ns = self._changed_ns()
-                alarms = self._alarms.on_result(result, segment, changed_ns, channels)
+                alarms = self._alarms.on_result(result, segment, changed_ns, self._scorer.changed_channels)
                 scored = latest.scored if result.di is None else result.end
                 self._latest = Latest(judged.state, judged.faults, scored, segment.end_ns)
                 if changed_ns is not None:

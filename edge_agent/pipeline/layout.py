@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_agent.pipeline.messages import Fault, FaultKind
 from edge_agent.pipeline.settings import Monitoring
-from firmware_bridge.samples import Bools
+from firmware_bridge.samples import Bools, Ints
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,15 @@ class Layout:
         channels = site.group_channels(group)
         nodes = {node: [channels.index(name) for name in site.nodes[node].names] for node in site.group_nodes[group]}
         return cls(group, channels, nodes)
+
+    @property
+    def triaxial(self) -> dict[str, list[int]]:
+        return {node: columns for node, columns in self.nodes.items() if len(columns) == 3}
+
+    @property
+    def node_numbers(self) -> Ints:
+        """By column. A group's channels are listed node by node."""
+        return np.repeat(np.arange(len(self.nodes)), [len(columns) for columns in self.nodes.values()])
 
     def faults(self, affected: Bools, kind: FaultKind, detail: str) -> list[Fault]:
         """One fault per affected channel, or one for the node where all of several are."""

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from edge_agent.pipeline.acquisition.usual_peaks import UsualPeaks
-from edge_agent.pipeline.detection.index import ModalBaseline
+from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.prediction.predictor import PredictorModel
 from edge_agent.pipeline.quality.diagnosis import SensorBaseline
 from edge_agent.pipeline.settings import Monitoring
@@ -17,7 +17,7 @@ class GroupModel:
     # The first uses every channel; the others are fitted without a channel or node, for when it is out.
     predictors: tuple[PredictorModel, ...]
     sensors: SensorBaseline
-    modal: ModalBaseline | None  # None where the baseline showed no modes
+    baseline: Baseline
     peaks: UsualPeaks | None = None  # without them, the gateway learns its limits for shocks as it goes
 
 
@@ -26,7 +26,8 @@ class Model:
     id: str
     settings: dict[str, Any]
     groups: dict[str, GroupModel]
-    graphs: dict[str, bytes]
+    files: dict[str, bytes]  # as they are stored: the graphs, and what `groups` was read from
+    format: int
 
 
 def signal_settings(site: Monitoring) -> dict[str, Any]:

@@ -9,11 +9,12 @@ from edge_agent.pipeline.events import Event, NodeEvent
 from edge_agent.pipeline.group import Group, GroupState, GroupView, Outcome
 from edge_agent.pipeline.model import Model
 from edge_agent.pipeline.settings import Monitoring
+from edge_agent.pipeline.snapshot_format_1 import history_of_format_1
 from firmware_bridge.errors import InputError
 
 __all__ = ["GroupView", "Outcome", "Pipeline"]
 
-SNAPSHOT_FORMAT = 1
+SNAPSHOT_FORMAT = 2
 
 
 class _Snapshot(msgspec.Struct):
@@ -70,5 +71,7 @@ class Pipeline:
         outcomes = []
         for name in saved.groups.keys() & self._groups.keys():
             state = msgspec.msgpack.decode(saved.groups[name], type=GroupState, dec_hook=decode_array)
+            if saved.format == 1:
+                state.memory.history = history_of_format_1(saved.groups[name])
             outcomes += self._groups[name].restore(state, alarms_only)
         return outcomes

@@ -1,31 +1,33 @@
 """One segment in, one `result` out: sensor checks, both indices and the state."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.detection.detector import Detector, Finding
-from edge_agent.pipeline.detection.evidence import Evidence
-from edge_agent.pipeline.detection.verdict import Verdict
+from edge_agent.pipeline.detection.baseline import Baseline
+from edge_agent.pipeline.detection.conditions import Circumstances
+from edge_agent.pipeline.detection.detector import Channels, Detector, Finding
+from edge_agent.pipeline.detection.rule import History, Verdict
+from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
+from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.messages import ChannelLevels, Clock, Fault, Result, State, Thresholds, message_id, worst
+from edge_agent.pipeline.messages import ChannelLevels, Clock, Fault, Result, figures, message_id
 from edge_agent.pipeline.model import GroupModel, Model
 from edge_agent.pipeline.prediction.predictor import Predictor
 from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, diagnose, measure
+from edge_agent.pipeline.quality.remounting import as_before, fit_mounting, turned_back
 from edge_agent.pipeline.settings import Monitoring
-from firmware_bridge.samples import YEAR_2000_NS, Bools, rfc3339
+from edge_agent.pipeline.states import Facts, state_of
+from firmware_bridge.samples import YEAR_2000_NS, Bools, Floats, rfc3339
 
 _SHORTEST_S = 2.0
 # These faults do not show in every segment, so they stay named for a few.
 _HELD_KINDS, _HELD_SEGMENTS = ("flat", "clip", "spikes", "noise", "gain", "skew", "orientation", "rate"), 3
-_MOST_MISSES = 8  # in a row, of a mode that nearly every healthy segment shows
 _LOAD_MARGIN = 1.5
-# Without modes the published index has to decide alone, and it needs a wide margin.
-_RMSE_WATCH, _RMSE_ALARM = 1.5, 3.0
 
 
 @dataclass
@@ -33,11 +35,13 @@ class Memory:
     """What a model has concluded so far."""
 
     model: str | None = None
-    evidence: Evidence | None = None
     verdict: Verdict = field(default_factory=Verdict)
     held: list[tuple[Fault, int]] = field(default_factory=list)  # and for how many more segments
-    misses: dict[int, int] = field(default_factory=dict)  # in a row, by mode
     judged: int = 0  # segments
+    history: History = field(default_factory=History)
+    gravity: Gravity | None = None
+    swapped: list[str] = field(default_factory=list)  # nodes whose new mounting has yet to be measured
+    mountings: dict[str, Floats] = field(default_factory=dict)
 
 
 class Scorer:
@@ -45,67 +49,72 @@ class Scorer:
         self._site, self._layout, self._model = site, layout, model
         self._group = model.groups[layout.group] if model else None
         self._predictors: dict[str, Predictor] = {}
-        modal = self._group and self._group.modal
-        budget = site.alarms.false_per_year / len(site.group_nodes)
-        self._detector = Detector(modal, layout, budget) if modal else None
+        self._detector = detector_for(site, layout, self._group)
         self.memory = Memory(model.id if model else None)
         self.weather: Weather | None = None
 
-    def score(self, segment: Segment) -> tuple[Result, tuple[str, ...]]:
-        """The result, and the channels that changed most."""
+    def swap_sensor(self, node: str) -> None:
+        memory = self.memory
+        memory.held = [(fault, left) for fault, left in memory.held if fault.node != node]
+        memory.swapped = list(dict.fromkeys([*memory.swapped, node]))
+        memory.mountings.pop(node, None)
+        memory.history.forget(self._detector.rule.features_of(node))
+        memory.gravity = memory.gravity or self._detector.first_gravity()
+        memory.gravity.forget(self._layout.nodes[node])
+
+    def changed_channels(self) -> tuple[str, ...]:
+        return self._detector.changed_channels(self.memory.history)
+
+    def score(self, segment: Segment) -> Result:
+        layout, memory, group = self._layout, self.memory, self._group
         if segment.temperature is not None:
             self.weather = follow(self.weather, segment.t_ns, segment.temperature)
-        levels = measure(segment)
         if reason := too_short(self._site, segment):
-            return self._result(segment, levels, "no_data", reason=reason), ()
-        faults = diagnose(segment, levels, self._layout, self._group.sensors if self._group else None)
+            return self._result(segment, measure(segment), (), judged=False, reason=reason)
+        if group and memory.swapped:
+            self._measure_mountings(turned_back(segment, layout, memory.mountings), group)
+        segment = turned_back(segment, layout, memory.mountings)
+        levels = measure(segment)
+        faults = diagnose(segment, levels, layout, group.sensors if group else None)
         # A wrong rate shows only while the node is listened to.
-        held = [fault for fault, _ in self.memory.held if fault.kind != "rate"]
-        usable = ~self._layout.affected(fault for fault in faults + held if fault.kind in BROKEN)
-        if not self._group:
-            return self._result(segment, levels, "learning", self._hold(faults), reason="there is no model yet"), ()
+        held = [fault for fault, _ in memory.held if fault.kind != "rate"]
+        usable = ~layout.affected(fault for fault in faults + held if fault.kind in BROKEN)
         if not usable.any():
-            return self._result(segment, levels, "sensor_fault", self._hold(faults), reason="no channel is usable"), ()
-        return self._judge(segment, levels, self._group, faults, usable)
+            return self._result(segment, levels, self._hold(faults), reason="no channel is usable")
 
-    def _judge(
-        self, segment: Segment, levels: Levels, group: GroupModel, faults: list[Fault], usable: Bools
-    ) -> tuple[Result, tuple[str, ...]]:
-        memory, detector, finding = self.memory, self._detector, Finding()
-        trusted = usable & ~self._layout.affected(faults)
-        if detector:
-            doubted = self._layout.affected(fault for fault, _ in memory.held if fault.kind != "skew")
-            finding, memory.evidence = detector.examine(
-                segment, fresh(self.weather, segment.t_ns), memory.evidence, usable, trusted, doubted
-            )
-        named = self._hold(faults + finding.faults)
-        di_rmse, rmse_limit, rmse = self._predict(segment, group, usable, ~self._layout.affected(named))
-        if detector:
-            thresholds = Thresholds(detector.calibration.di, rmse_limit, detector.calibration.watch, detector.alarm)
-        else:
-            thresholds = Thresholds(rmse_limit, rmse_limit, _RMSE_WATCH, _RMSE_ALARM)
-            if di_rmse is not None and rmse_limit:
-                finding = Finding(di=di_rmse, evidence=di_rmse / rmse_limit, agrees=True)
-        fields: dict[str, Any] = {"di_rmse": di_rmse, "thresholds": thresholds, "rmse": rmse}
-        if finding.di is None:
-            reason = "none of the baseline's modes shows in it" if detector else "no predictor fits the usable channels"
-            return self._result(segment, levels, "outside_baseline", named, reason=reason, **fields), ()
-
-        assert thresholds.watch and thresholds.alarm
-        evidence = min(finding.evidence, thresholds.alarm) if finding.on_one_node else finding.evidence
-        memory.verdict.update(segment.t_ns, evidence, finding.agrees, thresholds.watch, thresholds.alarm)
-        load = group.sensors.load(levels, trusted)
+        # A mounting is measured well enough for frequencies and the predictors, but not for the fine ratios.
+        trusted = usable & ~layout.affected([*faults, *(Fault(node, None, "orientation") for node in memory.mountings)])
+        memory.gravity = memory.gravity or self._detector.first_gravity()
+        now = Circumstances(segment.t_ns, fresh(self.weather, segment.t_ns), segment.slow)
+        finding = self._detector.examine(
+            segment, now, levels.rest, Channels(usable, trusted), (memory.gravity, memory.history, memory.verdict)
+        )
+        diagnosed = {fault.node for fault in faults}
+        named = self._hold(faults + [fault for fault in finding.faults if fault.node not in diagnosed])
+        if not group:
+            return self._result(segment, levels, named, finding=finding, reason="there is no model yet")
+        di_rmse, rmse_limit, rmse = self._predict(segment, group, usable, ~layout.affected(named))
+        fields: dict[str, Any] = {"di_rmse": di_rmse, "thresholds": self._detector.thresholds(rmse_limit)}
+        outside, load = finding.outside, group.sensors.load(levels, trusted)
         if not group.sensors.least_load / _LOAD_MARGIN < load < group.sensors.most_load * _LOAD_MARGIN:
-            finding = replace(
-                finding, outside=f"the vibration is {load:.2g} times the usual, unlike any of the baseline"
-            )
-        memory.judged += 1
-        memory.misses = {mode: memory.misses.get(mode, 0) + 1 for mode in finding.missed}
-        vanished = not finding.outside and max(memory.misses.values(), default=0) >= _MOST_MISSES
-        state: State = "watch" if finding.undecided or vanished else "outside_baseline" if finding.outside else "normal"
-        fields |= {"di": finding.di, "evidence": finding.evidence, "modes": finding.modes, "outside": finding.outside}
-        fields["detectable_percent"] = round(detector.detectable_percent, 2) if detector else None
-        return self._result(segment, levels, state, named, **fields), finding.changed_channels
+            outside = f"the vibration is {load:.2g} times the usual, unlike any of the baseline"
+        if finding.measured:
+            memory.judged += 1
+            fields |= {"di": finding.judgement.di, "evidence": finding.judgement.evidence, "outside": outside}
+        else:
+            fields["reason"] = "the model has no sense that could measure its vibration"
+        return self._result(segment, levels, named, finding=finding, rmse=rmse, **fields)
+
+    def _measure_mountings(self, segment: Segment, group: GroupModel) -> None:
+        memory, levels = self.memory, measure(segment)
+        faults = diagnose(segment, levels, self._layout, None)
+        usable = ~self._layout.affected(fault for fault in faults if fault.kind in BROKEN)
+        for node in [node for node in memory.swapped if usable[self._layout.nodes[node]].all()]:
+            columns, modes = self._layout.nodes[node], group.baseline.senses.modes
+            memory.swapped.remove(node)
+            mounting = fit_mounting(segment, columns, levels.rest[columns], group.sensors.mean[columns], modes, usable)
+            if not as_before(mounting):
+                memory.mountings[node] = mounting
 
     def _predict(
         self, segment: Segment, group: GroupModel, usable: Bools, trusted: Bools
@@ -116,7 +125,7 @@ class Scorer:
         if (chosen := next(fitting, None)) is None:
             return None, None, {}
         if chosen.graph not in self._predictors:
-            graph, lags = self._model.graphs[chosen.graph], self._site.predictor.lags
+            graph, lags = self._model.files[chosen.graph], self._site.predictor.lags
             self._predictors[chosen.graph] = Predictor(graph, chosen.inputs, chosen.outputs, lags)
         rmse = self._predictors[chosen.graph].rmse(segment.filtered)
         di_rmse = float(chosen.errors.distance(rmse))
@@ -134,13 +143,18 @@ class Scorer:
         self,
         segment: Segment,
         levels: Levels,
-        state: State,
-        faults: tuple[Fault, ...] = (),
+        faults: tuple[Fault, ...],
+        judged: bool = True,
+        finding: Finding | None = None,
         rmse: dict[int, float] | None = None,
         **fields: Any,
     ) -> Result:
         site, group, model = self._site.site, self._layout.group, self.memory.model
-        by_channel = zip(segment.channels, levels.peak.tolist(), levels.rms.tolist(), strict=True)
+        outside = bool(model and (fields.get("outside") or fields.get("reason")))
+        tilt_mrad = finding.tilt.mrad if finding else np.full(len(segment.channels), np.nan)
+        if finding:
+            fields |= self._findings(finding)
+        by_channel = zip(segment.channels, levels.rms.tolist(), tilt_mrad.round(2).tolist(), strict=True)
         return Result(
             site=site,
             group=group,
@@ -149,20 +163,35 @@ class Scorer:
             end=rfc3339(segment.end_ns),
             clock=_clock(segment),
             model=model,
-            state=worst(state, self.memory.verdict.level, "sensor_fault" if faults else "normal"),
+            state=state_of(Facts(self.memory.verdict.level, judged, bool(faults), outside, bool(model))),
             faults=faults,
             coverage=round(float(np.mean(levels.coverage)), 4),
             temperature=segment.temperature,
             channels={
-                name: ChannelLevels(_figures(peak), _figures(rms), _figures((rmse or {}).get(column, math.nan)))
-                for column, (name, peak, rms) in enumerate(by_channel)
+                name: ChannelLevels(None, figures(rms), figures((rmse or {}).get(column, math.nan)), figures(mrad))
+                for column, (name, rms, mrad) in enumerate(by_channel)
             },
             **fields,
         )
 
+    def _findings(self, finding: Finding) -> dict[str, Any]:
+        by_sense, total = finding.judgement.by_sense, sum(finding.judgement.by_sense.values())
+        tilts = {node: math.hypot(*finding.tilt.mrad[axes]) for node, axes in self._layout.triaxial.items()}
+        return {
+            "modes": finding.modes,
+            "senses": {sense: round(squared / total, 2) for sense, squared in by_sense.items() if total},
+            "tilt": {node: round(mrad, 2) for node, mrad in tilts.items() if math.isfinite(mrad)},
+            "detectable_percent": self._detector.detectable_percent,
+        }
+
+
+def detector_for(site: Monitoring, layout: Layout, group: GroupModel | None) -> Detector:
+    """The groups share the site's bound on false alarms."""
+    return Detector(group.baseline if group else Baseline(), layout, site.alarms.false_per_year / len(site.group_nodes))
+
 
 def too_short(site: Monitoring, segment: Segment) -> str | None:
-    least_s = max(_SHORTEST_S, 4 * site.predictor.lags / site.rate_hz)
+    least_s = max(_SHORTEST_S, 4 * max(site.predictor.lags, LAGS) / site.rate_hz)
     if site.segments.mode == "window":
         least_s = max(least_s, site.segments.window_s / 2)
     length_s = len(segment.samples) / segment.rate_hz
@@ -171,7 +200,3 @@ def too_short(site: Monitoring, segment: Segment) -> str | None:
 
 def _clock(segment: Segment) -> Clock:
     return "relative" if segment.t_ns < YEAR_2000_NS else "unsynced" if segment.boot else "synced"
-
-
-def _figures(value: float) -> float | None:
-    return float(f"{value:.5g}") if math.isfinite(value) else None

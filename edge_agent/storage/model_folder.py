@@ -11,10 +11,11 @@ from edge_agent.pipeline.arrays import decode_array, encode_array
 from edge_agent.pipeline.model import GroupModel, Model, model_settings
 from edge_agent.pipeline.prediction.predictor import Predictor
 from edge_agent.pipeline.settings import Monitoring
+from edge_agent.storage import model_format_1
 from firmware_bridge.atomic import drafting
 from firmware_bridge.errors import InputError
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 MANIFEST = "manifest.json"
 BASELINES = "baselines.json"
 _FILE_NAME = re.compile(r"\w[\w.-]*")
@@ -33,8 +34,8 @@ class Manifest(_Versioned):
 
 
 def make_model(site: Monitoring, groups: dict[str, GroupModel], graphs: dict[str, bytes]) -> Model:
-    settings = model_settings(site)
-    return Model(_identify(settings, _checksums(_files(groups, graphs))), settings, groups, graphs)
+    settings, files = model_settings(site), {BASELINES: msgspec.json.encode(groups, enc_hook=encode_array), **graphs}
+    return Model(_identify(settings, _checksums(files)), settings, groups, files, MODEL_FORMAT)
 
 
 def check_destination(folder: Path, replace: bool) -> None:
@@ -47,14 +48,16 @@ def check_destination(folder: Path, replace: bool) -> None:
 
 
 def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
-    write_folder(folder, model.settings, _files(model.groups, model.graphs), training)
+    write_folder(folder, model.settings, model.files, training, model.format)
 
 
-def write_folder(folder: Path, settings: dict[str, Any], files: dict[str, bytes], training: dict[str, Any]) -> None:
+def write_folder(
+    folder: Path, settings: dict[str, Any], files: dict[str, bytes], training: dict[str, Any], format: int = 1
+) -> None:
     """The folder appears whole or not at all. A model that was there is kept beside it, with .previous added."""
     check_destination(folder, replace=True)
     checksums = _checksums(files)
-    manifest = Manifest(MODEL_FORMAT, _identify(settings, checksums), settings, checksums, training)
+    manifest = Manifest(format, _identify(settings, checksums), settings, checksums, training)
     files = files | {MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"}
     folder = folder.resolve()
     previous = folder.with_name(f"{folder.name}.previous") if (folder / MANIFEST).exists() else None
@@ -103,13 +106,16 @@ def load_model(folder: Path, site: Monitoring | None = None) -> Model:
     """Checks the files, that they fit the site if one is given, and that the runtime takes the graphs."""
     manifest, files = read_folder(folder, model_settings(site) if site else read_manifest(folder).settings)
     try:
-        groups = msgspec.json.decode(files.pop(BASELINES), type=dict[str, GroupModel], dec_hook=decode_array)
+        if manifest.format == 1:
+            groups = model_format_1.read_groups(files[BASELINES])
+        else:
+            groups = msgspec.json.decode(files[BASELINES], type=dict[str, GroupModel], dec_hook=decode_array)
     except msgspec.DecodeError as error:
         raise InputError(f"{folder / BASELINES}: {error}; {_DAMAGED}") from None
     for group in groups.values():
         full = group.predictors[0]
         Predictor(files[full.graph], full.inputs, full.outputs, manifest.settings["predictor.lags"])
-    return Model(manifest.id, manifest.settings, groups, files)
+    return Model(manifest.id, manifest.settings, groups, files, manifest.format)
 
 
 def _read(folder: Path, name: str, checksum: str) -> bytes:
@@ -122,10 +128,6 @@ def _read(folder: Path, name: str, checksum: str) -> bytes:
     if (found := hashlib.sha256(content).hexdigest()) != checksum:
         raise InputError(f"{folder / name}: checksum is {found[:12]}, not {checksum[:12]}; {_DAMAGED}")
     return content
-
-
-def _files(groups: dict[str, GroupModel], graphs: dict[str, bytes]) -> dict[str, bytes]:
-    return {BASELINES: msgspec.json.encode(groups, enc_hook=encode_array), **graphs}
 
 
 def _checksums(files: dict[str, bytes]) -> dict[str, str]:

@@ -1,89 +1,137 @@
-"""Limits from blocks of time that the expectation was not fitted on."""
+"""Fits a group's baseline, and sets the rule's limits by running it on blocks of time that the fit left out."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edge_agent.pipeline.detection.allowance import DAY_NS, Coverage, day_of_year
-from edge_agent.pipeline.detection.expectation import Expectation
-from edge_agent.pipeline.detection.index import Calibration, Index, ModalBaseline, Reading
-from edge_agent.pipeline.features.modes import ModeSet, only
+from edge_agent.pipeline.detection.averaging import WINDOWS
+from edge_agent.pipeline.detection.baseline import Baseline, Calibration
+from edge_agent.pipeline.detection.conditions import Circumstances
+from edge_agent.pipeline.detection.evidence import chi_square_limit
+from edge_agent.pipeline.detection.expectation import Scatter
+from edge_agent.pipeline.detection.nuisances import unseen_wander
+from edge_agent.pipeline.detection.rule import Distances, History, Rule
+from edge_agent.pipeline.detection.tilt import Tilt
+from edge_agent.pipeline.features.reading import Reading, Sense
+from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
-from firmware_bridge.samples import YEAR_2000_NS, Floats
-from trainer.baseline.regression import Example, fit_climate, fit_expectation, repeatable
+from firmware_bridge.samples import Bools, Floats
+from trainer.baseline.climate import fit_conditions
+from trainer.baseline.regression import fit_expectation, fit_scatter, misfits
 
-_FOLDS, _MOST_BLOCKS, _LEAST_BLOCK = 5, 20, 30
-_WATCH_QUANTILE = 0.99
-# Evidence is smoothed over about this many segments, so peaks further apart are separate chances of a false alarm.
-_STRETCH = 16
-_LEAST_STRETCHES = 10
-
-
-def fit_modal_baseline(examples: Sequence[Example], modes: ModeSet, layout: Layout, per_year: float) -> ModalBaseline:
-    """`per_year` is how many segments the site gives in a year."""
-    climate, coverage = fit_climate(examples, modes), _coverage(examples)
-    expectation = fit_expectation(examples, modes, climate)
-    if not (kept := repeatable(expectation)).all():
-        modes = replace(only(modes, kept), among=modes.among or modes)
-        examples = [replace(example, seen=only(example.seen, kept)) for example in examples]
-        return fit_modal_baseline(examples, modes, layout, per_year)
-    blocks = np.array_split(np.arange(len(examples)), min(max(len(examples) // _LEAST_BLOCK, _FOLDS), _MOST_BLOCKS))
-    di, evidence = np.zeros((2, len(examples)))
-    for fold in range(_FOLDS):
-        others = [examples[at] for number, block in enumerate(blocks) if number % _FOLDS != fold for at in block]
-        fitted = fit_expectation(others, modes, climate)
-        index = Index(fitted, layout, coverage)
-        for block in blocks[fold::_FOLDS]:
-            for at, reading in zip(block, _read([examples[at] for at in block], fitted, index), strict=True):
-                di[at], evidence[at] = reading.di, reading.evidence
-
-    index = Index(expectation, layout, coverage)
-    runs = ([examples[at] for at in block[-_LEAST_BLOCK:]] for block in blocks)
-    sensitivities, chances = zip(
-        *(index.resolution(list(_read(run, expectation, index))[-1]) for run in runs), strict=True
-    )
-    calibration = _calibrate(di, evidence, float(np.median(chances)), per_year)
-    return ModalBaseline(expectation, coverage, calibration, np.median(sensitivities, axis=0))
+_FOLDS, _MOST_BLOCKS, _LEAST_BLOCK = 4, 16, 40
+_LEAST_WANDER = 2e-4  # less is not believed of a ratio or a frequency, and a change within it would not matter
+# A frequency that scatters by more than this, beyond its own standard errors, follows the traffic and is no mode.
+_MOST_SCATTER = 0.006
+_LEAST_PRESENCE = 0.3
+_MOST_ROTATION_ERROR = 0.1
+_STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
+_LEAST_TAIL = 2.5  # of the Gumbel law. A chi-square's is 2
 
 
-def _read(run: Sequence[Example], expectation: Expectation, index: Index) -> Iterator[Reading]:
-    average, trusted = None, np.ones(expectation.modes.shapes.shape[1], bool)
-    for example in run:
-        residual = expectation.residual(example.seen, example.weather, trusted)
-        reading = index.read(residual, average, trusted, example.weather, example.t_ns)
-        average = reading.average
-        yield reading
+@dataclass(frozen=True)
+class Example:
+    now: Circumstances
+    readings: dict[Sense, Reading]
+    tilt: Tilt
 
 
-def _calibrate(di: Floats, evidence: Floats, chance: float, per_year: float) -> Calibration:
-    """`chance` is the squared evidence to expect once the wander that a short baseline did not show has come."""
-    length = min(_STRETCH, max(len(evidence) // _LEAST_STRETCHES, 1))
-    # An alarm needs several segments in a row, so a single one makes no peak.
-    lasting = np.minimum(evidence, np.roll(evidence, 1))
-    peaks = np.array([stretch.max() for stretch in np.array_split(lasting**2, len(evidence) // length)])
+def fit_baseline(
+    examples: Sequence[Example], senses: Senses, layout: Layout, explaining: tuple[str, ...], per_year: float
+) -> Baseline:
+    """`per_year` is how many segments the site gives in a year. A sense that the site cannot support is left out."""
+    readings = {sense: _stacked(examples, sense) for sense in examples[0].readings}
+    shifts = errors = np.zeros((len(examples), 0))
+    if senses.modes:
+        steady = ~senses.modes.foldable | senses.modes.foldable.all()
+        shifts = (readings["modes"].values - np.log(senses.modes.frequency_hz))[:, steady]
+        errors = readings["modes"].errors[:, steady]
+    conditions = fit_conditions([example.now for example in examples], explaining, shifts, errors)
+    terms = np.array([conditions.terms(example.now)[0] for example in examples])
+
+    if senses.modes:
+        senses, readings = _with_reliable_modes(senses, readings, terms)
+    if senses.rotation and not np.median(readings["rotation"].errors) < _MOST_ROTATION_ERROR:
+        senses = replace(senses, rotation=None)
+        del readings["rotation"]
+    presence = np.isfinite(readings["modes"].values).mean(axis=0) if senses.modes else np.zeros(0)
+    baseline = _fit(Baseline(senses, conditions, presence=presence), readings, terms, np.ones(len(terms), bool))
+
+    count = min(max(len(examples) // _LEAST_BLOCK, _FOLDS), _MOST_BLOCKS)
+    blocks = np.arange(len(examples)) * count // len(examples)
+    rules = [Rule(_fit(baseline, readings, terms, blocks % _FOLDS != fold), layout) for fold in range(_FOLDS)]
+    history, held_out = History(), []
+    for at, (example, block) in enumerate(zip(examples, blocks.tolist(), strict=True)):
+        rule = rules[block % _FOLDS]
+        own = {sense: Reading(all_.values[at], all_.errors[at], all_.levels[at]) for sense, all_ in readings.items()}
+        held_out.append(rule.distances(history, rule.baseline.residuals(own, example.now, example.tilt)[0]))
+    return replace(baseline, calibration=_calibrate(rules[0], held_out, conditions.coverage.shortness, per_year))
+
+
+def _stacked(examples: Sequence[Example], sense: Sense) -> Reading:
+    readings = [example.readings[sense] for example in examples]
+    return Reading(*(np.array([getattr(one, name) for one in readings]) for name in ("values", "errors", "levels")))
+
+
+def _with_reliable_modes(
+    senses: Senses, readings: dict[Sense, Reading], terms: Floats
+) -> tuple[Senses, dict[Sense, Reading]]:
+    assert senses.modes
+    floors = np.sqrt(fit_expectation(readings["modes"], terms).error_model[1])
+    tracked = (floors < _MOST_SCATTER) & (np.isfinite(readings["modes"].values).mean(axis=0) > _LEAST_PRESENCE)
+    kept: dict[Sense, Bools] = {"modes": tracked, "shapes": np.repeat(tracked, senses.modes.shapes.shape[1])}
+    readings = dict(readings)
+    for sense, features in kept.items():
+        whole = readings.pop(sense)
+        if np.isfinite(whole.values[:, features]).any():
+            readings[sense] = Reading(*(part[:, features] for part in (whole.values, whole.errors, whole.levels)))
+    return replace(senses, modes=replace(senses.modes, tracked=tracked) if tracked.any() else None), readings
+
+
+def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, used: Bools) -> Baseline:
+    assert baseline.conditions
+    expectations, scatters = {}, dict[Sense, Scatter]()
+    for sense, whole in readings.items():
+        some, known = (
+            Reading(whole.values[used], whole.errors[used], whole.levels[used]),
+            baseline.expectations.get(sense),
+        )
+        expected = expectations[sense] = fit_expectation(some, terms[used], known.error_model if known else None)
+        scatter = fit_scatter(
+            misfits(expected, some, terms[used]), expected.errors(some), _LEAST_WANDER * (sense != "slow")
+        )
+        scatters[sense] = unseen_wander(sense, scatter, baseline.senses, baseline.conditions)
+    return replace(baseline, expectations=expectations, scatters=scatters)
+
+
+def _calibrate(rule: Rule, held_out: list[tuple[Distances, Floats]], shortness: float, per_year: float) -> Calibration:
+    scales: dict[Sense, Floats] = {}
+    for sense in rule.baseline.scatters:
+        ratios = np.ma.masked_invalid(
+            [
+                [
+                    one[sense].whole / chi_square_limit(one[sense].freedom) if sense in one else np.nan
+                    for one in by_window
+                ]
+                for by_window, _ in held_out
+            ]
+        )
+        # Wander is slow, and one year shows little of it. So the law of the leading sense is never narrowed.
+        scales[sense] = 1 / np.maximum(
+            np.quantile(ratios.filled(0), 0.99, axis=0), 1 if sense == rule.leading else max(shortness, 0.3)
+        )
+    history = History()
+    judgements = [rule.judge(history, *one, scales) for one in held_out]
+    di, squares = np.array([(judgement.di, judgement.evidence**2) for judgement in judgements]).T
+
+    length = min(_STRETCH, max(len(squares) // _LEAST_STRETCHES, 1))
+    peaks = np.array([stretch.max() for stretch in np.array_split(squares, len(squares) // length)])
     # Through two quantiles, so that a few odd stretches of the baseline do not blunt the alarm.
-    shares = np.array([0.5, 0.92])
+    shares = np.array([0.5, 0.95])
     (middle, high), (low_rarity, high_rarity) = np.quantile(peaks, shares), -np.log(-np.log(shares))
-    middle = max(middle, chance + 2)
-    # No tail is thinner than that of the chi-square law with the same middle.
-    scale = max((high - middle) / (high_rarity - low_rarity), 2.0, 0.8 * np.sqrt(middle))
-    location = middle - scale * low_rarity
-    watch = max(
-        np.sqrt(location + 3 * scale), min(np.quantile(lasting, _WATCH_QUANTILE), np.sqrt(location + 5 * scale))
-    )
-    return Calibration(
-        di=float(max(np.quantile(di, 0.99), np.median(di) + 2)),
-        watch=float(watch),
-        location=float(location),
-        scale=float(scale),
-        stretches=len(peaks),
-        stretches_per_year=per_year / length,
-    )
-
-
-def _coverage(examples: Sequence[Example]) -> Coverage:
-    times_ns = np.array([example.t_ns for example in examples])
-    # A pause of more than a week is time that the baseline did not see.
-    days = float(np.diff(times_ns).clip(0, 7 * DAY_NS).sum() / DAY_NS)
-    return Coverage(days, tuple(sorted({day_of_year(t_ns) for t_ns in times_ns.tolist() if t_ns >= YEAR_2000_NS})))
+    freedom = 1 if rule.leading == "modes" else len(rule.baseline.scatters[rule.leading].reach)
+    scale = max((high - middle) / (high_rarity - low_rarity), _LEAST_TAIL, np.sqrt(2 * freedom))
+    location = max(middle, shortness * freedom) - scale * low_rarity
+    limit = max(np.quantile(di, 0.99), np.sqrt(chi_square_limit(freedom)))
+    return Calibration(scales, float(limit), float(max(location, 0)), float(scale), per_year / length)

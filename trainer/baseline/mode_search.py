@@ -12,13 +12,12 @@ from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Floats
 
 _MOST_MODES = 10
-_LEAST_SHARE = 0.4  # of segments in which a mode must show
+_LEAST_SHARE = 0.3  # of segments in which a mode must show
 _CORE_SHIFT, _CORE_MAC = 0.025, 0.9
 # Frost moves a mode this far; such poles are the same mode, not another.
 _SAME_SHIFT, _SAME_MAC = 0.15, 0.7
-_LEAST_DAMPING, _MOST_DAMPING = 0.0015, 0.07  # less is a machine, or the rhythm of the coaches
+_LEAST_DAMPING, _MOST_DAMPING = 0.0015, 0.12  # less is a machine, or the rhythm of the coaches
 _MOST_POLES = 3000
-_DEPENDABLE_SHARE = 0.95
 _FOLDABLE_SHARE = 0.42  # of the rate: where a usual anti-alias filter begins to let the far side through
 
 
@@ -26,7 +25,6 @@ class _Mode(NamedTuple):
     frequency_hz: float
     shape: Complexes
     amplitude_m_s2: float
-    share: float
 
 
 def find_modes(by_segment: Sequence[Poles], layout: Layout, rate_hz: float) -> ModeSet:
@@ -61,12 +59,11 @@ def find_modes(by_segment: Sequence[Poles], layout: Layout, rate_hz: float) -> M
         shown = min(np.sum(mac[seed, same] > _CORE_MAC), 1.6 * len(core))
         if shown >= _LEAST_SHARE * len(kept) and np.median(dampings[core]) > _LEAST_DAMPING:
             shape, amplitude = _mean_shape(shapes[core], errors[core]), float(np.median(amplitudes[core]))
-            found.append(_Mode(float(np.exp(np.median(log_hz[core]))), shape, amplitude, len(same) / len(kept)))
+            found.append(_Mode(float(np.exp(np.median(log_hz[core]))), shape, amplitude))
     modes = sorted(mode for mode in found if not any(_echoes(mode, other) for other in found))
     parts = np.array([_real_and_phase(mode.shape, layout) for mode in modes]).reshape(-1, 2, len(layout.channels))
-    dependable = np.array([mode.share >= _DEPENDABLE_SHARE for mode in modes], bool)
     frequency_hz = np.array([mode.frequency_hz for mode in modes])
-    return ModeSet(frequency_hz, parts[:, 0], parts[:, 1], dependable, frequency_hz > _FOLDABLE_SHARE * rate_hz)
+    return ModeSet(frequency_hz, parts[:, 0], parts[:, 1], frequency_hz > _FOLDABLE_SHARE * rate_hz, frequency_hz > 0)
 
 
 def _echoes(mode: _Mode, other: _Mode) -> bool:

@@ -35,5 +35,9 @@ class EvenSample(Generic[Item]):
         self._offered += 1
         return (self._offered - 1) % self._stride == 0
 
+    def pass_on(self) -> None:
+        """The item that was wanted is of no use: the next one takes its turn."""
+        self._offered -= 1
+
     def add(self, item: Item) -> None:
         self.items.append(item)

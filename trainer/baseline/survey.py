@@ -1,4 +1,4 @@
-"""The first pass over one group: how its sensors usually read, its poles, and rows for the predictor to learn from."""
+"""The first pass over one group: how its sensors usually read, what its senses need, and rows for the predictor."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,19 +7,25 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.features.modes import vibration_of
+from edge_agent.pipeline.features.modes import reduced_rate_hz, vibration_of
 from edge_agent.pipeline.features.poles import Poles, find_poles
+from edge_agent.pipeline.features.rotation import slow_part
+from edge_agent.pipeline.features.score_test import lagged_covariances
+from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.quality.diagnosis import Levels, SensorBaseline, diagnose, measure
 from edge_agent.pipeline.scoring import too_short
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import Floats
+from trainer.baseline.mode_search import find_modes
 from trainer.baseline.passes import EvenSample
+from trainer.baseline.sense_choice import fit_rotation, fit_score_test, level_axes
 
 LEAST_SEGMENTS = 10
 _SAMPLED_SEGMENTS = 240
-_VALUES_PER_SEGMENT = 1 << 16
+_WINDOW_VALUES = 1 << 23  # in all, of the rows that the predictor may learn from
+_LEAST_ROWS = 100  # from each segment
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class Specimen:
     t_ns: int
     levels: Levels
     poles: Poles
+    lagged: Floats  # each channel's covariance with its own past
+    slow: Floats  # the covariance of the slow parts
     windows: Floats  # rows by (lags + 1) by channels, of the filtered signal
 
 
@@ -42,16 +50,19 @@ class Survey:
         return self._sample.items
 
     def take(self, segment: Segment) -> None:
+        """Only the sampled segments are examined; one that is rejected gives its turn to the next."""
         self.found += 1
-        levels = measure(segment)
+        if not self._sample.wants():
+            return
+        levels, everything = measure(segment), np.ones(len(segment.channels), bool)
         if reasons := objections(self._site, self._layout, segment, levels, None):
             self.rejected.update(reasons)
-        elif self._sample.wants():
-            poles = find_poles(*vibration_of(segment, np.ones(len(segment.channels), bool)))
-            self._sample.add(Specimen(segment.t_ns, levels, poles, self._windows(segment)))
+            return self._sample.pass_on()
+        poles, slow = find_poles(*vibration_of(segment, everything)), slow_part(segment, everything)
+        lagged, _ = lagged_covariances(segment, everything)
+        self._sample.add(Specimen(segment.t_ns, levels, poles, lagged, slow.T @ slow, self._windows(segment)))
 
     def sensors(self) -> SensorBaseline:
-        check_enough(self._site, self._layout.group, len(self.specimens), self.found, self.rejected)
         mean, rms, noise = (
             np.array([getattr(specimen.levels, name) for specimen in self.specimens])
             for name in ("mean", "rms", "noise")
@@ -64,10 +75,22 @@ class Survey:
         usual = np.median(mean, axis=0), usual_rms, np.median(noise, axis=0)
         return SensorBaseline(*usual, most_noise, float(loads.min()), float(loads.max()))
 
+    def senses(self) -> Senses:
+        layout, sensors, specimens = self._layout, self.sensors(), self.specimens
+        modes = find_modes([one.poles for one in specimens], layout, reduced_rate_hz(self._site.rate_hz))
+        return Senses(
+            modes if len(modes.shapes) else None,
+            fit_score_test([one.lagged for one in specimens], sensors, layout),
+            fit_rotation([one.slow for one in specimens], level_axes(sensors, layout)),
+            tuple(name for name, slow in self._site.group_slow(layout.group).items() if slow.role == "watched"),
+        )
+
     def _windows(self, segment: Segment) -> Floats:
+        """The first segments give many rows, in case no more come."""
         length = self._site.predictor.lags + 1
         windows = sliding_window_view(segment.filtered, length, axis=0).swapaxes(1, 2)
-        count = min(max(_VALUES_PER_SEGMENT // windows[0].size, 100), len(windows))
+        values = _WINDOW_VALUES // (4 * np.clip(self.found, LEAST_SEGMENTS, _SAMPLED_SEGMENTS))
+        count = min(max(values // windows[0].size, _LEAST_ROWS), len(windows))
         chosen = windows[self._rng.choice(len(windows), count, replace=False)]
         whole: Floats = chosen[np.isfinite(chosen).all(axis=(1, 2))]
         return whole

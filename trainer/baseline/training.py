@@ -7,20 +7,21 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from edge_agent.pipeline.detection.allowance import DAY_NS
+from edge_agent.pipeline.detection.conditions import DAY_NS
 from edge_agent.pipeline.events import Event
-from edge_agent.pipeline.features.modes import ModeSet, modal_rate_hz
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.model import GroupModel, Model
+from edge_agent.pipeline.scoring import detector_for
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.storage.model_folder import make_model, save_model
-from trainer.baseline.calibration import fit_modal_baseline
+from trainer.baseline.calibration import fit_baseline
+from trainer.baseline.climate import covered_days
+from trainer.baseline.constants import constants
 from trainer.baseline.measurement import Measurement
-from trainer.baseline.mode_search import find_modes
 from trainer.baseline.passes import segments
 from trainer.baseline.predictors import Fitted, columns, error_baseline, fit_predictors
 from trainer.baseline.summary import GroupSummary, describe, summarise
-from trainer.baseline.survey import LEAST_SEGMENTS, Survey, check_enough
+from trainer.baseline.survey import Survey, check_enough
 
 # Told the stage, and how many of its steps are done of how many (None where that is not yet known).
 Progress = Callable[[str, int, int | None], None]
@@ -33,7 +34,8 @@ class Training:
     seed: int
 
     def save(self, folder: Path) -> None:
-        save_model(self.model, folder, {"seed": self.seed, "groups": msgspec.to_builtins(self.summaries)})
+        groups = msgspec.to_builtins(self.summaries)
+        save_model(self.model, folder, {"seed": self.seed, "groups": groups, "constants": constants()})
 
     def __str__(self) -> str:
         return "\n".join(describe(group, summary) for group, summary in self.summaries.items())
@@ -58,7 +60,7 @@ def train(
 
     networks = sum(len(columns(site.predictor.outputs, layout)) for layout in layouts.values())
     counter = iter(range(1, networks + 1))
-    fitted, modes, measurements = {}, {}, {}
+    fitted, measurements = {}, {}
     for group, layout in layouts.items():
         specimens = surveys[group].specimens
         # The other half, and all that was not sampled, is held out for the baseline of the errors.
@@ -71,9 +73,9 @@ def train(
             max_iterations,
             lambda: progress("Fitting predictors", next(counter), networks),
         )
-        modes[group] = find_modes([specimen.poles for specimen in specimens], layout, modal_rate_hz(site.rate_hz))
         times_ns = {specimen.t_ns for specimen in learnt_from}
-        measurements[group] = Measurement(site, layout, surveys[group], modes[group], fitted[group], times_ns)
+        measurements[group] = Measurement(site, layout, surveys[group], fitted[group], times_ns)
+        specimens.clear()
 
     found = sum(survey.found for survey in surveys.values())
     for done, (group, segment) in enumerate(segments(site, read_batches()), 1):
@@ -83,20 +85,20 @@ def train(
     groups, summaries = {}, {}
     for done, (group, measured) in enumerate(measurements.items()):
         progress("Calibrating", done, len(layouts))
-        check_enough(site, group, measured.used, surveys[group].found, measured.rejected)
-        groups[group] = _group_model(layouts[group], fitted[group], modes[group], measured)
-        budget = site.alarms.false_per_year / len(layouts)
-        summaries[group] = summarise(groups[group], surveys[group].found, measured, budget)
+        check_enough(site, group, len(measured.examples), surveys[group].found, measured.rejected)
+        groups[group] = _group_model(site, layouts[group], fitted[group], measured)
+        detector, budget = detector_for(site, layouts[group], groups[group]), site.alarms.false_per_year
+        summaries[group] = summarise(groups[group], detector, surveys[group].found, measured, budget)
     progress("Calibrating", len(layouts), len(layouts))
     graphs = {predictor.name: predictor.graph for predictors in fitted.values() for predictor in predictors}
     return Training(make_model(site, groups, graphs), summaries, seed)
 
 
-def _group_model(layout: Layout, fitted: list[Fitted], modes: ModeSet, measured: Measurement) -> GroupModel:
+def _group_model(site: Monitoring, layout: Layout, fitted: list[Fitted], measured: Measurement) -> GroupModel:
     predictors = tuple(error_baseline(one, measured.errors(number), layout) for number, one in enumerate(fitted))
     sensors = replace(measured.sensors, least_load=measured.loads[0], most_load=measured.loads[1])
-    if len(measured.examples) < LEAST_SEGMENTS:
-        return GroupModel(predictors, sensors, None, measured.peaks)
-    per_year = measured.used * 365 * DAY_NS / max(measured.last_ns - measured.first_ns, 1)
-    modal = fit_modal_baseline(measured.examples, modes, layout, per_year)
-    return GroupModel(predictors, sensors, modal, measured.peaks)
+    starts_ns, ends_ns = np.array(measured.times_ns).T
+    days = max(covered_days(starts_ns), float(np.sum(ends_ns - starts_ns)) / DAY_NS)
+    explaining = tuple(name for name, slow in site.group_slow(layout.group).items() if slow.role == "explains")
+    baseline = fit_baseline(measured.examples, measured.senses, layout, explaining, 365 * len(starts_ns) / days)
+    return GroupModel(predictors, sensors, replace(baseline, gravity=measured.gravity), measured.peaks)

@@ -37,7 +37,7 @@ def score(
     The agent leaves out a node that it suspects of a gain or timing fault, as it does with injected damage.
     """
     full = model.groups[group].predictors[0]
-    predictor = Predictor(model.graphs[full.graph], full.inputs, full.outputs, site.predictor.lags)
+    predictor = Predictor(model.files[full.graph], full.inputs, full.outputs, site.predictor.lags)
     pipeline, states = Pipeline(site, model), Counter[str]()
     di, errors, di_threshold = [], [], None
     closing: list[Event] = [Silence()]

@@ -9,10 +9,11 @@ from edge_agent.pipeline.alarms.shocks import Strike
 from edge_agent.pipeline.messages import Explanation, Fault, Result, Waveform, figures
 from firmware_bridge.samples import Floats, rfc3339
 
+_TOLD_TILT_MRAD = 0.5
 _WAVEFORM_VALUES = 6000
 _WAVEFORM_CHANNELS = 6
 _LASTING = {
-    "watch": "The response has differed a little from the baseline for a week",
+    "watch": "The response has differed a little from the baseline for weeks",
     "sensor_fault": "A sensor has been at fault for a week",
     "outside_baseline": "Conditions have been outside the baseline for a week, so small changes go unseen",
 }
@@ -29,6 +30,8 @@ def of_change(result: Result, since_ns: int, channels: tuple[str, ...]) -> Expla
         told = [f"{shift:+.1f} % at {hz:.1f} Hz" for hz, shift in ranked[:3]]
         told += [f"about {median(shift for _, shift in ranked[3:]):+.1f} % in the others"] if ranked[3:] else []
         parts.append(f"Frequencies against the baseline: {', '.join(told)}.")
+    if tilts := [f"{node} by {mrad:.1f} mrad" for node, mrad in result.tilt.items() if mrad >= _TOLD_TILT_MRAD]:
+        parts.append(f"Tilted: {', '.join(tilts)}.")
     if channels:
         parts.append(f"It shows most in {', '.join(channels)}.")
     return explain(result, " ".join(parts), channels)
@@ -60,7 +63,13 @@ def explain(result: Result, opening: str, channels: tuple[str, ...] = ()) -> Exp
     air = "No temperature is known." if result.temperature is None else f"It is {result.temperature:.1f} °C."
     summary = f"{opening} {air} {sensor_health(result.faults)}"
     return Explanation(
-        summary=summary, channels=channels, modes=result.modes, temperature=result.temperature, faults=result.faults
+        summary=summary,
+        channels=channels,
+        modes=result.modes,
+        temperature=result.temperature,
+        faults=result.faults,
+        tilt=result.tilt,
+        places=result.places,
     )
 
 

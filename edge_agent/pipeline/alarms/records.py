@@ -15,6 +15,9 @@ from firmware_bridge.samples import NS_PER_S, SlowReading, parse_rfc3339, rfc333
 from firmware_bridge.slow_channels import SlowChannel
 
 _WEEK_NS = 7 * 86400 * NS_PER_S
+# A healthy bridge wanders for a week or two at a time, so a watch must stand for longer before anyone is asked.
+_LONG_WATCH_NS = 4 * _WEEK_NS
+_UNEASY = "watch", "sensor_fault", "outside_baseline"
 _MOST_OPEN = 200
 # A fault or a watch that comes and goes is still one: only this many normal results in a row end it.
 _CALM_RESULTS = 3
@@ -38,6 +41,7 @@ class Records:
     struck_ns: int = 0
     uneasy_since_ns: int | None = None
     calm: int = 0
+    watched_ns: int = 0  # of that unease, the time in `watch`
     judged_ns: int | None = None  # the start of the last segment
     forgotten: int = 0  # open records beyond the bound
     beyond_ns: dict[str, tuple[int, int]] = field(default_factory=dict)  # by slow channel, its latest time past a limit
@@ -86,7 +90,7 @@ class Alarms:
             self.state.active.pop(f"slow {name}", None)
 
     def on_result(
-        self, result: Result, segment: Segment, changed_ns: int | None, channels: tuple[str, ...]
+        self, result: Result, segment: Segment, changed_ns: int | None, channels: Callable[[], tuple[str, ...]]
     ) -> list[Alarm]:
         """`changed_ns` is since when the response has changed, if that is an alarm."""
         state = self.state
@@ -94,19 +98,23 @@ class Alarms:
         # A week without any result, or a leap of the clock, is no week of unease.
         if abs(segment.t_ns - (state.judged_ns or 0)) > _WEEK_NS and state.judged_ns is not None:
             state.uneasy_since_ns = state.uneasy_since_ns if "lasting" in state.active else None
-        state.judged_ns = segment.t_ns
+        step_ns, state.judged_ns = segment.t_ns - (state.judged_ns or segment.t_ns), segment.t_ns
         if state.calm >= _CALM_RESULTS:
             state.uneasy_since_ns = None
-        elif state.uneasy_since_ns is None and result.state in ("watch", "sensor_fault", "outside_baseline"):
-            state.uneasy_since_ns = segment.t_ns
-        lasting = state.uneasy_since_ns is not None and segment.t_ns - state.uneasy_since_ns >= _WEEK_NS
-        lasting &= "lasting" in state.active or result.state in ("watch", "sensor_fault", "outside_baseline")
+        elif state.uneasy_since_ns is None and result.state in _UNEASY:
+            state.uneasy_since_ns, state.watched_ns = segment.t_ns, 0
+        elif result.state == "watch" and not result.faults:
+            state.watched_ns += step_ns
+        lasting = state.uneasy_since_ns is not None and "lasting" in state.active
+        if state.uneasy_since_ns is not None and result.state in _UNEASY:
+            uneasy_ns = segment.t_ns - state.uneasy_since_ns
+            lasting |= uneasy_ns >= _LONG_WATCH_NS or uneasy_ns - state.watched_ns >= _WEEK_NS
         # A turned node that falls silent has not turned back.
         earlier = state.active["tilt"].explanation.faults if "tilt" in state.active else ()
         turned = {fault.node for fault in earlier if fault.kind == "orientation"}
         tilted = any(fault.kind == "orientation" or fault.node in turned for fault in result.faults)
         conditions: list[tuple[Subject, int | None, Callable[[], Explanation]]] = [
-            ("change", changed_ns, lambda: explanation.of_change(result, changed_ns or segment.t_ns, channels)),
+            ("change", changed_ns, lambda: explanation.of_change(result, changed_ns or segment.t_ns, channels())),
             ("tilt", segment.t_ns if tilted else None, lambda: explanation.of_tilt(result)),
             ("lasting", state.uneasy_since_ns if lasting else None, lambda: explanation.of_lasting(result)),
         ]

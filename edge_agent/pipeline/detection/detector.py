@@ -1,129 +1,149 @@
-"""Compares the modes of each segment with the baseline's, and keeps the evidence from one to the next."""
+"""Measures a segment with every sense, puts it to the rule, and says what was found."""
 
-from dataclasses import dataclass, field
+import copy
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.detection.allowance import OUTSIDE_C
-from edge_agent.pipeline.detection.evidence import Evidence
+from edge_agent.pipeline.detection import sensor_faults
+from edge_agent.pipeline.detection.averaging import WINDOWS
+from edge_agent.pipeline.detection.baseline import Baseline
+from edge_agent.pipeline.detection.conditions import Circumstances
 from edge_agent.pipeline.detection.expectation import Residual
-from edge_agent.pipeline.detection.index import Index, ModalBaseline, Reading
-from edge_agent.pipeline.detection.suspects import mounting_suspects, rate_faults, timing_faults
-from edge_agent.pipeline.detection.weather import Weather
-from edge_agent.pipeline.features.modes import Observation, observe
+from edge_agent.pipeline.detection.nuisances import clock_in_doubt
+from edge_agent.pipeline.detection.rule import History, Judgement, Rule, Verdict
+from edge_agent.pipeline.detection.sensitivity import least_fall_percent
+from edge_agent.pipeline.detection.tilt import Gravity, Tilt
+from edge_agent.pipeline.features.modes import Observation
+from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.messages import Fault, Mode
-from firmware_bridge.samples import Bools
+from edge_agent.pipeline.messages import Fault, Mode, Thresholds
+from firmware_bridge.samples import Bools, Floats
+
+_FAR_TILT = 16.0  # as a chi-square
+_OUTSIDE_SHIFT = 0.01
 
 
 @dataclass(frozen=True)
 class Finding:
-    """What one segment says. `di` is None if no mode showed in it."""
+    judgement: Judgement
+    measured: bool  # by a sense of the vibration
+    modes: tuple[Mode, ...]
+    tilt: Tilt
+    faults: list[Fault]
+    outside: str | None
 
-    di: float | None = None
-    evidence: float = 0.0
-    agrees: bool = False
-    modes: tuple[Mode, ...] = ()
-    changed_channels: tuple[str, ...] = ()
-    faults: list[Fault] = field(default_factory=list)
-    undecided: bool = False  # between a sensor and the bridge
-    on_one_node: bool = False  # the evidence goes with one node's shapes, as an unnamed sensor fault's would
-    outside: str | None = None
-    missed: tuple[int, ...] = ()  # modes that should have shown
+
+@dataclass(frozen=True)
+class Channels:
+    """What each channel's samples are good for."""
+
+    usable: Bools  # frequencies and tilt
+    trusted: Bools  # ratios too: its gain and direction are right
 
 
 class Detector:
-    def __init__(self, baseline: ModalBaseline, layout: Layout, false_per_year: float) -> None:
-        self._expectation, self._layout = baseline.expectation, layout
-        self._index = Index(baseline.expectation, layout, baseline.coverage)
-        self.calibration = baseline.calibration
-        self.alarm = baseline.calibration.alarm(false_per_year)
-        self.detectable_percent = float(100 * self.alarm * baseline.sensitivity[0])
+    def __init__(self, baseline: Baseline, layout: Layout, false_per_year: float) -> None:
+        self.baseline, self._layout, self.rule = baseline, layout, Rule(baseline, layout)
+        calibration = baseline.calibration
+        self.watch, self.alarm = calibration.watch(false_per_year), calibration.alarm(false_per_year)
+        self.detectable_percent = least_fall_percent(self.rule, 0, self.alarm) if baseline.senses.modes else None
+
+    def thresholds(self, di_rmse: float | None) -> Thresholds:
+        return Thresholds(self.baseline.calibration.di, di_rmse, self.watch, self.alarm)
+
+    def first_gravity(self) -> Gravity:
+        return copy.deepcopy(self.baseline.gravity) or Gravity.unknown(len(self._layout.channels))
 
     def examine(
         self,
         segment: Segment,
-        weather: Weather | None,
-        before: Evidence | None,
-        usable: Bools,
-        trusted: Bools,
-        doubted: Bools,
-    ) -> tuple[Finding, Evidence | None]:
-        """`doubted` channels were at fault a moment ago: they are checked again, and their shapes are no evidence."""
-        layout, expectation = self._layout, self._expectation
-        seen = observe(segment, layout, expectation.modes, usable, trusted)
-        residual = expectation.residual(seen, weather, trusted)
-        faults: list[Fault] = []
-        if residual.measured.any() and self._index.di(residual) > self.calibration.di:
-            faults = rate_faults(segment, layout, expectation, usable, np.exp(residual.expected[:, 0]))
+        now: Circumstances,
+        rest_m_s2: Floats,
+        channels: Channels,
+        memory: tuple[Gravity, History, Verdict],
+    ) -> Finding:
+        """Moves the memory on by one segment."""
+        (gravity, history, verdict), baseline, layout = memory, self.baseline, self._layout
+        rest_m_s2 = np.where(channels.usable, rest_m_s2, np.nan)
+        tilt = gravity.tilt(layout, segment.t_ns, rest_m_s2, segment.temperature)
+        seen, residuals, common, faults = self._measure(segment, now, tilt, channels)
+        judgement = self.rule.step(history, residuals)
+
+        outside = baseline.conditions.outside(now) if baseline.conditions else None
+        if not outside and abs(common) > _OUTSIDE_SHIFT:
+            outside = f"all frequencies are {common:+.1%} off together, as in weather that the baseline never saw"
+        measured = any(
+            np.isfinite(residuals[sense].values).any() for sense in ("modes", "predictor") if sense in residuals
+        )
+        clear_sighted = not outside and (measured or not baseline.scatters)
+        verdict.update(segment.t_ns, judgement.evidence, self.watch, self.alarm, clear_sighted)
+
+        faults += sensor_faults.timing_faults(seen) if seen else []
+        faults += self._slow_faults(judgement, tilt, history, verdict)
+        far = np.bincount(layout.node_numbers, np.nan_to_num(tilt.mrad / tilt.error_mrad) ** 2) > _FAR_TILT
+        standing = verdict.level != "normal" or history.suspected > 0
+        gravity.follow(
+            segment.t_ns, rest_m_s2, segment.temperature, tilt.replaced | far[layout.node_numbers] & standing
+        )
+        modes = self._modes(seen, residuals["modes"].values, common) if seen else ()
+        return Finding(judgement, measured, modes, tilt, faults, outside)
+
+    def _measure(
+        self, segment: Segment, now: Circumstances, tilt: Tilt, channels: Channels
+    ) -> tuple[Observation | None, dict[Sense, Residual], float, list[Fault]]:
+        """Without a node whose clock runs off, which would blur every mode."""
+        baseline, layout = self.baseline, self._layout
+        readings, seen = baseline.senses.measure(segment, layout, channels.usable, channels.trusted)
+        residuals, common = baseline.residuals(readings, now, tilt)
+        faults = []
+        if seen and baseline.senses.modes and self.rule.surprising(residuals):
+            expected_hz = seen.frequency_hz / np.exp(residuals["modes"].values)
+            expected_hz = np.where(np.isnan(expected_hz), baseline.senses.modes.tracked_hz, expected_hz)
+            faults = sensor_faults.rate_faults(segment, layout, baseline.senses.modes, channels.usable, expected_hz)
         if faults:
-            usable, trusted = usable & ~layout.affected(faults), trusted & ~layout.affected(faults)
-            seen = observe(segment, layout, expectation.modes, usable, trusted)
-            residual = expectation.residual(seen, weather, trusted)
-        if not residual.measured.any():
-            return Finding(faults=faults), before
+            sound = ~layout.affected(faults)
+            readings, seen = baseline.senses.measure(segment, layout, channels.usable & sound, channels.trusted & sound)
+            residuals, common = baseline.residuals(readings, now, tilt)
+        return seen, residuals, common, faults
 
-        faults += timing_faults(seen)
-        trusted = trusted & ~layout.affected(fault for fault in faults if fault.kind != "skew")
-        suspects = (
-            [] if faults else mounting_suspects(seen, residual, expectation, self._index, layout, weather, trusted)
+    def _slow_faults(self, judgement: Judgement, tilt: Tilt, history: History, verdict: Verdict) -> list[Fault]:
+        """A sensor is blamed for what several segments show only while the bridge is not."""
+        layout, short, modes = self._layout, judgement.short, self.baseline.senses.modes
+        quiet = verdict.level != "alarm" and sum(short.by_sense.values()) < self.alarm**2 / 2
+        turned = (
+            list(layout.nodes)[short.suspect[0]]
+            if quiet and history.suspected and short.suspect and short.suspect[1]
+            else None
         )
-        if suspects and self._frequencies_moved(residual, before):
-            suspects = []
-        faults += [suspect.fault for suspect in suspects]
-        trusted = trusted & ~doubted & ~layout.affected(suspect.fault for suspect in suspects)
-        if (residual.measured[:, 1:] & ~trusted).any():
-            residual = expectation.residual(seen, weather, trusted)
-        reading = self._index.read(residual, before, trusted, weather, segment.t_ns)
-        finding = Finding(
-            di=reading.di,
-            evidence=reading.evidence,
-            agrees=reading.agrees,
-            modes=self._modes(seen, residual),
-            changed_channels=self._changed_channels(reading),
-            faults=faults,
-            undecided=any(suspect.undecided for suspect in suspects),
-            on_one_node=reading.evidence > self.alarm
-            and self._index.without_any_node(reading) < self.calibration.watch,
-            outside=self._outside(weather, reading),
-            missed=self._missed(seen) if usable.all() else (),
-        )
-        return finding, reading.average
+        faults = sensor_faults.mounting_faults(tilt, layout, turned)
+        if quiet and modes and len(history.recent["modes"]) >= WINDOWS[1] - 1:
+            if "shapes" in history.recent:
+                mean = self.rule.mean(history, "shapes", WINDOWS[1])
+                faults += sensor_faults.gain_faults(mean, modes.shapes[modes.tracked], layout)
+            if clock_in_doubt(self.baseline.scatters, layout):
+                faults += sensor_faults.lone_clock_faults(self.rule.mean(history, "modes", WINDOWS[1]), layout)
+        return faults
 
-    def _frequencies_moved(self, residual: Residual, before: Evidence | None) -> bool:
-        """No gain or direction moves a frequency. Where one has moved, the bridge explains the shapes too."""
-        alone = self._index.frequencies_alone
-        if before and alone(*before.mean(), before.doubt) > self.alarm:
-            return True
-        return alone(residual.values, residual.covariances, residual.doubt) > self.calibration.watch
-
-    def _missed(self, seen: Observation) -> tuple[int, ...]:
-        modes = self._expectation.modes
-        return tuple(np.flatnonzero(modes.dependable & ~modes.foldable & np.isnan(seen.frequency_hz)).tolist())
-
-    def _modes(self, seen: Observation, residual: Residual) -> tuple[Mode, ...]:
-        shifts_percent = 100 * np.expm1(residual.values[:, 0])
-        columns = self._expectation.modes.frequency_hz, seen.frequency_hz, seen.damping_ratio, shifts_percent
+    def _modes(self, seen: Observation, residuals: Floats, common: float) -> tuple[Mode, ...]:
+        modes = self.baseline.senses.modes
+        assert modes
+        shifts_percent = 100 * np.expm1(residuals + common * ~modes.foldable[modes.tracked])
+        columns = modes.tracked_hz, seen.frequency_hz, seen.damping_ratio, shifts_percent
         return tuple(
-            Mode(round(baseline_hz, 3), round(hz, 4), round(damping, 4), round(shift, 3))
-            if hz > 0
-            else Mode(round(baseline_hz, 3), None, None, None)
+            Mode(round(baseline_hz, 3), None, None, None)
+            if math.isnan(hz)
+            else Mode(round(baseline_hz, 3), round(hz, 4), round(damping, 4), round(shift, 3))
             for baseline_hz, hz, damping, shift in np.column_stack(columns).tolist()
         )
 
-    def _changed_channels(self, reading: Reading) -> tuple[str, ...]:
-        """A channel's share is that of its own shapes, and of each frequency as far as it moves in that mode."""
-        shares = reading.shares[:, 1:].sum(axis=0) + reading.shares[:, 0] @ self._expectation.modes.shapes**2
-        return tuple(self._layout.channels[c] for c in np.argsort(-shares) if shares[c] >= shares.max() / 3)
-
-    def _outside(self, weather: Weather | None, reading: Reading) -> str | None:
-        climate = self._expectation.climate
-        if climate and weather is None:
-            return "no temperature is known, where the baseline had one"
-        excess_c = climate.excess_c(weather) if climate else 0.0
-        if abs(excess_c) > OUTSIDE_C:
-            return f"it is {abs(excess_c):.0f} C {'warmer' if excess_c > 0 else 'colder'} than in any of the baseline"
-        if reading.strict_evidence > max(self.calibration.watch, reading.evidence):
-            return "all modes have moved together, as in weather that the baseline never saw"
-        return None
+    def changed_channels(self, history: History) -> tuple[str, ...]:
+        """Those that carry the modes which moved most, and those that tilted."""
+        weights = np.zeros(len(self._layout.channels))
+        for sense in {"modes", "tilt"} & history.recent.keys():
+            mean, modes = self.rule.mean(history, sense, WINDOWS[1]), self.baseline.senses.modes
+            carriers = modes.shapes[modes.tracked] ** 2 if modes and sense == "modes" else np.eye(len(weights))
+            weights += mean.values**2 / np.diag(mean.covariance) @ carriers[mean.measured]
+        return tuple(self._layout.channels[at] for at in np.argsort(-weights)[:3] if weights[at] > weights.max() / 10)

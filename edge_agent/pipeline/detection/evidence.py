@@ -1,67 +1,93 @@
-"""The signed residual, averaged over recent segments with the precise ones counting most."""
+"""How far each sense is from the baseline, and what that adds up to once one sensor has been allowed its say."""
 
+import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from edge_agent.pipeline.detection.expectation import UNKNOWN, Residual
-from firmware_bridge.samples import Floats
+from edge_agent.pipeline.detection.averaging import Mean
+from edge_agent.pipeline.features.reading import Sense
+from firmware_bridge.samples import Bools, Floats, Ints
 
-# Each older segment counts this much of the next: a memory of about eight.
-KEPT = 0.87
-# A mode further than this from the average, as a chi-square above its degrees of freedom, has jumped.
-_JUMP = 25.0
-_STEP = 0.002  # the relative change from one segment to the next that is never a jump
+_DIRECTIONS = 256
+_STIFFENING_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """Weighted sums, one block per mode.
+class Distance:
+    """Squared Mahalanobis distances of one sense."""
 
-    A mode that jumps may have been mistaken for another. It waits, and counts only if its next sighting bears it out.
+    whole: float
+    without: Floats  # by node: with that node's features left out
+    freedom: int
+
+
+def damage_directions(foldable: Bools) -> Floats:
+    """Draws of how damage moves the log frequencies, directions by modes.
+
+    A local loss lowers each mode by its squared curvature there, from nothing at a node of the mode to the most at its
+    crest. A seized bearing raises them likewise. An alias may move either way.
     """
-
-    information: Floats
-    squared: Floats  # the same with squared weights, for the variance of the mean
-    total: Floats
-    doubt: Floats
-    last_values: Floats  # of each mode's latest sighting
-    waiting: Floats  # its information, or zero if it is already in the sums
-
-    @classmethod
-    def none(cls, like: Residual) -> "Evidence":
-        zero = np.zeros_like(like.values)
-        unknown = np.zeros_like(like.covariances) + np.eye(zero.shape[1]) / UNKNOWN
-        return cls(unknown, unknown, zero, like.doubt, zero, 0 * unknown)
-
-    def add(self, residual: Residual) -> "Evidence":
-        values, seen = residual.values, residual.measured[:, 0]
-        width = values.shape[1]
-        lenient = np.linalg.inv(residual.covariances + _STEP**2 * np.eye(width))
-        from_mean, from_last = (
-            np.sum(d * _apply(lenient, d), axis=1) for d in (values - self.mean()[0], values - self.last_values)
-        )
-        jumped = from_mean > width + _JUMP
-        borne_out = seen & (from_last < from_mean / 2)
-        waits = (jumped & ~borne_out)[:, None, None]
-
-        information = np.linalg.inv(residual.covariances)
-        new = np.where(waits, np.eye(width) / UNKNOWN, information)
-        late = KEPT * self.waiting * borne_out[:, None, None]
-        return Evidence(
-            KEPT * self.information + new + late,
-            KEPT**2 * self.squared + new + KEPT * late,
-            KEPT * self.total + _apply(new, values) + _apply(late, self.last_values),
-            KEPT * self.doubt + (1 - KEPT) * residual.doubt,
-            np.where(seen[:, None], values, self.last_values),
-            np.where(seen[:, None, None], information * waits, KEPT * self.waiting),
-        )
-
-    def mean(self) -> tuple[Floats, Floats]:
-        """The average residual, and its covariances."""
-        inverse = np.linalg.inv(self.information)
-        return _apply(inverse, self.total), inverse @ self.squared @ inverse
+    # The additive recurrence of square roots of primes fills the cube evenly, and is the same in every release.
+    steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53][: len(foldable)])
+    phases = np.outer(np.arange(1, _DIRECTIONS + 1), steps) % 1
+    directions: Floats = -(np.sin(2 * np.pi * phases) ** 2) * np.where(foldable & (phases > 0.5), -1, 1) - 1e-3
+    directions[: round(_STIFFENING_SHARE * _DIRECTIONS)] *= -1
+    return directions
 
 
-def _apply(blocks: Floats, vectors: Floats) -> Floats:
-    return (blocks @ vectors[:, :, None])[:, :, 0]
+def along_damage(mean: Mean, directions: Floats, nodes: int) -> Distance:
+    """The squared distance along each direction, averaged as likelihood ratios are. A plain one would dilute it."""
+    precision, moves = np.linalg.inv(mean.covariance), directions[:, mean.measured]
+    pull = precision @ mean.values
+    squares = np.maximum(moves @ pull, 0) ** 2 / np.einsum("ij,ij->i", moves @ precision, moves)
+    squared = squares.max() + 2 * math.log(np.mean(np.exp((squares - squares.max()) / 2)))
+    # What no direction foresaw still counts, once it is far beyond chance.
+    squared = max(squared, mean.values @ pull / 2 - chi_square_limit(len(pull)))
+    return Distance(squared, np.full(nodes, squared), 1)
+
+
+def plain(mean: Mean, node_of: Ints | None, nodes: int) -> Distance:
+    """`node_of` gives each feature's node, if a node's mounting can move it."""
+    precision = np.linalg.inv(mean.covariance)
+    pull = precision @ mean.values
+    whole = float(mean.values @ pull)
+    if node_of is None:
+        return Distance(whole, np.full(nodes, whole), len(pull))
+    node_of = node_of[mean.measured]
+    # Leaving features out is the same as letting them take any value.
+    explained = pull * np.linalg.solve(precision * (node_of[:, None] == node_of), pull)
+    return Distance(whole, whole - np.bincount(node_of, explained, nodes), len(pull))
+
+
+@cache
+def chi_square_limit(freedom: int) -> float:
+    """Its 99th percentile, by Wilson and Hilferty's approximation."""
+    return float(freedom * (1 - 2 / (9 * freedom) + 2.326 * math.sqrt(2 / (9 * freedom))) ** 3)
+
+
+@dataclass(frozen=True)
+class Total:
+    squared: float
+    by_sense: dict[Sense, float]
+    suspect: tuple[int, bool] | None  # the node whose fault would explain the rest, and whether it is its tilt
+    explained: float  # by that
+
+
+def add_up(excess: dict[Sense, tuple[float, Floats]], price: float) -> Total:
+    """Takes each sense's evidence, whole and without each node.
+
+    One fault may be supposed, at a `price`: a node has turned, or it misreads the vibration. That removes only what
+    it explains, so two nodes that tilt, or a tilt with a change in the dynamics, remain the bridge's.
+    """
+    whole = {sense: both[0] for sense, both in excess.items()}
+    best, suspect, explained = whole, None, 0.0
+    for turned in True, False:
+        affected = [sense for sense in excess if (sense == "tilt") == turned]
+        left = sum((excess[sense][1] for sense in affected), np.zeros(1))
+        node = int(np.argmin(left))
+        if (gain := sum(whole[sense] for sense in affected) - left[node]) > explained:
+            best = whole | {sense: float(excess[sense][1][node]) for sense in affected}
+            suspect, explained = (node, turned), float(gain)
+    return Total(sum(best.values()) + min(explained, price), best, suspect, explained)

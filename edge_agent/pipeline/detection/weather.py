@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from firmware_bridge.samples import NS_PER_S, Floats
 
@@ -59,18 +58,19 @@ class Climate:
             return held_c / 10 - self.mean
         cold = (self.frost_c - held_c[..., 1:]) / self.frost_width_c
         # Ice may stiffen a bridge by a step or by ever more as it gets colder.
-        step, slope = special.expit(cold), np.logaddexp(0, cold) * self.frost_width_c / 10
+        step, slope = (1 + np.tanh(cold / 2)) / 2, np.logaddexp(0, cold) * self.frost_width_c / 10
         return np.concatenate([held_c / 10, step, slope], axis=-1) - self.mean
 
     def estimate(self, weather: Weather | None) -> tuple[Floats, Floats]:
-        """The terms now, and their covariance."""
+        """The terms now, and a factor F of their doubt, whose covariance is F'F."""
         if weather is None:
-            return np.zeros(len(self.mean)), self.covariance
+            variances, directions = np.linalg.eigh(self.covariance)
+            return np.zeros(len(self.mean)), (directions * np.sqrt(variances.clip(0))).T
         lags = list(self.lags)
         smoothed_c, doubt_c = weather.smoothed_c[lags], _DOUBT_C + _BLIND_DOUBT_C * weather.unseen[lags]
         terms = self.terms(np.vstack([smoothed_c, smoothed_c + doubt_c * _SIGMA_POINTS]))
         moves = terms[1:] - terms[0]
-        return terms[0], moves.T @ moves / len(moves)
+        return terms[0], moves / np.sqrt(len(moves))
 
     def excess_c(self, weather: Weather | None) -> float:
         """How much warmer (positive) or colder (negative) it is than the baseline ever was."""

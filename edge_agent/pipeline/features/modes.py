@@ -1,10 +1,8 @@
 """Finds the baseline's modes again in one segment."""
 
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
 
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.poles import Poles, find_poles
@@ -17,7 +15,7 @@ from firmware_bridge.samples import Bools, Floats, Ints
 # The modes that tell of a bridge's stiffness lie below half of this; faster samples are decimated towards it.
 _MODAL_RATE_HZ = 64
 MOST_ERROR = 0.02
-_MOST_SHIFT = 0.3
+_MOST_SHIFT = 0.3  # a mode that has moved further counts as missing
 _LEAST_MAC = 0.7
 _LEAST_SEEN = 0.15  # of a shape's length, on the channels in use
 _SHAPE_DOUBT = 0.03  # frost or damage may turn a smaller part of a shape right round
@@ -28,44 +26,38 @@ class ModeSet:
     frequency_hz: Floats
     shapes: Floats  # modes by channels, of unit length
     phases_rad: Floats  # of each channel's node, for modes that are not quite real and nodes with a steady skew
-    dependable: Bools  # shows in nearly every segment
     foldable: Bools  # so near half the rate that it may be the alias of a higher mode, which moves the opposite way
-    # These and the modes that training dropped. Poles are shared out among them all, as they were in training.
-    among: "ModeSet | None" = None
+    tracked: Bools  # the others proved unreliable, and are only here to claim their own poles
+
+    @property
+    def tracked_hz(self) -> Floats:
+        return self.frequency_hz[self.tracked]
 
 
 @dataclass(frozen=True)
 class Observation:
-    """By mode; NaN where it was not found, and in a shape also where a channel was not trusted."""
+    """By tracked mode; NaN where it was not found, and in a shape also where a channel was not trusted."""
 
     frequency_hz: Floats
     error: Floats
     damping_ratio: Floats
     amplitude_m_s2: Floats
-    shapes: Floats
-    covariances: Floats
+    shapes: Floats  # scaled to the baseline's
+    shape_errors: Floats
     skews: dict[str, Skew]  # against one of the nodes
     rate_hz: float
 
 
-ByMode = TypeVar("ByMode", ModeSet, Observation)
+def reduced_rate_hz(rate_hz: float, towards_hz: float = _MODAL_RATE_HZ) -> float:
+    return rate_hz / max(rate_hz // towards_hz, 1)
 
 
-def only(by_mode: ByMode, kept: Bools) -> ByMode:
-    arrays: dict[str, Any] = {name: value[kept] for name, value in vars(by_mode).items() if np.ndim(value)}
-    return replace(by_mode, **arrays)
-
-
-def modal_rate_hz(rate_hz: float) -> float:
-    return rate_hz / max(rate_hz // _MODAL_RATE_HZ, 1)
-
-
-def vibration_of(segment: Segment, usable: Bools) -> tuple[Floats, float]:
-    """The usable channels about their mean, and their rate."""
-    samples = segment.samples[:, usable].astype(float)
-    missing = np.isnan(samples)
-    vibration = samples - (np.nanmean(samples, axis=0) if missing.any() else samples.mean(axis=0))
-    rate_hz = modal_rate_hz(segment.rate_hz)
+def vibration_of(segment: Segment, channels: Bools, towards_hz: float = _MODAL_RATE_HZ) -> tuple[Floats, float]:
+    """These channels about their mean, decimated if they are fast; and their rate."""
+    vibration = segment.samples[:, channels].astype(float)
+    present = np.isfinite(vibration)
+    vibration -= vibration.sum(axis=0, where=present) / present.sum(axis=0).clip(1)
+    rate_hz = reduced_rate_hz(segment.rate_hz, towards_hz)
     if rate_hz == segment.rate_hz:
         return vibration, rate_hz
     from scipy import signal  # 26 MB that a site at 64 Hz never needs
@@ -74,9 +66,6 @@ def vibration_of(segment: Segment, usable: Bools) -> tuple[Floats, float]:
 
 
 def observe(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> Observation:
-    """A channel with the wrong gain or direction is `usable` for frequencies, but not `trusted` for shapes."""
-    if whole := modes.among:
-        return only(observe(segment, layout, whole, usable, trusted), np.isin(whole.frequency_hz, modes.frequency_hz))
     vibration, rate_hz = vibration_of(segment, usable)
     poles = find_poles(vibration, rate_hz)
     found, at = match(poles, layout, modes, usable, trusted)
@@ -90,15 +79,20 @@ def observe(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools, tru
     covariances = np.zeros((count, width, width))
     if trusted.sum() > 1 and len(found):
         spectrum, among = Spectrum(vibration[:, trusted[usable]], rate_hz), np.ix_(trusted, trusted)
-        for k in found[np.linalg.norm(modes.shapes[found][:, trusted], axis=1) > _LEAST_SEEN]:
+        for k in found[modes.tracked[found] & (np.linalg.norm(modes.shapes[found][:, trusted], axis=1) > _LEAST_SEEN)]:
             shapes[k, trusted], covariances[k][among] = spectrum.shape(
                 frequency_hz[k], damping_ratio[k], modes.shapes[k, trusted]
             )
     shapes *= np.exp(-1j * modes.phases_rad)
     skews = _remove_skews(shapes, covariances, layout, modes, 2 * np.pi * frequency_hz / rate_hz)
-    # What is left of the phase is common to all channels.
-    shapes *= np.exp(-1j * np.angle(np.nansum(shapes * modes.shapes, axis=1, keepdims=True)))
-    return Observation(frequency_hz, error, damping_ratio, amplitude, shapes.real, covariances, skews, rate_hz)
+    # A shape has no size or phase of its own.
+    shown = np.where(np.isfinite(shapes), modes.shapes, 0)
+    sizes = np.nansum(shapes * shown, axis=1, keepdims=True)
+    scales = np.sum(shown**2, axis=1, keepdims=True) / np.where(sizes == 0, np.inf, sizes)
+    shape_errors = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2)) * np.abs(scales)
+    by_mode = frequency_hz, error, damping_ratio, amplitude, (shapes * scales).real, shape_errors
+    frequency_hz, error, damping_ratio, amplitude, real_shapes, shape_errors = (a[modes.tracked] for a in by_mode)
+    return Observation(frequency_hz, error, damping_ratio, amplitude, real_shapes, shape_errors, skews, rate_hz)
 
 
 def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> tuple[Ints, Ints]:
@@ -110,26 +104,16 @@ def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: 
     cost = (shifts / 0.08) ** 2 + 10 * (1 - loose) + 2 * (1 - mac) + np.log(poles.error / MOST_ERROR + 0.01)
     cost -= np.log(poles.amplitude_m_s2 / poles.amplitude_m_s2.max(initial=0) + 0.01)
     seen = np.linalg.norm(modes.shapes[:, usable], axis=1, keepdims=True) > _LEAST_SEEN
-    # Where shapes cannot tell the modes apart, only a small shift is believed.
-    most_shift = _MOST_SHIFT if trusted.sum() > 1 else _MOST_SHIFT / 2
-    alike = seen & (np.abs(shifts) < most_shift) & (loose > _LEAST_MAC) & (poles.error < MOST_ERROR)
-    # Bounded gains, so that a mode whose pole is missing does not take its neighbour's.
-    rows, columns = _assign(np.where(alike, np.exp(-cost / 4), 0))
-
-    # A change so large that the modes are not recognised must not hide itself: clear strangers take their places.
-    lost = modes.dependable & ~alike.any(axis=1)
-    if trusted.all() and 2 * lost.sum() >= modes.dependable.sum():
-        strong = poles.amplitude_m_s2 > 0.2 * poles.amplitude_m_s2.max(initial=0)
-        stranger = strong & (poles.error < 0.005) & (poles.damping_ratio > 0.002) & ~alike.any(axis=0)
-        more_rows, more_columns = _assign(np.outer(lost, stranger) * np.exp(-np.abs(shifts)))
-        return np.r_[rows, more_rows], np.r_[columns, more_columns]
-    return rows, columns
-
-
-def _assign(gains: Floats) -> tuple[Ints, Ints]:
-    rows, columns = optimize.linear_sum_assignment(gains, maximize=True)
-    paired = gains[rows, columns] > 0
-    return rows[paired], columns[paired]
+    alike = seen & (np.abs(shifts) < _MOST_SHIFT) & (loose > _LEAST_MAC) & (poles.error < MOST_ERROR)
+    # The best pair first, so that a mode whose pole is missing does not take its neighbour's.
+    cost[~alike] = np.inf
+    pairs = []
+    while np.isfinite(cost).any():
+        mode, pole = np.unravel_index(cost.argmin(), cost.shape)
+        pairs.append((mode, pole))
+        cost[mode] = cost[:, pole] = np.inf
+    found_modes, their_poles = np.array(pairs, int).reshape(-1, 2).T
+    return found_modes, their_poles
 
 
 def _mac(modes: ModeSet, found: Complexes, layout: Layout, trusted: Bools) -> tuple[Floats, Floats]:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import linalg, ndimage
 
 from edge_agent.pipeline.features.ring_down import Complexes, sharpen
 from firmware_bridge.samples import Floats, Ints
@@ -21,7 +20,7 @@ _ROWS_PER_STATE = 4
 _REFITS = 5
 _SMOOTHING_ROWS = 7
 # Noise makes a weak mode look more damped than it is, until the ring-down is fitted.
-_MOST_DAMPING, _MOST_FIRST_DAMPING = 0.1, 0.2
+_MOST_DAMPING, _MOST_FIRST_DAMPING = 0.15, 0.2
 _SHORTEST_RING_DOWN, _LONGEST_RING_DOWN = 96, 640  # samples
 _SHORTEST_FORCED, _FORCED_POWER = 64, 30  # samples, and times the quiet
 _DITHER = 1e-5
@@ -61,7 +60,8 @@ def find_poles(vibration: Floats, rate_hz: float) -> Poles:
 
     companion = np.eye(states, k=width)
     companion[-width:] = fit.coefficients.T
-    roots, right = linalg.eig(companion, check_finite=False)
+    roots, right = np.linalg.eig(companion)
+    roots, right = roots.astype(complex), right.astype(complex)
     exponents = np.log(np.where(roots.imag > 0, roots, 1e-9))
     damping = -exponents.real / np.abs(exponents)
     kept = np.flatnonzero((roots.imag > 0) & (damping < _MOST_FIRST_DAMPING) & (damping > -0.01))
@@ -118,9 +118,10 @@ def _lagged(series: Floats, lags: int) -> tuple[Floats, Ints]:
 def _reweighted_fit(rows: Floats, states: int, energies: Floats) -> _Fit:
     # A long segment has much quiet to go by, and its weights settle sooner.
     long = len(rows) > _LONG_ROWS
+    loud = _FORCED_POWER * np.sort(_running_mean(energies, _SHORTEST_FORCED + 1))[len(energies) // 10]
     fit = _fit(rows, states, np.ones(len(rows)), thinned=long)
     for remaining in reversed(range(2 if long else _REFITS)):
-        weights = _without_forced(_weights(_errors(rows, fit.coefficients)), energies)
+        weights = _without_forced(_weights(_errors(rows, fit.coefficients)), energies, loud)
         if not long and np.abs(weights - fit.weights) @ energies < 0.05 * weights @ energies:
             break
         fit = _fit(rows, states, weights, thinned=long and remaining > 0)
@@ -153,24 +154,41 @@ def _errors(rows: Floats, coefficients: Floats) -> Floats:
 def _weights(errors: Floats) -> Floats:
     # Few channels need more rows for a steady estimate of the error's power.
     span = max(_SMOOTHING_ROWS, 24 // errors.shape[1] | 1)
-    power = ndimage.uniform_filter1d(np.einsum("ij,ij->i", errors, errors), span, output=float)
+    power = _running_mean(np.einsum("ij,ij->i", errors, errors), span)
     floor = 3 * np.partition(power, len(power) // 7)[len(power) // 7] + 1e-9 * power.max() + 1e-30
-    ratio: Floats = floor / np.maximum(ndimage.maximum_filter1d(power, span), floor)
+    ratio: Floats = floor / np.maximum(_running_maximum(power, span), floor)
     return ratio * ratio * ratio
 
 
-def _without_forced(weights: Floats, energies: Floats) -> Floats:
+def _without_forced(weights: Floats, energies: Floats, loud: float) -> Floats:
     """A train of like coaches is predictable between its arrival and its leaving, but its vibration does not decay."""
-    starts, ends = np.flatnonzero(np.diff(weights > 0.5, prepend=False, append=False)).reshape(-1, 2).T
+    free = np.concatenate([[False], weights > 0.5, [False]])
+    starts, ends = np.flatnonzero(free[1:] != free[:-1]).reshape(-1, 2).T
     between_loads = (ends - starts >= _SHORTEST_FORCED) & (ends < len(weights))
-    if between_loads.any():
-        starts, ends, sums = starts[between_loads], ends[between_loads], np.r_[0, energies.cumsum()]
-        middles = (starts + ends + 1) // 2
-        early, late = ((sums[b] - sums[a]) / (b - a) for a, b in ((starts, middles), (middles, ends)))
-        loud = _FORCED_POWER * np.quantile(ndimage.uniform_filter1d(energies, _SHORTEST_FORCED), 0.1)
-        for at in np.flatnonzero(late > np.maximum(0.6 * early, loud)):
-            weights[starts[at] : ends[at]] = 0
+    for start, end in zip(starts[between_loads].tolist(), ends[between_loads].tolist(), strict=True):
+        middle = (start + end + 1) // 2
+        if energies[middle:end].mean() > max(0.6 * energies[start:middle].mean(), loud):
+            weights[start:end] = 0
     return weights
+
+
+def _mirrored(values: Floats, span: int) -> Floats:
+    """Lengthened at both ends, for a centred window of an odd span."""
+    half = min(span // 2, len(values))
+    return np.concatenate([values[:half][::-1], values, values[::-1][:half]])
+
+
+def _running_mean(values: Floats, span: int) -> Floats:
+    padded = _mirrored(values, span)
+    span = len(padded) - len(values) + 1
+    return np.convolve(padded, np.full(span, 1 / span), "valid")
+
+
+def _running_maximum(values: Floats, span: int) -> Floats:
+    padded, most = _mirrored(values, span), values.copy()
+    for first in range(len(padded) - len(values) + 1):
+        np.maximum(most, padded[first : first + len(values)], out=most)
+    return most
 
 
 def _times(real: Floats, other: Complexes) -> Complexes:

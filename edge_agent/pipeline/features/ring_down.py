@@ -5,8 +5,8 @@ but it needs a stretch without load and a start near the answer.
 """
 
 import numpy as np
+from numpy import fft
 from numpy.typing import NDArray
-from scipy import fft
 
 from firmware_bridge.samples import Floats, Ints
 

@@ -6,7 +6,7 @@ This uses the loaded part of a passage too, whose strong signal a ring-down lack
 """
 
 import numpy as np
-from scipy import fft
+from numpy import fft
 
 from edge_agent.pipeline.features.ring_down import Complexes
 from firmware_bridge.samples import Floats
@@ -24,7 +24,8 @@ class Spectrum:
         ramp = np.linspace(0, 1, min(round(_TAPER_S * rate_hz), len(tapered) // 4) + 2)[1:-1, None]
         tapered[: len(ramp)] *= ramp
         tapered[len(tapered) - len(ramp) :] *= ramp[::-1]
-        length = fft.next_fast_len(len(tapered), real=True)
+        step = 1 << max(len(tapered).bit_length() - 4, 0)  # a length with only small factors
+        length = -(-len(tapered) // step) * step
         self._bins = fft.rfft(tapered, length, axis=0)
         self._bin_hz = rate_hz / length
         power = self._bins.real**2 + self._bins.imag**2

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
+from numpy import fft
 
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.layout import Layout
@@ -36,6 +36,7 @@ class Levels:
     rms: Floats
     quiet: Floats  # RMS of the quietest frames
     noise: Floats  # the part of that which is spread evenly over the spectrum
+    rest: Floats  # the mean of the quietest frames, which is gravity with no load on the deck
     stuck: Bools  # constant for most of the segment, and while the others moved most
 
 
@@ -67,19 +68,21 @@ def measure(segment: Segment) -> Levels:
     return Levels(counts / present.shape[1], mean + absent, peak + absent, rms + absent, *_frame_levels(segment))
 
 
-def _frame_levels(segment: Segment) -> tuple[Floats, Floats, Bools]:
+def _frame_levels(segment: Segment) -> tuple[Floats, Floats, Floats, Bools]:
     size = min(max(round(_FRAME_S * segment.rate_hz), 8), len(segment.samples))
     count = len(segment.samples) // size
     frames = segment.samples.T[:, : count * size].reshape(-1, count, size)
-    frames = frames - frames[:, :, :1]
+    firsts, frames = frames[:, :, 0], frames - frames[:, :, :1]
     powers = frames.var(axis=2)
     still = powers == 0
     stuck = (still.mean(axis=1) >= 0.5) & still[:, np.nansum(powers, axis=0).argmax()]
-    quietest = np.take_along_axis(frames, powers.argsort(axis=1)[:, :_QUIET_FRAMES, None], axis=1)
+    order = powers.argsort(axis=1)[:, :_QUIET_FRAMES]
+    quietest = np.take_along_axis(frames, order[:, :, None], axis=1)
+    rest = np.take_along_axis(firsts, order, axis=1).mean(axis=1, dtype=float) + quietest.mean(axis=(1, 2))
     quietest -= quietest.mean(axis=2, keepdims=True)
     window = np.hanning(size + 2)[1:-1]
     spectra = np.mean(np.abs(fft.rfft(quietest * window)) ** 2, axis=1) / (window @ window)
-    return np.sqrt(np.mean(quietest**2, axis=(1, 2))), np.sqrt(np.sort(spectra)[:, size // 6]), stuck
+    return np.sqrt(np.mean(quietest**2, axis=(1, 2))), np.sqrt(np.sort(spectra)[:, size // 6]), rest, stuck
 
 
 def diagnose(segment: Segment, levels: Levels, layout: Layout, baseline: SensorBaseline | None) -> list[Fault]:
@@ -147,7 +150,10 @@ def _clipped(nearest: Floats) -> Bools:
 
 
 def _spiky(nearest: Floats, levels: Levels, layout: Layout) -> Bools:
-    size = np.abs(nearest.T - levels.mean[:, None].astype(np.float32))
+    present = np.isfinite(nearest)
+    size = np.abs(
+        (nearest - nearest.mean(axis=0, where=present | ~present.any(axis=0), dtype=float).astype(np.float32)).T
+    )
     sharp = size[:, 1:-1] > 2 * (size[:, :-2] + size[:, 2:]) + 2.5 * levels.rms[:, None].astype(np.float32)
     channels, rows = np.nonzero(sharp)
     around = size[channels[:, None], (rows[:, None] + 1 + _SPIKE_NEIGHBOURS).clip(0, len(nearest) - 1)]

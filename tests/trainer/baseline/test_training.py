@@ -1,13 +1,11 @@
 from dataclasses import replace
 from functools import cache
 
-import msgspec
 import numpy as np
 import pytest
 from scipy.spatial import distance
 
-from edge_agent.pipeline.arrays import decode_array, encode_array
-from edge_agent.pipeline.features.modes import ModeSet, observe, only
+from edge_agent.pipeline.features.modes import ModeSet, observe
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis, held_out_distances
 from edge_agent.pipeline.settings import Filter, Predictor, Segments
@@ -36,7 +34,7 @@ def test_the_summary_says_what_was_used_and_rejected_and_what_would_be_seen():
     assert "used 23 of 24 segments" in told
     assert "Rejected 1: clip on south.z" in told
     assert "would detect a fall of about" in told
-    assert "is extrapolated from a baseline of 4 days" in told
+    assert "is extrapolated from 8 minutes of samples over 92 hours" in told
 
 
 def test_the_modes_are_found_unaided():
@@ -78,26 +76,23 @@ def test_a_singular_covariance_is_named():
         trained(spoilt(passages(10), lambda x: np.copyto(x[:, 3], x[:, 0])))
 
 
-def test_without_modes_the_published_index_decides_and_training_says_so():
+def test_without_modes_the_predictor_leads_and_training_says_so():
     settings = site(segments=Segments("window", 10))
     training = train(settings, lambda: [[noise("north", 0, 300), replace(noise("south", 1, 300), t_ns=START_NS)]])
-    assert "No mode came back" in str(training)
+    assert "No sense of modes: no mode came back" in str(training)
     results, _ = split(replay(settings, [[noise("north", 900, 20), noise("south", 899, 21)]], training.model))
-    assert results[1].di == results[1].di_rmse > 0
+    assert (results[1].state, list(results[1].senses)) == ("normal", ["predictor", "tilt"])
 
 
 def test_a_dropped_mode_still_takes_its_own_pole():
     """Or its neighbour would be given poles that it never had in training."""
     layout, everything = Layout.of(SITE, "all"), np.ones(6, bool)
-    real = only(model().groups["all"].modal.expectation.modes, [0, 0])
-    pair = replace(real, frequency_hz=real.frequency_hz * [1, 1.1], among=None)
+    first = {name: value[[0, 0]] for name, value in vars(model().groups["all"].baseline.senses.modes).items()}
+    pair = ModeSet(**first | {"frequency_hz": first["frequency_hz"] * [1, 1.1], "tracked": np.array([False, True])})
+    neighbour = ModeSet(**{name: value[1:] for name, value in vars(pair).items()})
     ((_, segment),) = segments(SITE, [passages(10)[0].events()])
-    neighbour = only(pair, [1])
     assert observe(segment, layout, neighbour, everything, everything).frequency_hz == pytest.approx([3.85], rel=0.02)
-    kept = msgspec.json.decode(
-        msgspec.json.encode(replace(neighbour, among=pair), enc_hook=encode_array), type=ModeSet, dec_hook=decode_array
-    )
-    assert observe(segment, layout, kept, everything, everything).frequency_hz != pytest.approx([3.85], rel=0.02)
+    assert observe(segment, layout, pair, everything, everything).frequency_hz != pytest.approx([3.85], rel=0.02)
 
 
 def test_the_distance_is_scipys_and_held_out_ones_are_larger():

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from edge_agent.pipeline.detection.verdict import Verdict
+from edge_agent.pipeline.detection.rule import Verdict
 from edge_agent.pipeline.events import Acknowledge, Silence
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.pipeline.settings import Alarms
@@ -131,17 +131,17 @@ def test_messages_are_strict_json():
 
 
 @pytest.mark.parametrize(
-    ("evidence", "agrees", "levels"),
+    ("evidence", "clear_sighted", "levels"),
     [
-        ([9, 9, 9, 9], True, "nwaa"),
-        ([9, 9, 9, 9], False, "nnnn"),
-        ([5, 5, 5, 5], True, "nwww"),
-        ([9, 9, 9, 5, 4, 3.5, 3], True, "nwaawwn"),
+        ([3, 5, 9], True, "nwa"),
+        ([9, 5, 4, 3.5, 2], True, "aawwn"),
+        ([9, 1, 1], False, "aaa"),
+        ([5, 1], False, "wn"),
     ],
 )
-def test_a_state_needs_agreeing_segments_and_is_left_well_below_its_limit(evidence, agrees, levels):
+def test_a_state_is_left_well_below_its_limit_and_an_alarm_only_in_known_conditions(evidence, clear_sighted, levels):
     verdict, found = Verdict(), ""
     for t_ns, value in enumerate(evidence):
-        verdict.update(t_ns, value, agrees, watch=4, alarm=6)
+        verdict.update(t_ns, value, watch=4, alarm=6, clear_sighted=clear_sighted)
         found += verdict.level[0]
     assert found == levels

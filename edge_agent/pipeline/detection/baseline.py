@@ -1,0 +1,70 @@
+"""What training learnt of one group's healthy response, and how a segment's readings differ from it."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from edge_agent.pipeline.detection.conditions import Circumstances, Conditions
+from edge_agent.pipeline.detection.expectation import Expectation, Residual, Scatter
+from edge_agent.pipeline.detection.tilt import Gravity, Tilt
+from edge_agent.pipeline.features.reading import Reading, Sense
+from edge_agent.pipeline.features.senses import Senses
+from firmware_bridge.samples import Floats
+
+# Unseen weather that moves all frequencies by 1 % may move each by this much more or less, and any other feature of the
+# vibration by its usual standard error.
+_UNEVEN = 0.003
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """From held-out time. The largest squared evidence of a stretch of segments follows a Gumbel law."""
+
+    scales: dict[Sense, Floats] = field(default_factory=dict)
+    di: float = 4.0  # that 99 % of healthy segments stay below
+    # Without a baseline: the law of a chi-square with a few degrees of freedom, at a hundred segments a day.
+    location: float = 10.0
+    scale: float = 3.5
+    stretches_per_year: float = 2000.0
+
+    def alarm(self, false_per_year: float) -> float:
+        return math.sqrt(self.location + self.scale * math.log1p(self.stretches_per_year / false_per_year))
+
+    def watch(self, false_per_year: float) -> float:
+        """Where one stretch in ten reaches."""
+        return min(math.sqrt(self.location + 2.3 * self.scale), 0.9 * self.alarm(false_per_year))
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The default is that of a gateway with no model, which has tilt alone."""
+
+    senses: Senses = field(default_factory=Senses)
+    conditions: Conditions | None = None
+    expectations: dict[Sense, Expectation] = field(default_factory=dict)
+    scatters: dict[Sense, Scatter] = field(default_factory=dict)
+    presence: Floats = field(default_factory=lambda: np.zeros(0))  # by tracked mode, the share of segments that show it
+    calibration: Calibration = field(default_factory=Calibration)
+    gravity: Gravity | None = None  # at the end of the baseline
+
+    def residuals(
+        self, readings: dict[Sense, Reading], now: Circumstances, tilt: Tilt
+    ) -> tuple[dict[Sense, Residual], float]:
+        """Also gives the common shift of the frequencies that was put down to unseen weather, and taken off them."""
+        sizes, none = np.where(tilt.replaced, np.nan, tilt.mrad / tilt.error_mrad), np.zeros(len(tilt.mrad))
+        found: dict[Sense, Residual] = {"tilt": Residual(sizes, none + math.sqrt(0.5), none, none)}
+        if not self.conditions:
+            return found, 0.0
+        terms = self.conditions.terms(now)
+        found |= {sense: expected.residual(readings[sense], *terms) for sense, expected in self.expectations.items()}
+        if not (modes := self.senses.modes):
+            return found, 0.0
+        shifts, foldable = found["modes"], modes.foldable[modes.tracked]
+        known = np.isfinite(shifts.values) & ~foldable
+        if common := self.conditions.unseen_weather(now, shifts.values[known], shifts.errors[known]):
+            for sense, scatter in self.scatters.items():
+                per_percent = np.where(foldable, 0.01, _UNEVEN) if sense == "modes" else scatter.usual_errors
+                found[sense] = replace(found[sense], lasting=np.hypot(found[sense].lasting, 100 * common * per_percent))
+            found["modes"] = replace(found["modes"], values=shifts.values - common * ~foldable)
+        return found, common

@@ -1,0 +1,52 @@
+"""The senses that one group's baseline supports, and their readings of a segment.
+
+Tilt is the exception: it needs no baseline, so it lives in `detection.tilt`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.features.modes import ModeSet, Observation, observe
+from edge_agent.pipeline.features.reading import Reading, Sense
+from edge_agent.pipeline.features.rotation import Rotation
+from edge_agent.pipeline.features.score_test import ScoreTest
+from edge_agent.pipeline.layout import Layout
+from firmware_bridge.samples import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Senses:
+    modes: ModeSet | None = None
+    predictor: ScoreTest | None = None
+    rotation: Rotation | None = None
+    slow: tuple[str, ...] = ()  # the watched slow channels
+
+    def measure(
+        self, segment: Segment, layout: Layout, usable: Bools, trusted: Bools
+    ) -> tuple[dict[Sense, Reading], Observation | None]:
+        """A channel with the wrong gain or direction is `usable` for frequencies, but not `trusted` for ratios."""
+        readings: dict[Sense, Reading] = {}
+        seen = observe(segment, layout, self.modes, usable, trusted) if self.modes else None
+        if seen:
+            readings["modes"] = Reading(np.log(seen.frequency_hz), seen.error, seen.amplitude_m_s2)
+            levels = np.repeat(seen.amplitude_m_s2, len(usable))
+            readings["shapes"] = Reading(seen.shapes.ravel(), seen.shape_errors.ravel(), levels)
+        if self.predictor:
+            readings["predictor"] = self.predictor.measure(segment, usable)
+        if self.rotation:
+            readings["rotation"] = self.rotation.measure(segment, trusted)
+        if self.slow:
+            values = np.array([segment.slow.get(name, np.nan) for name in self.slow])
+            readings["slow"] = Reading(values, np.ones(len(values)), np.ones(len(values)))
+        return readings, seen
+
+    def ratios(self) -> dict[Sense, tuple[Floats, Ints]]:
+        """For the senses that compare channels: their usual shapes, by channel, and the columns of those channels."""
+        found: dict[Sense, tuple[Floats, Ints]] = {}
+        if self.modes:
+            found["shapes"] = self.modes.shapes[self.modes.tracked], np.arange(self.modes.shapes.shape[1])
+        if self.rotation:
+            found["rotation"] = self.rotation.shape[None], np.flatnonzero(self.rotation.channels)
+        return found

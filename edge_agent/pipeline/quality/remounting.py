@@ -1,0 +1,68 @@
+"""Turns the samples of a replaced or re-mounted node back to the axes that the baseline knew."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.features.modes import MOST_ERROR, ModeSet, vibration_of
+from edge_agent.pipeline.features.poles import find_poles
+from edge_agent.pipeline.layout import Layout
+from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
+
+_HEADINGS_RAD = np.radians(np.arange(0, 360, 2))
+_SAME_MODE_SHIFT = 0.1
+_AS_BEFORE = 0.04
+
+
+def fit_mounting(
+    segment: Segment, columns: list[int], now_m_s2: Floats, usual_m_s2: Floats, modes: ModeSet | None, usable: Bools
+) -> Floats:
+    """The matrix that takes the node's samples, as columns, to what the old node would have read.
+
+    Gravity gives the gain and two angles. The heading about gravity is the one that best restores the modes' shapes.
+    """
+    now_size, usual_size = np.linalg.norm(now_m_s2), np.linalg.norm(usual_m_s2)
+    if min(now_size, usual_size) < GRAVITY_M_S2 / 100 or usual_size < GRAVITY_M_S2 / 2:
+        return np.eye(len(columns))
+    if len(columns) != 3:
+        return np.eye(len(columns)) * np.sign(now_m_s2 @ usual_m_s2) * usual_size / now_size
+    cos, sin, one = np.cos(_HEADINGS_RAD), np.sin(_HEADINGS_RAD), np.ones(len(_HEADINGS_RAD))
+    about_up = np.array([[one, 0 * one, 0 * one], [0 * one, cos, -sin], [0 * one, sin, cos]]).transpose(2, 0, 1)
+    candidates = _upright(usual_m_s2) @ about_up @ _upright(now_m_s2).T * usual_size / now_size
+    # Where the modes do not say, the node has turned as little as possible.
+    fits = 1e-6 * np.trace(candidates, axis1=1, axis2=2)
+    if modes:
+        poles = find_poles(*vibration_of(segment, usable))
+        shapes = np.zeros((len(candidates), len(poles.shapes), len(usable)), complex)
+        shapes[:, :, usable] = poles.shapes
+        shapes[:, :, columns] = shapes[:, :, columns] @ candidates.swapaxes(1, 2)
+        expected = modes.shapes * np.exp(1j * modes.phases_rad)
+        mac = np.abs(shapes @ expected.conj().T) ** 2 / np.sum(np.abs(shapes) ** 2, axis=2, keepdims=True)
+        near = np.abs(np.log(poles.frequency_hz[:, None] / modes.frequency_hz)) < _SAME_MODE_SHIFT
+        fits += np.max(mac * near * (poles.error[:, None] < MOST_ERROR), axis=1, initial=0).sum(axis=1)
+    best: Floats = candidates[fits.argmax()]
+    return best
+
+
+def as_before(mounting: Floats) -> bool:
+    """Within what the rule allows any sensor, as it is under a model that was trained since the swap."""
+    return bool(np.abs(mounting - np.eye(len(mounting))).max() < _AS_BEFORE)
+
+
+def turned_back(segment: Segment, layout: Layout, mountings: dict[str, Floats]) -> Segment:
+    if not mountings:
+        return segment
+    samples, filtered = segment.samples.copy(), segment.filtered.copy()
+    for node, matrix in mountings.items():
+        for array in samples, filtered:
+            array[:, layout.nodes[node]] = array[:, layout.nodes[node]] @ matrix.T
+    return replace(segment, samples=samples, filtered=filtered)
+
+
+def _upright(gravity: Floats) -> Floats:
+    """A right-handed set of axes, as columns, whose first is along gravity."""
+    up = gravity / np.linalg.norm(gravity)
+    level = np.cross(up, np.eye(3)[np.abs(up).argmin()])
+    level /= np.linalg.norm(level)
+    return np.column_stack([up, level, np.cross(up, level)])
