@@ -86,8 +86,10 @@ class Scorer:
         trusted = usable & ~layout.affected([*faults, *(Fault(node, None, "orientation") for node in memory.mountings)])
         memory.gravity = memory.gravity or self._detector.first_gravity()
         now = Circumstances(segment.t_ns, fresh(self.weather, segment.t_ns), segment.slow)
+        load = group.sensors.load(levels, trusted) if group else 1.0
+        channels = Channels(usable, trusted, not group or load >= group.sensors.least_load)
         finding = self._detector.examine(
-            segment, now, levels.rest, Channels(usable, trusted), (memory.gravity, memory.history, memory.verdict)
+            segment, now, levels.rest, channels, (memory.gravity, memory.history, memory.verdict)
         )
         diagnosed = {fault.node for fault in faults}
         named = self._hold(faults + [fault for fault in finding.faults if fault.node not in diagnosed])
@@ -95,7 +97,7 @@ class Scorer:
             return self._result(segment, levels, named, finding=finding, reason="there is no model yet")
         di_rmse, rmse_limit, rmse = self._predict(segment, group, usable, ~layout.affected(named))
         fields: dict[str, Any] = {"di_rmse": di_rmse, "thresholds": self._detector.thresholds(rmse_limit)}
-        outside, load = finding.outside, group.sensors.load(levels, trusted)
+        outside = finding.outside
         if not group.sensors.least_load / _LOAD_MARGIN < load < group.sensors.most_load * _LOAD_MARGIN:
             outside = f"the vibration is {load:.2g} times the usual, unlike any of the baseline"
         if finding.measured:

@@ -19,7 +19,7 @@ class _Sums(msgspec.Struct):
 
 class _Memory(msgspec.Struct):
     evidence: _Sums | None
-    judged: int
+    judged: int = _AVERAGED
 
 
 class _Group(msgspec.Struct):

@@ -22,6 +22,7 @@ from firmware_bridge.samples import Bools, Floats
 # Format 1 recorded neither how far healthy outliers reach nor how the errors of shapes go together, and its limits
 # belong to another rule. These cautious values stand in until the model is trained again.
 _REACH, _SHAPE_SCALE, _USUAL_ERROR = 12.0, 0.3, 0.003
+_MISSES = 2.0, 16.0  # in a row, of a mode that nearly always showed and of any other
 _LOCATION, _SCALE = 4.0, 2.5
 
 
@@ -92,4 +93,4 @@ def _baseline(modal: _Modal) -> Baseline:
         scale=_SCALE,
         stretches_per_year=modal.calibration["stretches_per_year"],
     )
-    return Baseline(senses, conditions, expectations, scatters, np.where(old.modes.dependable, 0.99, 0.7), calibration)
+    return Baseline(senses, conditions, expectations, scatters, np.where(old.modes.dependable, *_MISSES), calibration)

@@ -23,10 +23,13 @@ from trainer.baseline.regression import fit_expectation, fit_scatter, misfits
 _FOLDS, _MOST_BLOCKS, _LEAST_BLOCK = 4, 16, 40
 _LEAST_WANDER = 2e-4  # less is not believed of a ratio or a frequency, and a change within it would not matter
 # A frequency that scatters by more than this, beyond its own standard errors, follows the traffic and is no mode.
-_MOST_SCATTER = 0.006
+_MOST_SCATTER = 0.008
 _LEAST_PRESENCE = 0.3
+_UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
 _MOST_ROTATION_ERROR = 0.1
 _STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
+_LEAST_NARROWING = 0.3
+_CHANCE_PEAK = 3.0  # of a stretch, above the mean, once the wander that a short baseline did not show has come
 _LEAST_TAIL = 2.5  # of the Gumbel law. A chi-square's is 2
 
 
@@ -42,7 +45,8 @@ def fit_baseline(
 ) -> Baseline:
     """`per_year` is how many segments the site gives in a year. A sense that the site cannot support is left out."""
     readings = {sense: _stacked(examples, sense) for sense in examples[0].readings}
-    shifts = errors = np.zeros((len(examples), 0))
+    shifts: Floats = np.zeros((len(examples), 0))
+    errors = shifts
     if senses.modes:
         steady = ~senses.modes.foldable | senses.modes.foldable.all()
         shifts = (readings["modes"].values - np.log(senses.modes.frequency_hz))[:, steady]
@@ -55,8 +59,9 @@ def fit_baseline(
     if senses.rotation and not np.median(readings["rotation"].errors) < _MOST_ROTATION_ERROR:
         senses = replace(senses, rotation=None)
         del readings["rotation"]
-    presence = np.isfinite(readings["modes"].values).mean(axis=0) if senses.modes else np.zeros(0)
-    baseline = _fit(Baseline(senses, conditions, presence=presence), readings, terms, np.ones(len(terms), bool))
+    longest = _longest_runs(np.isnan(readings["modes"].values)) if senses.modes else np.zeros(0)
+    longest = np.maximum(longest, _UNSEEN_MISSES * conditions.coverage.shortness)
+    baseline = _fit(Baseline(senses, conditions, longest_misses=longest), readings, terms, np.ones(len(terms), bool))
 
     count = min(max(len(examples) // _LEAST_BLOCK, _FOLDS), _MOST_BLOCKS)
     blocks = np.arange(len(examples)) * count // len(examples)
@@ -72,6 +77,13 @@ def fit_baseline(
 def _stacked(examples: Sequence[Example], sense: Sense) -> Reading:
     readings = [example.readings[sense] for example in examples]
     return Reading(*(np.array([getattr(one, name) for one in readings]) for name in ("values", "errors", "levels")))
+
+
+def _longest_runs(flags: Bools) -> Floats:
+    """By column."""
+    rows = np.arange(1.0, len(flags) + 1)[:, None]
+    longest: Floats = np.max(rows - np.maximum.accumulate(np.where(flags, 0, rows)), axis=0)
+    return longest
 
 
 def _with_reliable_modes(
@@ -105,7 +117,7 @@ def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, used
     return replace(baseline, expectations=expectations, scatters=scatters)
 
 
-def _calibrate(rule: Rule, held_out: list[tuple[Distances, Floats]], shortness: float, per_year: float) -> Calibration:
+def _calibrate(rule: Rule, held_out: list[tuple[Distances, float]], shortness: float, per_year: float) -> Calibration:
     scales: dict[Sense, Floats] = {}
     for sense in rule.baseline.scatters:
         ratios = np.ma.masked_invalid(
@@ -118,9 +130,8 @@ def _calibrate(rule: Rule, held_out: list[tuple[Distances, Floats]], shortness: 
             ]
         )
         # Wander is slow, and one year shows little of it. So the law of the leading sense is never narrowed.
-        scales[sense] = 1 / np.maximum(
-            np.quantile(ratios.filled(0), 0.99, axis=0), 1 if sense == rule.leading else max(shortness, 0.3)
-        )
+        least = 1 if sense == rule.leading else max(shortness, _LEAST_NARROWING)
+        scales[sense] = 1 / np.maximum(np.quantile(ratios.filled(0), 0.99, axis=0), least)
     history = History()
     judgements = [rule.judge(history, *one, scales) for one in held_out]
     di, squares = np.array([(judgement.di, judgement.evidence**2) for judgement in judgements]).T
@@ -132,6 +143,6 @@ def _calibrate(rule: Rule, held_out: list[tuple[Distances, Floats]], shortness: 
     (middle, high), (low_rarity, high_rarity) = np.quantile(peaks, shares), -np.log(-np.log(shares))
     freedom = 1 if rule.leading == "modes" else len(rule.baseline.scatters[rule.leading].reach)
     scale = max((high - middle) / (high_rarity - low_rarity), _LEAST_TAIL, np.sqrt(2 * freedom))
-    location = max(middle, shortness * freedom) - scale * low_rarity
+    location = max(middle, shortness * (freedom + _CHANCE_PEAK)) - scale * low_rarity
     limit = max(np.quantile(di, 0.99), np.sqrt(chi_square_limit(freedom)))
     return Calibration(scales, float(limit), float(max(location, 0)), float(scale), per_year / length)

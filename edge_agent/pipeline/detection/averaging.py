@@ -29,7 +29,7 @@ def remember(recent: Floats | None, residual: Residual) -> Floats:
 
 def window_mean(recent: Floats, window: int, scatter: Scatter, steady: Floats) -> Mean:
     """`steady` is the covariance that no averaging reduces: the wander, and what is allowed beside it."""
-    measured = np.isfinite(recent[:window, 0]).any(axis=0)
+    measured = np.logical_or.reduce(np.isfinite(recent[:window, 0]))
     values, errors, lasting, common = recent[:window, :, measured].swapaxes(0, 1)
     present = np.isfinite(values)
     values, own_wander = np.where(present, values, 0), np.diagonal(scatter.wander)[measured]

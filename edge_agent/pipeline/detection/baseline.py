@@ -22,7 +22,7 @@ class Calibration:
     """From held-out time. The largest squared evidence of a stretch of segments follows a Gumbel law."""
 
     scales: dict[Sense, Floats] = field(default_factory=dict)
-    di: float = 4.0  # that 99 % of healthy segments stay below
+    di: float = 2.6  # that 99 % of healthy segments stay below
     # Without a baseline: the law of a chi-square with a few degrees of freedom, at a hundred segments a day.
     location: float = 10.0
     scale: float = 3.5
@@ -44,7 +44,8 @@ class Baseline:
     conditions: Conditions | None = None
     expectations: dict[Sense, Expectation] = field(default_factory=dict)
     scatters: dict[Sense, Scatter] = field(default_factory=dict)
-    presence: Floats = field(default_factory=lambda: np.zeros(0))  # by tracked mode, the share of segments that show it
+    # By tracked mode, the most segments in a row that a healthy bridge may go without showing it.
+    longest_misses: Floats = field(default_factory=lambda: np.zeros(0))
     calibration: Calibration = field(default_factory=Calibration)
     gravity: Gravity | None = None  # at the end of the baseline
 

@@ -24,6 +24,7 @@ from firmware_bridge.samples import Bools, Floats
 
 _FAR_TILT = 16.0  # as a chi-square
 _OUTSIDE_SHIFT = 0.01
+_AUDIBLE_SHARE = 0.4  # of a mode's squared shape
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Channels:
 
     usable: Bools  # frequencies and tilt
     trusted: Bools  # ratios too: its gain and direction are right
+    loaded: bool = True  # the vibration is no fainter than any of the baseline's
 
 
 class Detector:
@@ -70,14 +72,16 @@ class Detector:
         rest_m_s2 = np.where(channels.usable, rest_m_s2, np.nan)
         tilt = gravity.tilt(layout, segment.t_ns, rest_m_s2, segment.temperature)
         seen, residuals, common, faults = self._measure(segment, now, tilt, channels)
-        judgement = self.rule.step(history, residuals)
+        judgement = self.rule.step(history, residuals, self._audible(channels, layout.affected(faults)))
 
+        lost = history.misses is not None and bool(history.misses.all())
         outside = baseline.conditions.outside(now) if baseline.conditions else None
         if not outside and abs(common) > _OUTSIDE_SHIFT:
             outside = f"all frequencies are {common:+.1%} off together, as in weather that the baseline never saw"
         measured = any(
             np.isfinite(residuals[sense].values).any() for sense in ("modes", "predictor") if sense in residuals
         )
+        measured |= lost
         clear_sighted = not outside and (measured or not baseline.scatters)
         verdict.update(segment.t_ns, judgement.evidence, self.watch, self.alarm, clear_sighted)
 
@@ -108,6 +112,11 @@ class Detector:
             readings, seen = baseline.senses.measure(segment, layout, channels.usable & sound, channels.trusted & sound)
             residuals, common = baseline.residuals(readings, now, tilt)
         return seen, residuals, common, faults
+
+    def _audible(self, channels: Channels, mistimed: Bools) -> Bools:
+        modes = self.baseline.senses.modes
+        shares = modes.shapes[modes.tracked] ** 2 @ (channels.trusted & ~mistimed) if modes else np.zeros(0)
+        return channels.loaded & (shares > _AUDIBLE_SHARE)
 
     def _slow_faults(self, judgement: Judgement, tilt: Tilt, history: History, verdict: Verdict) -> list[Fault]:
         """A sensor is blamed for what several segments show only while the bridge is not."""
@@ -142,7 +151,7 @@ class Detector:
     def changed_channels(self, history: History) -> tuple[str, ...]:
         """Those that carry the modes which moved most, and those that tilted."""
         weights = np.zeros(len(self._layout.channels))
-        for sense in {"modes", "tilt"} & history.recent.keys():
+        for sense in (sense for sense in history.recent if sense in ("modes", "tilt")):
             mean, modes = self.rule.mean(history, sense, WINDOWS[1]), self.baseline.senses.modes
             carriers = modes.shapes[modes.tracked] ** 2 if modes and sense == "modes" else np.eye(len(weights))
             weights += mean.values**2 / np.diag(mean.covariance) @ carriers[mean.measured]

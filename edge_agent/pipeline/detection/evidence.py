@@ -44,7 +44,7 @@ def along_damage(mean: Mean, directions: Floats, nodes: int) -> Distance:
     squares = np.maximum(moves @ pull, 0) ** 2 / np.einsum("ij,ij->i", moves @ precision, moves)
     squared = squares.max() + 2 * math.log(np.mean(np.exp((squares - squares.max()) / 2)))
     # What no direction foresaw still counts, once it is far beyond chance.
-    squared = max(squared, mean.values @ pull / 2 - chi_square_limit(len(pull)))
+    squared = max(squared, float(mean.values @ pull) / 2 - chi_square_limit(len(pull)))
     return Distance(squared, np.full(nodes, squared), 1)
 
 

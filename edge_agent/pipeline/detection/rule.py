@@ -21,11 +21,13 @@ from edge_agent.pipeline.detection.expectation import Residual, Scatter
 from edge_agent.pipeline.detection.nuisances import allowances
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.layout import Layout
-from firmware_bridge.samples import Bools, Floats
+from firmware_bridge.samples import Bools, Floats, Ints
 
 # How many times its healthy 99th percentile a sense must reach before it adds to the evidence of the leading one.
 _MARGINS: dict[Sense, float] = {"modes": 0, "shapes": 1.5, "rotation": 1.5, "predictor": 1.5, "slow": 1, "tilt": 0.5}
 _PAIR = 0.4  # of the lesser squared distance of two segments in a row: what counts as evidence
+# As a chi-square, what modes that no longer show are worth: one is a watch, and all are an alarm.
+_ONE_LOST, _ALL_LOST = 12.0, 60.0
 # The predictor also hears a new kind of train. While the modes show, they know better, and it adds no more than this.
 _PREDICTOR_BESIDE_MODES = 4.0
 # As a chi-square: how much less likely it is that a sensor fails just now than that it does not. Once a fault has
@@ -39,6 +41,7 @@ Distances = list[dict[Sense, Distance]]  # by window
 @dataclass
 class History:
     recent: dict[Sense, Floats] = field(default_factory=dict)
+    misses: Floats | None = None  # by mode, the segments in a row that have not shown it
     last_squared: float = 0.0  # the previous segment's own
     suspected: int = 0  # segments in a row in which one sensor has explained much
 
@@ -76,17 +79,20 @@ class Rule:
         self.leading: Sense = "modes" if "modes" in baseline.scatters else "predictor"
         # Tilt comes in standard deviations, of which the drift of its reference is half the variance.
         half = np.full(len(layout.channels), 0.5)
-        self._scatters = baseline.scatters | {"tilt": Scatter(np.diag(2 * half), np.diag(half), half, 0 * half)}
+        self._scatters: dict[Sense, Scatter] = baseline.scatters | {
+            "tilt": Scatter(np.diag(2 * half), np.diag(half), half, 0 * half)
+        }
         self._steady = allowances(self._scatters, baseline.senses, layout)
-        self._node_of = {"tilt": layout.node_numbers} | {
+        self._node_of: dict[Sense, Ints] = {
             sense: np.tile(layout.node_numbers[columns], len(shapes))
             for sense, (shapes, columns) in baseline.senses.ratios().items()
         }
+        self._node_of["tilt"] = layout.node_numbers
         modes = baseline.senses.modes
         self._directions = damage_directions(modes.foldable[modes.tracked]) if modes else np.zeros(0)
 
-    def step(self, history: History, residuals: dict[Sense, Residual]) -> Judgement:
-        return self.judge(history, *self.distances(history, residuals), self.baseline.calibration.scales)
+    def step(self, history: History, residuals: dict[Sense, Residual], audible: Bools | bool = True) -> Judgement:
+        return self.judge(history, *self.distances(history, residuals, audible), self.baseline.calibration.scales)
 
     def mean(self, history: History, sense: Sense, window: int) -> Mean:
         return window_mean(history.recent[sense], window, self._scatters[sense], self._steady[sense])
@@ -97,7 +103,7 @@ class Rule:
 
     def surprising(self, residuals: dict[Sense, Residual]) -> bool:
         """Whether this segment's frequencies or shapes, feature by feature, are far from the baseline's."""
-        for sense in {"modes", "shapes"} & residuals.keys():
+        for sense in (sense for sense in residuals if sense in ("modes", "shapes")):
             residual, steady = residuals[sense], np.diag(self._steady[sense])
             if np.any(
                 residual.values**2 > 16 * (residual.errors**2 + residual.lasting**2 + residual.common**2 + steady)
@@ -105,8 +111,13 @@ class Rule:
                 return True
         return False
 
-    def distances(self, history: History, residuals: dict[Sense, Residual]) -> tuple[Distances, Floats]:
-        """Adds a segment to the history. Also gives, by window, the share of the modes that have gone missing."""
+    def distances(
+        self, history: History, residuals: dict[Sense, Residual], audible: Bools | bool = True
+    ) -> tuple[Distances, float]:
+        """Adds a segment to the history. Also gives how far the modes have gone missing, from 0 to 1.
+
+        A mode is missed only while it is `audible`: its sensors work, and the load is one that the baseline knew.
+        """
         found: Distances = [{} for _ in WINDOWS]
         for sense in self._scatters:
             history.recent[sense] = remember(history.recent.get(sense), residuals[sense])
@@ -114,18 +125,18 @@ class Rule:
                 if (mean := self.mean(history, sense, window)).measured.any():
                     by_sense[sense] = self.distance(sense, mean)
         if self.leading != "modes":
-            return found, np.ones(len(WINDOWS))
-        # Only a mode that nearly always shows is missed.
-        weights = self.baseline.presence**10
-        lost = np.isnan(history.recent["modes"][:, 0]) @ weights / weights.sum()
-        return found, np.array([np.sort(lost[:window])[::-1][window // 2 :].max(initial=0) for window in WINDOWS])
+            return found, 0.0
+        missed, longest = np.isnan(residuals["modes"].values), self.baseline.longest_misses
+        history.misses = missed * (audible + (np.zeros(len(missed)) if history.misses is None else history.misses))
+        lost = np.clip((history.misses - 2 * longest - 1) / (longest + 1), 0, 1)
+        return found, max(lost.mean(), lost.max() * _ONE_LOST / _ALL_LOST)
 
     def distance(self, sense: Sense, mean: Mean) -> Distance:
         if sense == "modes":
             return along_damage(mean, self._directions, len(self._nodes))
         return plain(mean, self._node_of.get(sense), len(self._nodes))
 
-    def judge(self, history: History, distances: Distances, lost: Floats, scales: dict[Sense, Floats]) -> Judgement:
+    def judge(self, history: History, distances: Distances, lost: float, scales: dict[Sense, Floats]) -> Judgement:
         """`scales` bring each sense's healthy distances, by window, to the 99th percentile of the chi-square law."""
         totals = []
         for at, by_sense in enumerate(distances):
@@ -134,9 +145,12 @@ class Rule:
                 margin = (sense != self.leading) * _MARGINS[sense] * chi_square_limit(distance.freedom)
                 scale = scales[sense][at] if sense in scales else 1.0
                 both = np.maximum(scale * np.append(distance.without, distance.whole) - margin, 0)
-                if sense == "predictor":
-                    both = np.maximum(lost[at] * both, np.minimum(both, _PREDICTOR_BESIDE_MODES))
+                if sense == "predictor" != self.leading:
+                    both = np.maximum(lost * both, np.minimum(both, _PREDICTOR_BESIDE_MODES))
                 excess[sense] = float(both[-1]), both[:-1]
+            if lost:
+                squared = excess.get("modes", (0.0,))[0] + lost * _ALL_LOST
+                excess["modes"] = squared, np.full(len(self._nodes), squared)
             totals.append(add_up(excess, _SENSOR_PRICE * max(1 - history.suspected / _PRICED_SEGMENTS, 0)))
         history.suspected = history.suspected + 1 if totals[1].explained > _SENSOR_PRICE else 0
         squares = [_PAIR * min(totals[0].squared, history.last_squared), *(total.squared for total in totals[1:])]

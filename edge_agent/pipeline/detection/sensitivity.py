@@ -34,6 +34,6 @@ def least_size(rule: Rule, shifts_of: Callable[[float], Floats], limit: float, m
 
 def least_fall_percent(rule: Rule, mode: int, limit: float) -> float | None:
     """Of one frequency alone. None if a fall of a fifth would not pass the limit."""
-    alone = np.eye(len(rule.baseline.presence))[mode]
+    alone = np.eye(len(rule.baseline.longest_misses))[mode]
     fall = least_size(rule, lambda fall: np.log1p(-fall) * alone, limit, 0.2)
     return fall and round(100 * fall, 2)

@@ -23,7 +23,8 @@ def slow_part(segment: Segment, channels: Bools) -> Floats:
     window = np.blackman(min(round(_SMOOTHING_S * rate_hz), len(vibration)))
     steps = sliding_window_view(np.nan_to_num(vibration), len(window), axis=0)[:: max(len(window) // _STEPS, 1)]
     slow: Floats = steps @ (window / window.sum())
-    return slow - slow.mean(axis=0, keepdims=True)
+    slow -= slow.mean(axis=0)
+    return slow
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Turns the samples of a replaced or re-mounted node back to the axes that the baseline knew."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +27,7 @@ def fit_mounting(
     if min(now_size, usual_size) < GRAVITY_M_S2 / 100 or usual_size < GRAVITY_M_S2 / 2:
         return np.eye(len(columns))
     if len(columns) != 3:
-        return np.eye(len(columns)) * np.sign(now_m_s2 @ usual_m_s2) * usual_size / now_size
+        return np.eye(len(columns)) * math.copysign(usual_size / now_size, now_m_s2 @ usual_m_s2)
     cos, sin, one = np.cos(_HEADINGS_RAD), np.sin(_HEADINGS_RAD), np.ones(len(_HEADINGS_RAD))
     about_up = np.array([[one, 0 * one, 0 * one], [0 * one, cos, -sin], [0 * one, sin, cos]]).transpose(2, 0, 1)
     candidates = _upright(usual_m_s2) @ about_up @ _upright(now_m_s2).T * usual_size / now_size

@@ -34,7 +34,7 @@ def test_the_summary_says_what_was_used_and_rejected_and_what_would_be_seen():
     assert "used 23 of 24 segments" in told
     assert "Rejected 1: clip on south.z" in told
     assert "would detect a fall of about" in told
-    assert "is extrapolated from 8 minutes of samples over 92 hours" in told
+    assert "is extrapolated from 10 minutes of samples over 90 hours" in told
 
 
 def test_the_modes_are_found_unaided():
