@@ -13,13 +13,13 @@ from edge_agent.pipeline.detection.detector import Channels, Detector, Finding
 from edge_agent.pipeline.detection.rule import History, Verdict
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
+from edge_agent.pipeline.features.remounting import as_before, fit_mounting, turned_back
 from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import ChannelLevels, Clock, Fault, Result, figures, message_id
 from edge_agent.pipeline.model import GroupModel, Model
 from edge_agent.pipeline.prediction.predictor import Predictor
 from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, diagnose, measure
-from edge_agent.pipeline.quality.remounting import as_before, fit_mounting, turned_back
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.pipeline.states import Facts, state_of
 from firmware_bridge.samples import YEAR_2000_NS, Bools, Floats, rfc3339
