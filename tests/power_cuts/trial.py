@@ -4,8 +4,11 @@ import json
 import random
 import threading
 import time
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
+from math import ceil
 
 import numpy as np
 
@@ -63,27 +66,27 @@ class Trial:
         with recorded.mounted(self._card):
             events = self._live(recorded, seconds)
         writes, outcomes = recorded.writes(), []
-        begins = [(place, name) for place, kind, name in events if kind == "phase"]
-        phases = [[name for place, name in begins if place <= write.place][-1] for write in writes]
+        places = [write.place for write in writes]
+        begins = [(bisect_left(places, place), name) for place, kind, name in events if kind == "phase"]
+        spans = list(pairwise([*begins, (len(writes) - 1, None)]))
         moments = []
         for phase, count in cuts.items():
-            among = [n for n in range(len(writes)) if phases[n] == phase]
-            moments += (
-                self._random.sample(among, count) if count <= len(among) else self._random.choices(among, k=count)
-            )
+            # With the first write after it, by when a command has said that it is done.
+            among = [(phase, n) for (first, name), (last, _) in spans if name == phase for n in range(first, last + 1)]
+            moments += self._random.sample(among * ceil(count / len(among)), count)
         self._random.shuffle(moments)
         image, survivor = self._folder / "cut.image", self._folder / "survivor.image"
-        for n in moments:
+        for phase, n in moments:
             # The power fails as write n is about to begin.
             known = self._known_at(writes[n].place, events)
             recorded.cut(writes[:n], image, self._random)
             disk.copy_image(image, survivor)
             with disk.mounted(image, self._card):
                 try:
-                    outcomes.append(Outcome(phases[n], *self._restart(known)))
+                    outcomes.append(Outcome(phase, *self._restart(known)))
                 except (AssertionError, InputError):
                     outcomes.append(
-                        Outcome(phases[n], 0, ["The agent does not start and score, or its store is unreadable"])
+                        Outcome(phase, 0, ["The agent does not start and score, or its store is unreadable"])
                     )
         survivor.replace(self._image)
         self._known = known
