@@ -117,10 +117,11 @@ def measure(case, signal):
         time.sleep(max(start_s + len(signal) / 64 - time.time(), 0))
         cpu_s, wall_s = [sum(process.cpu_times()[:2]), time.monotonic()] - before
         peak_mb = peak_bytes(process.pid) / MB
-        time.sleep(3)
-        status = agent.wait_for(lambda status: status["health"]["counters"].get("packets", 0) >= len(sent))
+        # Asking is dear with many nodes, so it is done seldom.
+        while (status := time.sleep(3) or agent.status())["health"]["counters"].get("packets", 0) < len(sent):
+            assert time.time() < start_s + len(signal) / 64 + 20, "the agent has not kept pace; is the machine busy?"
         assert not status["health"]["counters"].keys() & LOSSES, status["health"]["counters"]
-        wait_until(lambda: len(scored) >= agent.status()["last_seq"])
+        wait_until(lambda: len(scored) >= status["last_seq"])
         site = load_site(agent.site_file)
     return cpu_s / wall_s, peak_mb, sum(scored), lambda: latencies_s(site, sent, arrived_s)
 

@@ -138,7 +138,12 @@ class _Peers:
         for node in (node for node in offsets if node.is_steady):
             error_ns = offsets[node] - offset_ns
             behind_ns = TOLERANCE_NS if node.went_back else self._reach_ns
-            if node.error_ns is None and not -behind_ns <= error_ns <= ahead_ns:
+            # One that has not been heard since the winner jumped may yet do the same. And a winner that has not been
+            # heard since the agent started knows nothing of how long that was stopped.
+            is_judged = (
+                node.error_ns is None and winner.offset_ns is not None and node.heard_ns > winner.stretch.began_ns
+            )
+            if is_judged and not -behind_ns <= error_ns <= ahead_ns:
                 self._distrust(node, error_ns, present_ns)
         if winner.is_steady and any(mark > present_ns + TOLERANCE_NS for mark in marks_ns):
             self._step_back(present_ns, max(marks_ns), now)
@@ -209,7 +214,8 @@ class _Peers:
         if self._gateway_objects(t_ns, present_ns, now):
             if not (overdue and seconded):
                 return False
-            if stayed:
+            # After a power cut, a gateway without a battery resumes at the time where its nodes left off.
+            if any(now.synced or other.offset_ns is not None for other in stayed):
                 return self._refuse(node, now)
         elif not overdue and (awaited or not (seconded or quiet_ns[node] >= self._settle_ns)):
             return False

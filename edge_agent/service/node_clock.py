@@ -16,7 +16,8 @@ _MAX_UNUSED_SAMPLES = 200_000
 class Stretch:
     """Blocks whose offset has not jumped. The pace is judged once in each period."""
 
-    since_ns: int  # when this period began, on the monotonic clock
+    began_ns: int  # on the monotonic clock
+    since_ns: int  # when this period began
     from_ns: int  # the stamp that it began with
     highest_offset_ns: int
     # Set while the stamps keep pace with time. A repeated packet stands still, and a backlog races.
@@ -32,7 +33,7 @@ class NodeClock:
         self.heard_ns = 0
         self.offset_ns: int | None = None  # of the last block
         self.packet_ns = 0
-        self.stretch = Stretch(0, 0, 0)
+        self.stretch = Stretch(0, 0, 0, 0)
         self.accepted_ns: int | None = None  # the newest stamp that was believed
         self.accepted_offset_ns = 0
         self.error_ns: int | None = None  # how far its clock is ahead, while it is held to be wrong
@@ -44,7 +45,7 @@ class NodeClock:
         slack_ns = max(TOLERANCE_NS, elapsed_ns // 2)
         # A delayed block follows the one before, and a block after a loss follows the time.
         if self.offset_ns is None or min(abs(block.t_ns - self._end_ns), abs(offset_ns - self.offset_ns)) > slack_ns:
-            self.stretch = Stretch(now_ns, end_ns, offset_ns)
+            self.stretch = Stretch(now_ns, now_ns, end_ns, offset_ns)
         else:
             stretch.highest_offset_ns = max(stretch.highest_offset_ns, offset_ns)
             passed_ns, advance_ns = now_ns - stretch.since_ns, end_ns - stretch.from_ns

@@ -16,6 +16,7 @@ MAX_LINE_BYTES = 512
 _PRINTABLE = re.compile(rb"[\t\x20-\x7e\xb0-\xb5\xc2]*")  # with the degree, squared and micro signs
 # The digits of a label or unit, as in `a1` and `m/s^2`, are no number.
 _NUMBER = re.compile(rb"(?<![\w.^+-])[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|(?:nan|inf|ovf)\b)", re.IGNORECASE)
+_DASHES = re.compile(rb"\xe2\x80[\x90-\x95]")  # U+2010 to U+2015
 _DECIMAL_COMMAS = re.compile(rb"[^,.]*\d,\d(?:[^,.;\t]*[;\t][^,.]*\d,\d)+[^,.]*")
 _DOUBTFUL_SIGN = re.compile(
     rb"""\([ \t]*\+?[\d.]+(?:e[-+]?\d+)?[ \t]*(?:[a-z\xc2][^\s,;:()]*[ \t]*)?\)  # (0.05), as accountants write -0.05
@@ -63,6 +64,8 @@ class TextLines(LineDecoder):
             return []
 
     def _numbers(self, line: bytes) -> list[float]:
+        # A dash before a number leaves its sign in doubt, as two hyphens do.
+        line = _DASHES.sub(b"--", line.replace("\N{MINUS SIGN}".encode(), b"-"))
         if not _PRINTABLE.fullmatch(line):
             raise Malformed("is not text")
         if _DECIMAL_COMMAS.fullmatch(line):

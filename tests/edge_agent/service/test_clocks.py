@@ -146,6 +146,20 @@ def test_a_lone_node_outlives_five_stamps_from_the_future():
     assert "24 h ahead" in rig.clocks.warnings(rig.now.monotonic_ns)[0]
 
 
+def test_a_gateway_that_slept_through_a_power_cut_blames_no_node():
+    rig = Rig("unsynced").run(60)
+    rig.second += HOUR_S
+    rig.restart()
+    rig.run(400, south=None)
+    assert not [event for event in rig.events if isinstance(event, ClockFault)]
+    assert set(range(HOUR_S + 60, HOUR_S + 450)) <= set(rig.scored_s("north.z"))
+
+
+def test_a_node_that_is_slower_to_learn_the_date_is_not_blamed():
+    rig = Rig().run(60, north=-DAY_S, south=-DAY_S).run(20, south=None).run(40)
+    assert not [event for event in rig.events if isinstance(event, ClockFault)]
+
+
 def test_a_state_that_an_earlier_release_left_in_the_future_recovers():
     rig = Rig().run(60)
     rig.pipeline.feed([block for batch in packets(5, START_S + YEAR_S) for block in batch[:1]])

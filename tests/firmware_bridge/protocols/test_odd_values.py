@@ -35,7 +35,7 @@ def test_nan_is_taken_in_every_json_protocol_but_left_alone_in_a_text():
 
 
 @pytest.mark.parametrize(
-    "number", ["(0.05)", "( 0.05 g )", "(5e-2)", "0.05-", "0.05 -", "- 0.05", "--0.05", "+-0.05", "X-0.05", "5-"]
+    "number", ["(0.05)", "( 0.05 g )", "(5e-2)", "0.05-", "0.05 -", "- 0.05", "--0.05", "+-0.05", "X-0.05", "\u20135"]
 )
 @pytest.mark.parametrize("line", ["{},1,2", "1, 2, {}", "X: 1\tY: {}\tZ: 2"])
 def test_a_doubtful_sign_is_refused_with_a_warning(line, number):
@@ -49,7 +49,7 @@ def test_a_doubtful_sign_is_refused_with_a_warning(line, number):
     "line",
     [
         "(0.05, -1, 2)",
-        "[0.05 -1 2]",
+        "[0.05 \u22121 2]",
         "0.05 (m/s2), -1 (g), 2",
         "X: 0.05 - Y: -1 - Z: 2",
         "ADXL-345 -> 5e-2 -1 2",
