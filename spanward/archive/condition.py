@@ -88,6 +88,10 @@ def condition_at(archive: Archive, site: str, time_ms: int | None = None) -> Con
     state = worst(*(state for state, _ in last.values())) if last else "no_data"
     ends_ms = [last_ms for _, last_ms in last.values()]
     quiet_ms = (max(ends_ms) if time_ms is None else time_ms) - min(ends_ms) if last else 0
+    # A strike between two passages is an alarm that no result knows of.
+    struck = (times[each.alarm_id].get("raised", 0) for each in bridge.answers if each.cause != "attention")
+    if any(raised_ms > max(ends_ms, default=0) for raised_ms in struck):
+        state = "alarm"
     if state not in ("alarm", "no_data") and quiet_ms > facts.max_unscored_ms:
         bridge.settle("no_data", f"{STATES['no_data'].meaning} Nothing had been judged for {duration(quiet_ms)}.")
     else:

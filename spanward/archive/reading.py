@@ -14,7 +14,7 @@ from spanward.archive.filing import decode_day, decode_record
 from spanward.archive.profiles import Heartbeat, decode_profile, read_heartbeat
 from spanward.archive.record import Record
 from spanward.archive.schema import alarms, days, profiles, results, sites
-from spanward.archive.summary import ModeSummary, Summary
+from spanward.archive.summary import ModeSummary, Summary, worst_judged
 from spanward.archive.times import DAY_MS, HOUR_MS, Period, Window
 
 _PAGE = 500
@@ -100,7 +100,7 @@ class Archive:
         uncleared_ms = math.inf
         if any("cleared" not in events for events in begun.values()):
             states = {state for *_, day in self.days(period, site) for state in day.states}
-            uncleared_ms = -math.inf if states == {"normal"} else math.inf
+            uncleared_ms = -math.inf if worst_judged(states) == "normal" else math.inf
         return [
             alarm_id
             for alarm_id, events in reversed(begun.items())

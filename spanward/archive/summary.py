@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from edge_agent.pipeline.messages import Mode, Result, State, Thresholds
+from edge_agent.pipeline.messages import Mode, Result, State, Thresholds, worst
 from spanward.archive.times import DAY_MS, HOUR_MS
 
 # Keeps sums and chart axes finite whatever a gateway sends.
@@ -110,7 +110,7 @@ class Summary(msgspec.Struct):
             self.last_ms, self.state, self.thresholds = time_ms, result.state, result.thresholds
         _count(self.states, result.state)
         if result.di is None:
-            _count(self.reasons, result.reason or "no reason given")
+            _count(self.reasons, (result.reason or "no reason given").partition(":")[0])  # without its figures
         else:
             self.scored_hours |= 1 << time_ms % DAY_MS // HOUR_MS
         for fault in result.faults:
@@ -134,6 +134,11 @@ class Summary(msgspec.Struct):
             if mode.baseline_hz not in self.modes:
                 self.modes[mode.baseline_hz] = ModeSummary()
             self.modes[mode.baseline_hz].add(mode, time_ms)
+
+
+def worst_judged(states: Iterable[State]) -> State:
+    """A segment that is too short to judge says `no_data`, which counts only where there is nothing else."""
+    return worst(*({*states} - {"no_data"} or {"no_data"}))
 
 
 def lately_percent(track: Iterable[ModeSummary]) -> float | None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import islice
 
 from edge_agent.pipeline.messages import Alarm, Mode, Result
 from edge_agent.pipeline.settings import MAX_SEGMENT_S
@@ -15,6 +16,7 @@ from spanward.pages.sources.source import Source
 
 SHOWN_CHANNELS = 3
 _HEALTHY_DAYS = 21  # that are searched: a gateway's raw samples seldom reach back much further
+_NEIGHBOURS = 1000  # results of other groups that are passed over
 _LIKE_CELSIUS = 3.0  # counts as much as a doubling of the peak
 
 
@@ -40,7 +42,10 @@ def neighbours(archive: Archive, site: str, result: Result) -> tuple[Result | No
     time_ms = parse_ms(result.start)
     before = archive.results(site, Window(EVER.start_ms, time_ms), newest_first=True)
     after = archive.results(site, Window(time_ms + 1, EVER.end_ms))
-    earlier, later = (next((each for _, each in side if each.group == result.group), None) for side in (before, after))
+    earlier, later = (
+        next((each for _, each in islice(side, _NEIGHBOURS) if each.group == result.group), None)
+        for side in (before, after)
+    )
     return earlier, later
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import shlex
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import flask
 import jinja2
@@ -27,7 +27,7 @@ def _here(**changes: object) -> str:
     """This page's address, with these parts of its query changed. None takes one out."""
     asked = flask.request.args.to_dict() | {"have": None} | changes
     query = urlencode({name: value for name, value in asked.items() if value is not None}, safe=":")
-    return f"{flask.request.path}?{query}".rstrip("?")
+    return f"{quote(flask.request.path)}?{query}".rstrip("?")
 
 
 _templates = jinja2.Environment(

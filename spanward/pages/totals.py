@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from edge_agent.pipeline.messages import State, precedence, worst
+from edge_agent.pipeline.messages import State, precedence
 from spanward.archive.reading import Archive
-from spanward.archive.summary import Key, Spread, Summary
+from spanward.archive.summary import Key, Spread, Summary, worst_judged
 from spanward.archive.times import DAY_MS, HOUR_MS, Period
 from spanward.archive.wording import FAULTS
 
@@ -65,7 +65,7 @@ class Totals:
 
     @property
     def worst_state(self) -> State:
-        return worst(*self.states) if self.groups else "no_data"
+        return worst_judged(self.states)
 
     @property
     def exceedances(self) -> int:

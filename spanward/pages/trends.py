@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from edge_agent.pipeline.description import Description
-from edge_agent.pipeline.messages import State, worst
+from edge_agent.pipeline.messages import State
 from firmware_bridge.samples import Floats
-from spanward.archive.summary import Spread, Summary, lately_percent
+from spanward.archive.summary import Spread, Summary, lately_percent, worst_judged
 from spanward.archive.times import DAY_MS, Window, iso_day
 from spanward.archive.wording import STATES, number
 from spanward.pages.drawing.axes import Axis, index_axis, value_axis
@@ -67,7 +67,7 @@ def time_points(
         np.clip((times_ms // DAY_MS + 0.5) * DAY_MS, x.low, x.high) if result_ids is None else times_ms,
         "day" if result_ids is None else "time",
         marked=["alarm" in each.states or "watch" in each.states for each in summaries],
-        states=[STATES[worst(each.state, *each.states)].label for each in summaries],
+        states=[STATES[worst_judged(each.states)].label for each in summaries],
         address=f"/bridge/{site}/{'day' if result_ids is None else 'passage'}/",
         keys=[iso_day(each.last_ms // DAY_MS) for each in summaries] if result_ids is None else result_ids,
         bands=bands,
@@ -216,7 +216,5 @@ def _strip(summaries: Sequence[Summary], points: Points) -> list[Cell]:
     cells = []
     for start_ms, seen in states.items():
         window, percent = Window(start_ms, start_ms + int(slice_ms)), x.percent(start_ms)
-        cells.append(
-            Cell(percent, round(0.85 * (x.percent(window.end_ms) - percent), 2), worst(*seen or {"no_data"}), window)
-        )
+        cells.append(Cell(percent, round(0.85 * (x.percent(window.end_ms) - percent), 2), worst_judged(seen), window))
     return cells

@@ -5,6 +5,7 @@ from itertools import islice
 import flask
 from werkzeug.wrappers import Response
 
+from edge_agent.pipeline.messages import message_id
 from spanward.archive.condition import Condition, hub_trouble
 from spanward.archive.summary import Summary
 from spanward.archive.times import DAY_MS, EVER, MINUTE_MS, Period, Window, day_number, iso_day, now_ms, parse_ms
@@ -97,10 +98,11 @@ def day(site: str, text: str) -> str:
 def passage(site: str, result_id: str) -> str:
     source, condition, result = asking.source(), asking.bridge(site), asking.result(site, result_id)
     time_ms, profile = parse_ms(result.start), source.profile(site)
-    healthy = healthy_like(source, site, result)
     # Samples are costly to read and to send, and change only when a request for them does.
-    edition = str(hash(tuple((each.id, each.state, each.detail) for each in source.commands(site))))
-    is_new = flask.request.args.get("have") != edition
+    edition = message_id([(each.id, each.state, each.detail) for each in source.commands(site)])
+    if flask.request.args.get("have") == edition:
+        return page("unchanged.html", bridge=condition, result=result, day=time_ms // DAY_MS)
+    healthy = healthy_like(source, site, result)
     return page(
         "passage.html",
         bridge=condition,
@@ -113,7 +115,7 @@ def passage(site: str, result_id: str) -> str:
         unconfirmed=is_unconfirmed(Summary.of(result, time_ms)),
         structure=structure(profile.description, [result]),
         edition=edition,
-        signals=signals(source, site, result, healthy, flask.request.args.get("channel")) if is_new else None,
+        signals=signals(source, site, result, healthy, flask.request.args.get("channel")),
     )
 
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.links.mqtt import Broker, Client
 from firmware_bridge.samples import NS_PER_S
 from firmware_bridge.virtual.embedded_broker import EmbeddedBroker
-from firmware_bridge.virtual.player import MqttNodes, Outlet, SerialNodes, play
+from firmware_bridge.virtual.player import MqttNodes, Outlet, Played, SerialNodes, play
 from trainer.baseline.training import Progress, train
 from trainer.demo.plot import plot_indices
 from trainer.simulation.skidtrask import LENGTH_M, SENSORS_M
@@ -82,26 +83,30 @@ def run_demo(out: Path, speed: float, say: Say, bars: Callable[[], AbstractConte
         (out / "messages.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(messages))
         plot_indices([each for each in messages if isinstance(each, Result)], HEALTHY_TRAINS, out / "demo.png")
         say(f"\n5. The plot is in {out / 'demo.png'}, and the messages are in {out / 'messages.jsonl'}.")
-        stack.enter_context(_playing(_batches(AFTERWARDS, start_ns), [north, south]))
+        stack.enter_context(_Traffic(_batches(AFTERWARDS, start_ns), [north, south]))
         yield
 
 
-@contextmanager
-def _playing(batches: Iterator[list[Event]], nodes: Sequence[Outlet]) -> Iterator[None]:
-    ended = threading.Event()
+class _Traffic:
+    """Plays in real time on a thread of its own, and sends nothing once it has been left."""
 
-    def keep_playing() -> None:
-        try:
-            play(batches, nodes)
-        except (OSError, ValueError):
-            if not ended.is_set():  # after the end, the nodes have been closed under it
-                raise
+    def __init__(self, batches: Iterator[list[Event]], nodes: Sequence[Outlet]) -> None:
+        self._nodes, self._lock = nodes, threading.Lock()
+        self._thread = threading.Timer(1, play, (takewhile(lambda _: self._nodes, batches), [self]))
+        self._thread.daemon = True
 
-    threading.Thread(target=keep_playing, daemon=True).start()
-    try:
-        yield
-    finally:
-        ended.set()
+    def __enter__(self) -> None:
+        self._thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.cancel()
+        with self._lock:
+            self._nodes = ()
+
+    def send(self, event: Played) -> None:
+        with self._lock:
+            for nodes in self._nodes:
+                nodes.send(event)
 
 
 class _Upstream:

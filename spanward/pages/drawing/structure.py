@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
-
 from edge_agent.pipeline.description import Description, ModeShape
 from edge_agent.pipeline.messages import Place, Result
 from spanward.archive.wording import PLACES, number
@@ -38,6 +36,7 @@ class DrawnShape(NamedTuple):
     group: str
     baseline_hz: float
     stems: list[Stem]
+    by_channel: bool  # the stems are evenly spaced, and have no place on the bridge
 
 
 @dataclass
@@ -60,7 +59,7 @@ def structure(description: Description, results: Sequence[Result]) -> Structure 
     supports_m = [0.0, *accumulate(description.spans_m)] if description.spans_m else []
     reach_m = [0.0, *supports_m, *placed.values()]
     x = measured_axis(min(reach_m), max(reach_m) if supports_m else 1.1 * max(*reach_m, 1), "m")
-    evenly = np.linspace(0, 100, len(description.nodes) + 2)[1:-1].round(2).tolist()
+    evenly = _evenly(len(description.nodes))
     percents = dict(zip(description.nodes, map(x.percent, placed.values()) if to_scale else evenly, strict=True))
     places = list(dict.fromkeys(place for result in results for place in result.places))
     return Structure(
@@ -76,6 +75,10 @@ def structure(description: Description, results: Sequence[Result]) -> Structure 
 
 def place_words(place: Place) -> str:
     return f"{PLACES[place.kind]} between {number(place.from_m)} and {number(place.to_m, unit='m')}"
+
+
+def _evenly(count: int) -> list[float]:
+    return [round(100 * (at + 1) / (count + 1), 2) for at in range(count)]
 
 
 def _nodes(description: Description, percents: dict[str, float], results: Sequence[Result]) -> list[DrawnNode]:
@@ -97,10 +100,12 @@ def _shape(description: Description, mode: ModeShape, percents: dict[str, float]
     for name, node in description.nodes.items():
         if channels := [channel for channel in node.channels if channel in mode.shape]:
             chosen[max(channels, key=lambda channel: abs(mode.shape[channel]))] = percents[name]
+    if by_channel := len(chosen) == 1:  # one node, such as a logger with sensors on cables
+        chosen = dict(zip(mode.shape, _evenly(len(mode.shape)), strict=True))
     if not (largest := max((mode.shape[channel] for channel in chosen), key=abs, default=0)):
         return None
     stems = [Stem(channel, percent, round(mode.shape[channel] / largest, 2)) for channel, percent in chosen.items()]
-    return DrawnShape(mode.group, mode.baseline_hz, stems)
+    return DrawnShape(mode.group, mode.baseline_hz, stems, by_channel)
 
 
 def _least_loss(description: Description, x: Axis, places: Sequence[Place]) -> Chart | None:

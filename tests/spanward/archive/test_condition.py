@@ -184,3 +184,11 @@ def test_a_lost_alarm_stays_open_where_a_command_can_acknowledge_it(archive):
 def test_a_short_tail_leaves_the_state_as_it_was(archive, tails, state):
     file(archive, result(1), *(result(seq + 2, state="no_data", di=None, reason="too short") for seq in range(tails)))
     assert condition_at(archive, "ash").state == state
+    assert totals_of(archive, "ash", EVER, NOW).worst_state == "normal"
+
+
+def test_a_strike_after_the_last_passage_is_an_alarm_in_a_report_too(archive):
+    strike = {"cause": "peak", "time_ms": NOW - 5}
+    file(archive, result(1, time_ms=NOW - HOUR_MS), alarm(2, **strike), alarm(3, "acknowledged", **strike), at_ms=NOW)
+    file(archive, status("ash", NOW, "alarm", last_seq=3), at_ms=NOW)
+    assert only(archive).state == condition_at(archive, "ash", NOW).state == "alarm"

@@ -141,7 +141,11 @@ def test_a_note_is_on_the_timeline_and_in_the_report_until_it_is_withdrawn(hub_f
     assert [note.withdrawn_by for note in notes_in(fleet, "ash", EVER)] == ["ada"]
 
 
-@pytest.mark.parametrize("end", ["sign out", "new password", "new role", "removal", "two weeks"])
+@pytest.mark.parametrize(
+    ("place", "end"),
+    [("postgresql", "sign out"), *(("sqlite", end) for end in ("new password", "new role", "removal", "two weeks"))],
+    indirect=["place"],
+)
 def test_a_session_outlives_a_restart_and_ends_on_the_server(either, monkeypatch, end):
     client = signed_in(either)
     (cookie,) = client._cookies.values()

@@ -116,7 +116,7 @@ def test_a_large_fleet_starts_with_the_neediest_and_the_rest_can_be_found(archiv
 
     assert listed("")[:3] == ["zed", "yew", "b000"]
     assert [len(listed(query)) for query in ("", "all", "state=normal")] == [fleet.FIRST_ROWS, count, fleet.FIRST_ROWS]
-    assert [listed(query) for query in ("find=+B102", "find=battery", "find=oak")] == [["b102"], ["yew"], []]
+    assert [listed(query) for query in ("find=+B042", "find=battery", "find=oak")] == [["b042"], ["yew"], []]
     assert f"Showing {fleet.FIRST_ROWS} of {count} bridges" in get(archive, "/").text
 
 
@@ -218,9 +218,10 @@ def test_words_from_a_newer_gateway_are_shown_and_never_as_normal(archive):
     assert "card hero unknown" in get(archive, "/bridge/ash/passage/r1").values("class")
 
 
-@pytest.mark.parametrize(
-    ("path", "code", "words"),
-    [
+def test_a_wrong_address_is_answered_in_words(either):
+    file(either, result(1))
+    client = make_app(either).test_client()
+    for path, code, words in (
         ("/bridge/oak", 404, "no such bridge"),
         ("/bridge/a%00", 404, "no such bridge"),
         ("/bridge/ash/passage/r%00", 404, "no such result"),
@@ -233,9 +234,6 @@ def test_words_from_a_newer_gateway_are_shown_and_never_as_normal(archive):
         ("/bridge/ash?from=2299-01-01&to=2299-01-02", 200, "no results in this period"),
         ("/bridge/ash?to=1950-01-01&from=1949-01-01", 200, "Not heard yet"),
         ("/api/bridges/oak/results.csv", 404, "no such bridge"),
-    ],
-)
-def test_a_wrong_address_is_answered_in_words(either, path, code, words):
-    file(either, result(1))
-    response = make_app(either).test_client().get(path)
-    assert (response.status_code, words in response.text) == (code, True)
+    ):
+        response = client.get(path)
+        assert (response.status_code, words in response.text) == (code, True), path
