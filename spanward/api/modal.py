@@ -7,9 +7,10 @@ from firmware_bridge.atomic import drafting, write_atomically
 from firmware_bridge.samples import Floats
 from spanward.api.arguments import Location, Recordings, opened, path_of
 from spanward.errors import InputError, plain_errors
-from trainer.inspection.contents import Contents, read_contents
+from trainer.inspection.contents import read_contents
 from trainer.modal import comparison, findings
 from trainer.modal.analysis import Analysis, Json
+from trainer.modal.sensors import faulty_channels
 from trainer.modal.vibration import read_vibration
 from trainer.output_folder import claim_folder
 
@@ -131,7 +132,8 @@ def compare(
     # At one rate, both levels cover the same band.
     slowest_hz = min(side.slowest_hz for side in sides)
     first, second = (read_vibration(side, up_to_hz, slowest_hz) for side in sides)
-    faults = _faults("after", sides[1]) | _faults("before", sides[0])
+    faults = {name: f"after, {why}" for name, why in faulty_channels(sides[1]).items()}
+    faults |= {name: f"before, {why}" for name, why in faulty_channels(sides[0]).items()}
     return ComparisonReport(comparison.compare(first, second, faults, up_to_hz))
 
 
@@ -141,11 +143,3 @@ def check_page(location: Location, replace: bool) -> None:
         raise InputError(f"the page is {path}; name an .html file")
     if path.exists() and not replace:
         raise InputError(f"{path}: already exists; name another file, or add --replace")
-
-
-def _faults(when: str, contents: Contents) -> dict[str, str]:
-    """The channels that the agent's own checks find faulty most of the time."""
-    from trainer.inspection.findings import examine
-
-    faults = examine(contents).faults
-    return {f.channel: f"{when}, {f.detail}" for f, share in faults.items() if f.channel and share > 0.5}

@@ -1,6 +1,7 @@
 """What changed between two recordings of one structure, and which changes exceed their scatter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from scipy import optimize, special
@@ -15,8 +16,9 @@ from trainer.modal.vibration import Vibration
 STRETCHES = 8  # that each recording is cut into, to see its scatter
 CHANCE = 0.05  # that any one of a kind of change exceeds its scatter when nothing has changed
 SUSPECT_LEVEL = 3.0
-_LEAST_MAC, _MOST_SHIFT = 0.7, 0.2
+_LEAST_MAC, _RELATED_MAC, _MOST_SHIFT = 0.7, 0.5, 0.2
 _LEAST_SPREAD_C = 1.0  # standard deviation among the stretches, to learn the effect of temperature from
+_TEMPERATURE_PARTS, _LIKE_C = 32, 1.0
 _Z_95 = 1.96
 
 
@@ -63,7 +65,7 @@ def compare(before: Vibration, after: Vibration, faults: dict[str, str], up_to_h
         held = f"{before.place} has {listing(before.channels, 6)}, and {after.place} has {listing(after.channels, 6)}"
         raise InputError(f"{held}; give the same channels the same names in both")
     unshared = [name for name in (*before.channels, *after.channels) if name not in shared]
-    sides = before.only(shared), after.only(shared)
+    sides = before, after = _at_like_temperatures(before.only(shared), after.only(shared))
     # Stretches by channels, for each side.
     means, levels = np.array(
         [[part.means_and_levels() for part in side.stretches(STRETCHES)] for side in sides]
@@ -90,12 +92,34 @@ def compare(before: Vibration, after: Vibration, faults: dict[str, str], up_to_h
     return Comparison(*analyses, pairs, common_db, levels_db, _tilts(nodes, means, before.in_si), suspects, unshared)
 
 
+def _at_like_temperatures(before: Vibration, after: Vibration) -> tuple[Vibration, Vibration]:
+    """Leaves out the temperatures that only one side has, if enough remains. No line can follow frost."""
+    if before.celsius is None or after.celsius is None:
+        return before, after
+    parts = [side.stretches(_TEMPERATURE_PARTS) for side in (before, after)]
+    celsius = np.array([[part.celsius for part in side] for side in parts], float)
+    lowest, highest = np.nanmin(celsius, axis=1).max() - _LIKE_C, np.nanmax(celsius, axis=1).min() + _LIKE_C
+    alike = (celsius >= lowest) & (celsius <= highest)
+    if alike.mean(axis=1).min() < 1 / STRETCHES:
+        return before, after
+    narrowed = []
+    for side, own, kept in zip((before, after), parts, alike, strict=True):
+        note = f"Of {side.place}, only the {kept.mean():.0%} from {lowest:.0f} to {highest:.0f} °C is compared"
+        records = [record for part in compress(own, kept) for record in part.records]
+        narrowed.append(side if kept.mean() > 0.9 else replace(side, records=records, notes=(*side.notes, note)))
+    return narrowed[0], narrowed[1]
+
+
 def matches(modes: Modes, others: Modes) -> list[tuple[int, int]]:
     """Pairs of indices, each mode at most once, that are closest in frequency and shape."""
     shift = np.abs(np.log(modes.frequency_hz[:, None] / others.frequency_hz))
     macs = mac(modes.shapes, others.shapes)
+    # With a nearer mode of a related shape, it is in doubt which of the two this one has become.
+    related = np.where(macs > _RELATED_MAC, shift, np.inf)
+    nearest = np.minimum(related.min(axis=0, initial=np.inf), related.min(axis=1, initial=np.inf)[:, None])
+    allowed = (macs > _LEAST_MAC) & (shift < np.minimum(_MOST_SHIFT, 2 * nearest + 0.01))
     # A pair that is not allowed costs more than any that is, and no more, so it forces no other pair apart.
-    costs = np.where((macs > _LEAST_MAC) & (shift < _MOST_SHIFT), 1 - macs + shift / _MOST_SHIFT, 1.5)
+    costs = np.where(allowed, 1 - macs + shift / _MOST_SHIFT, 1.5)
     return [(int(a), int(b)) for a, b in zip(*optimize.linear_sum_assignment(costs), strict=True) if costs[a, b] < 1.5]
 
 

@@ -53,7 +53,7 @@ def mac_matrix(analysis: Analysis) -> bytes:
         axes.set_yticks(range(len(labels)), labels, fontsize=7)
         axes.set_xlabel("Mode (Hz)")
 
-    return _png(draw, 10, 3.8)
+    return _png(draw, 10, 3)
 
 
 def spectra(comparison: Comparison) -> bytes:

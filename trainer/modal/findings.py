@@ -42,7 +42,7 @@ def facts(comparison: Comparison) -> Json:
 
 def document(comparison: Comparison) -> Document:
     before, after = comparison.before, comparison.after
-    headings = ["Before (Hz)", "After (Hz)", "Frequency (%)", "Damping (%)", "Its change", "MAC"]
+    headings = ["Before (Hz)", "After (Hz)", "Frequency (%)", "Allowed (%/°C)", "Damping (%)", "Its change", "MAC"]
     levels = sorted(comparison.levels_db.items(), key=lambda item: -abs(item[1].change))
     listings = [
         Listing(headings, list(map(_row, comparison.pairs))),
@@ -115,6 +115,7 @@ def _row(pair: Pair) -> list[str]:
         f"{pair.before_hz:.4g}",
         f"{pair.after_hz:.4g}",
         _cell(pair.frequency_percent),
+        "none" if pair.percent_per_c is None else f"{pair.percent_per_c:+.3f}",
         f"{100 * pair.before_damping_ratio:.2f} to {100 * pair.after_damping_ratio:.2f}",
         _cell(pair.damping_ratio, 100),
         f"{pair.mac:.3f}" + BEYOND * pair.shape.beyond_scatter,
