@@ -19,7 +19,7 @@ class BadInput(click.ClickException):
     exit_code = EXIT_BAD_INPUT
 
 
-class Commands(click.Group):
+class CommandGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
 
@@ -39,7 +39,7 @@ class Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=CommandGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="spanward")
 def spanward() -> None:
     """Watch a bridge through its accelerometers, and say when its response has changed."""

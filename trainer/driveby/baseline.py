@@ -30,7 +30,7 @@ _MOST_GAIN = 1.6
 
 
 @dataclass(frozen=True)
-class Baseline:
+class CrossingBaseline:
     projection: Projection
     threshold: float  # 99 % of healthy crossings stay below
     detectable_percent: float | None  # the least fall of the first frequency that puts most crossings above it
@@ -40,7 +40,7 @@ class Baseline:
     tried_percent: Floats  # and the least fall that put each of them above it
 
     @classmethod
-    def fit(cls, route: Route, crossings: Sequence[Crossing]) -> "Baseline | None":
+    def fit(cls, route: Route, crossings: Sequence[Crossing]) -> "CrossingBaseline | None":
         """Each block of consecutive crossings is judged by a fit without it. None if there are too few for that."""
         if len(crossings) < LEAST_CROSSINGS:
             return None

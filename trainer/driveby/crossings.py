@@ -14,7 +14,7 @@ from edge_agent.pipeline.messages import Fault, FaultKind, State, message_id
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import NS_PER_S, Floats
 from trainer.driveby.indices import SAMPLES, signal_of
-from trainer.driveby.logs import Log, Series
+from trainer.driveby.logs import Log, LogSeries
 from trainer.driveby.route import Route, Span
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Crossing:
     log_start_ns: int
     direction: Direction
     route: Route
-    acceleration: Series
+    acceleration: LogSeries
     t_s: Floats
     x_m: Floats  # of the first axle at those times, from where it enters the span
     refusal: Refusal | None = None
@@ -168,30 +168,30 @@ def _crossings_of(route: Route, trip: Log) -> Iterator[Crossing]:
                 yield _cut(route, trip, track, direction, entry_s, exit_s)
 
 
-def _tracks(bridge: Span, trip: Log) -> Iterator[Series]:
+def _tracks(bridge: Span, trip: Log) -> Iterator[LogSeries]:
     """Metres along the span's axis from its start, and metres to the side of that axis."""
     if bridge.start and bridge.end and trip.gps:
         axis = bridge.start.north_east_m(bridge.end.latitude, bridge.end.longitude)
         from_middle_m = bridge.start.north_east_m(*trip.gps.values.T) - axis / 2
         north, east = axis / np.linalg.norm(axis)
-        yield Series(trip.gps.t_s, from_middle_m @ [[north, -east], [east, north]] + [bridge.span_m / 2, 0])
+        yield LogSeries(trip.gps.t_s, from_middle_m @ [[north, -east], [east, north]] + [bridge.span_m / 2, 0])
         return
     distance = trip.distance or (trip.speed and _travelled(trip.speed))
     if distance and bridge.start_m is not None:
-        yield Series(distance.t_s, (distance.values - bridge.start_m) * [1, 0])
+        yield LogSeries(distance.t_s, (distance.values - bridge.start_m) * [1, 0])
     if distance and bridge.return_m is not None:
-        yield Series(distance.t_s, (bridge.return_m + bridge.span_m - distance.values) * [1, 0])
+        yield LogSeries(distance.t_s, (bridge.return_m + bridge.span_m - distance.values) * [1, 0])
 
 
-def _travelled(speed: Series) -> Series:
-    return Series(speed.t_s, integrate.cumulative_trapezoid(speed.values, speed.t_s, axis=0, initial=0))
+def _travelled(speed: LogSeries) -> LogSeries:
+    return LogSeries(speed.t_s, integrate.cumulative_trapezoid(speed.values, speed.t_s, axis=0, initial=0))
 
 
-def _ahead_m(track: Series, direction: Direction, span_m: float) -> Floats:
+def _ahead_m(track: LogSeries, direction: Direction, span_m: float) -> Floats:
     return track.values[:, 0] if direction == "forward" else span_m - track.values[:, 0]
 
 
-def _cut(route: Route, trip: Log, track: Series, direction: Direction, entry_s: float, exit_s: float) -> Crossing:
+def _cut(route: Route, trip: Log, track: LogSeries, direction: Direction, entry_s: float, exit_s: float) -> Crossing:
     span_m = route.bridge.span_m
     speed_m_s = max(span_m / (exit_s - entry_s), _LEAST_SPEED_M_S)
     beside_s = (APPROACH_M + POSITION_ERROR_M + max(route.vehicle.axles_m)) / speed_m_s
@@ -207,18 +207,18 @@ def _cut(route: Route, trip: Log, track: Series, direction: Direction, entry_s: 
         refusal = sensor_fault("gap", f"the position is missing for {gap_s:.3g} s at the span")
     elif route.bridge.start and (speed := _covering(trip.speed, start_s, end_s)):
         # A receiver measures speed by Doppler, far better than the differences of its positions.
-        rolled_m = _travelled(Series(t_s, np.interp(t_s, speed.t_s, speed.values[:, 0])[:, None])).values[:, 0]
+        rolled_m = _travelled(LogSeries(t_s, np.interp(t_s, speed.t_s, speed.values[:, 0])[:, None])).values[:, 0]
         if 0.75 < (ratio := rolled_m[-1] / np.ptp(x_m)) < 1.33:
             x_m = rolled_m + np.mean(x_m - rolled_m)
         else:
             refusal = sensor_fault("unit", f"the logged speed is {ratio:.2g} times that of the GPS; check speed_unit")
     near = trip.acceleration.around(start_s, end_s)
-    samples = Series(near.t_s.copy(), near.values.copy())  # a view would keep the whole log in memory
+    samples = LogSeries(near.t_s.copy(), near.values.copy())  # a view would keep the whole log in memory
     x_m = np.maximum.accumulate(x_m)
     return Crossing(trip.name, trip.start_ns, direction, route, samples, t_s, x_m, refusal).checked()
 
 
-def _covering(series: Series | None, start_s: float, end_s: float) -> Series | None:
+def _covering(series: LogSeries | None, start_s: float, end_s: float) -> LogSeries | None:
     if series is None:
         return None
     near = series.around(start_s, end_s)

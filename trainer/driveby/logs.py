@@ -18,16 +18,16 @@ _METRES_PER_UNIT = {"m": 1.0, "km": 1000.0, "mm": 0.001, "ft": 0.3048, "mi": 160
 
 
 @dataclass(frozen=True)
-class Series:
+class LogSeries:
     """Rows with no value missing, at rising times."""
 
     t_s: Floats  # since the start of the log
     values: Floats  # rows by columns, in SI or degrees
 
-    def where(self, kept: Bools | slice) -> "Series":
-        return Series(self.t_s[kept], self.values[kept])
+    def where(self, kept: Bools | slice) -> "LogSeries":
+        return LogSeries(self.t_s[kept], self.values[kept])
 
-    def around(self, start_s: float, end_s: float) -> "Series":
+    def around(self, start_s: float, end_s: float) -> "LogSeries":
         """With one row more on each side."""
         first, last = np.searchsorted(self.t_s, [start_s, end_s])
         return self.where(slice(max(first - 1, 0), last + 1))
@@ -37,10 +37,10 @@ class Series:
 class Log:
     name: str
     start_ns: int
-    acceleration: Series  # a column for each axle
-    speed: Series | None = None
-    distance: Series | None = None
-    gps: Series | None = None  # latitude and longitude
+    acceleration: LogSeries  # a column for each axle
+    speed: LogSeries | None = None
+    distance: LogSeries | None = None
+    gps: LogSeries | None = None  # latitude and longitude
 
 
 def read_logs(route: Route, paths: Sequence[Path], options: ReadOptions) -> Iterator[Log]:
@@ -123,23 +123,23 @@ def _m_s2_per(table: Table, index: int, fallback: str | None) -> float:
     return gain
 
 
-def _in_si(table: Table, index: int, start_ns: int, known: dict[str, float], fallback: str) -> Series:
+def _in_si(table: Table, index: int, start_ns: int, known: dict[str, float], fallback: str) -> LogSeries:
     column = table.columns[index]
     if (unit := units.spelling(column.unit or fallback)) not in known:
         raise InputError(f"{table.path}: {column.name} is in {column.unit}; convert it to one of {', '.join(known)}")
     return _series(table, [index], start_ns, known[unit])
 
 
-def _series(table: Table, indices: list[int], start_ns: int, gains: float | list[float] = 1.0) -> Series:
+def _series(table: Table, indices: list[int], start_ns: int, gains: float | list[float] = 1.0) -> LogSeries:
     chunk = table.load(indices)
     known = np.isfinite(chunk.values).all(axis=1)
     t_ns, values = chunk.t_ns[known], chunk.values[known].astype(float) * gains
     if len(t_ns) and (back_s := np.max(np.maximum.accumulate(t_ns) - t_ns) / NS_PER_S) > 1:
         raise InputError(f"{table.path}: its time goes back by {back_s:.4g} s; save each trip in a file of its own")
     t_ns, rows = np.unique(t_ns, return_index=True)
-    return Series((t_ns - start_ns) / NS_PER_S, values[rows])
+    return LogSeries((t_ns - start_ns) / NS_PER_S, values[rows])
 
 
-def _fresh(series: Series) -> Series:
+def _fresh(series: LogSeries) -> LogSeries:
     """Loggers repeat a slow reading in every row until the next."""
     return series.where(np.asarray(np.diff(series.values, axis=0, prepend=np.nan).any(axis=1)))

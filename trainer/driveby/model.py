@@ -10,7 +10,7 @@ from edge_agent.pipeline.arrays import decode_array, encode_array
 from edge_agent.storage.model_folder import BASELINES, read_folder, read_manifest, write_folder
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import Floats
-from trainer.driveby.baseline import Baseline
+from trainer.driveby.baseline import CrossingBaseline
 from trainer.driveby.crossings import Direction
 from trainer.driveby.indices import Form
 from trainer.driveby.route import Route
@@ -21,19 +21,19 @@ _SPECTRUM_REACH = 8 / 5.65
 
 
 @dataclass(frozen=True)
-class Lane:
+class DirectionModel:
     """What was learnt of one direction of travel."""
 
     signature: Floats | None  # None where crossings are taken at the positions that they report
-    baseline: Baseline
+    baseline: CrossingBaseline
     error_mean: float  # of the published method's network
     error_deviation: float
 
 
 @dataclass(frozen=True)
-class Model:
+class RouteModel:
     id: str
-    lanes: dict[Direction, Lane]
+    lanes: dict[Direction, DirectionModel]
     graphs: dict[Direction, bytes]
 
 
@@ -43,7 +43,11 @@ def published_form(route: Route) -> Form:
 
 
 def save_model(
-    folder: Path, route: Route, lanes: dict[Direction, Lane], graphs: dict[Direction, bytes], training: dict[str, Any]
+    folder: Path,
+    route: Route,
+    lanes: dict[Direction, DirectionModel],
+    graphs: dict[Direction, bytes],
+    training: dict[str, Any],
 ) -> None:
     files = {f"{direction}.onnx": graph for direction, graph in graphs.items()}
     write_folder(
@@ -51,12 +55,12 @@ def save_model(
     )
 
 
-def load_model(folder: Path, route: Route) -> Model:
+def load_model(folder: Path, route: Route) -> RouteModel:
     if read_manifest(folder).settings.get("method") != _METHOD:
         raise InputError(f"{folder}: is a model of fixed sensors; name one that `spanward driveby train` wrote")
     manifest, files = read_folder(folder, _settings(route), "route file")
-    lanes = msgspec.json.decode(files[BASELINES], type=dict[Direction, Lane], dec_hook=decode_array)
-    return Model(manifest.id, lanes, {direction: files[f"{direction}.onnx"] for direction in lanes})
+    lanes = msgspec.json.decode(files[BASELINES], type=dict[Direction, DirectionModel], dec_hook=decode_array)
+    return RouteModel(manifest.id, lanes, {direction: files[f"{direction}.onnx"] for direction in lanes})
 
 
 def _settings(route: Route) -> dict[str, Any]:

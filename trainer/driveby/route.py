@@ -20,7 +20,7 @@ _EQUATOR_RADIUS_M = 6_378_137.0
 _ECCENTRICITY_SQUARED = 6.69438e-3
 
 
-class Place(Settings, frozen=True):
+class Coordinates(Settings, frozen=True):
     latitude: float
     longitude: float
 
@@ -38,8 +38,8 @@ class Span(Settings, frozen=True):
     frequency_hz: float  # of the first bending mode
     mass_kg_m: float
     damping_ratio: float = 0.03
-    start: Place | None = None  # the two ends, for logs with GPS
-    end: Place | None = None
+    start: Coordinates | None = None  # the two ends, for logs with GPS
+    end: Coordinates | None = None
     start_m: float | None = None  # for logs with distance or speed: the reading at the start of the span
     return_m: float | None = None  # the reading as a return trip enters it, if the distance only ever rises
 
@@ -49,7 +49,7 @@ class Span(Settings, frozen=True):
         return Bridge(self.span_m, self.mass_kg_m, stiffness_n_m2, self.damping_ratio)
 
 
-class Carrier(Settings, frozen=True):
+class VehicleSettings(Settings, frozen=True):
     """The axle that carries the sensor, with its share of the body."""
 
     sensor: Literal["axle", "body"]
@@ -71,7 +71,7 @@ class Carrier(Settings, frozen=True):
         return Vehicle((self.axle_kg, self.body_kg), (tyre_n_m, suspension_n_m), (0.0, damper_n_s_m), self.axles_m)
 
 
-class Layout(Settings, frozen=True):
+class LogColumns(Settings, frozen=True):
     """Names of columns. The units are for columns that state none."""
 
     acceleration: str = "acceleration"  # vertical
@@ -89,8 +89,8 @@ class Layout(Settings, frozen=True):
 class Route(Settings, frozen=True):
     site: str
     bridge: Span
-    vehicle: Carrier
-    log: Layout = Layout()
+    vehicle: VehicleSettings
+    log: LogColumns = LogColumns()
     detect_percent: float = 5.0  # the fall of the first frequency that `normal` must rule out
     uplink: Broker | None = None
 

@@ -10,12 +10,12 @@ from edge_agent.pipeline.prediction.predictor import open_session
 from firmware_bridge.samples import YEAR_2000_NS, Floats, rfc3339
 from trainer.driveby.baseline import placed
 from trainer.driveby.crossings import Crossing
-from trainer.driveby.model import Model, published_form
+from trainer.driveby.model import RouteModel, published_form
 
 Predict = Callable[[Floats], Floats]
 
 
-def score(model: Model, crossings: Sequence[Crossing]) -> list[Result]:
+def score(model: RouteModel, crossings: Sequence[Crossing]) -> list[Result]:
     """They make up a stream of their own, named so that scoring the same logs again repeats it exactly."""
     predictors = {direction: _predictor(graph) for direction, graph in model.graphs.items()}
     results = [_result(model, crossing, predictors.get(crossing.direction)) for crossing in crossings]
@@ -34,7 +34,7 @@ def _predictor(graph: bytes) -> Predict:
     return lambda rows: session.run(None, {"inputs": rows.astype(np.float32)})[0][:, 0]
 
 
-def _result(model: Model, reported: Crossing, predict: Predict | None) -> Result:
+def _result(model: RouteModel, reported: Crossing, predict: Predict | None) -> Result:
     route, lane = reported.route, model.lanes.get(reported.direction)
     crossing = placed(reported, lane.signature if lane else None)
     group, (start_ns, end_ns) = f"driveby-{crossing.direction}", crossing.times_ns

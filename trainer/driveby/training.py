@@ -10,9 +10,9 @@ from typing import get_args
 import numpy as np
 
 from firmware_bridge.errors import InputError
-from trainer.driveby.baseline import DETECTED_SHARE, LEAST_CROSSINGS, LEAST_FELT_SHARE, Baseline, placed
+from trainer.driveby.baseline import DETECTED_SHARE, LEAST_CROSSINGS, LEAST_FELT_SHARE, CrossingBaseline, placed
 from trainer.driveby.crossings import Crossing, Direction
-from trainer.driveby.model import Lane, published_form, save_model
+from trainer.driveby.model import DirectionModel, published_form, save_model
 from trainer.driveby.route import Route
 from trainer.driveby.sensitivity import FALLS_PERCENT
 from trainer.driveby.signature import learn_signature
@@ -38,9 +38,9 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Training:
+class RouteTraining:
     route: Route
-    lanes: dict[Direction, Lane]
+    lanes: dict[Direction, DirectionModel]
     graphs: dict[Direction, bytes]
     findings: dict[Direction, Findings]
 
@@ -76,8 +76,8 @@ def spelt_fall(percent: float | None) -> str:
     return f"{fall} in frequency"
 
 
-def train(route: Route, crossings: Sequence[Crossing], seed: int = 0) -> Training:
-    training, shortfalls = Training(route, {}, {}, {}), []
+def train(route: Route, crossings: Sequence[Crossing], seed: int = 0) -> RouteTraining:
+    training, shortfalls = RouteTraining(route, {}, {}, {}), []
     for direction in get_args(Direction):
         found = sorted((c for c in crossings if c.direction == direction), key=lambda crossing: crossing.log_start_ns)
         if found and not _learn(training, direction, found, seed):
@@ -89,16 +89,16 @@ def train(route: Route, crossings: Sequence[Crossing], seed: int = 0) -> Trainin
     return training
 
 
-def _learn(training: Training, direction: Direction, found: Sequence[Crossing], seed: int) -> bool:
+def _learn(training: RouteTraining, direction: Direction, found: Sequence[Crossing], seed: int) -> bool:
     route = training.route
     sound = [crossing for crossing in found if not crossing.refusal]
     sound = [sound[at] for at in np.linspace(0, len(sound) - 1, min(len(sound), _MOST_CROSSINGS)).astype(int)]
-    if (unaligned := Baseline.fit(route, sound)) is None:
+    if (unaligned := CrossingBaseline.fit(route, sound)) is None:
         return False
     signature = learn_signature(sound)
     pairs = [(crossing, placed(crossing, signature)) for crossing in sound]
     used = [now for _, now in pairs if not now.refusal]
-    baseline = None if signature is None else Baseline.fit(route, used)
+    baseline = None if signature is None else CrossingBaseline.fit(route, used)
     if baseline is None or _alignment_harms(baseline, unaligned):
         signature, baseline, used, pairs = None, unaligned, sound, []
     for crossing in [*found, *(now for _, now in pairs)]:
@@ -109,7 +109,7 @@ def _learn(training: Training, direction: Direction, found: Sequence[Crossing], 
     network = form.fit(signals, baseline.speeds_m_s, seed)
     errors = form.errors(network.predict, signals, baseline.speeds_m_s)
     moves_m = [np.median(now.x_m - was.x_m) for was, now in pairs if not now.refusal]
-    training.lanes[direction] = Lane(signature, baseline, float(errors.mean()), float(errors.std(ddof=1)))
+    training.lanes[direction] = DirectionModel(signature, baseline, float(errors.mean()), float(errors.std(ddof=1)))
     training.graphs[direction] = export_network(network)
     training.findings[direction] = Findings(
         found=len(found),
@@ -123,7 +123,7 @@ def _learn(training: Training, direction: Direction, found: Sequence[Crossing], 
     return True
 
 
-def _alignment_harms(aligned: Baseline, unaligned: Baseline) -> bool:
+def _alignment_harms(aligned: CrossingBaseline, unaligned: CrossingBaseline) -> bool:
     if aligned.felt_share < LEAST_FELT_SHARE:
         return False  # errors of position would pass for the missing vibration
     return (aligned.detectable_percent or np.inf) > (unaligned.detectable_percent or np.inf)

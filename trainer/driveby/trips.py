@@ -13,7 +13,7 @@ from scipy import interpolate, signal
 from firmware_bridge.samples import GRAVITY_M_S2, NS_PER_S, Floats
 from trainer.driveby.crossings import Direction
 from trainer.driveby.interaction import Runs, simulate
-from trainer.driveby.logs import Log, Series
+from trainer.driveby.logs import Log, LogSeries
 from trainer.driveby.route import Route
 from trainer.driveby.scene import Bridge, Road, Vehicle
 
@@ -37,7 +37,7 @@ _APART_NS = 3 * 3600 * NS_PER_S
 
 
 @dataclass(frozen=True)
-class Conditions:
+class TripConditions:
     """The logger's rate, and standard deviations from trip to trip."""
 
     rate_hz: int = 250
@@ -50,7 +50,7 @@ class Conditions:
     stiffness: float = 0.0
 
 
-def draw_runs(count: int, conditions: Conditions, rng: np.random.Generator) -> Runs:
+def draw_runs(count: int, conditions: TripConditions, rng: np.random.Generator) -> Runs:
     spreads = [[conditions.speeding_up_m_s2], [conditions.body_mass], [conditions.stiffness]]
     speeding_up, mass, stiffness = rng.normal(size=(3, count)) * spreads
     return Runs(rng.uniform(10, 15, count), speeding_up, 1 + mass, 1 + stiffness)
@@ -60,7 +60,7 @@ def simulate_trips(
     bridge: Bridge,
     road: Road,
     count: int,
-    conditions: Conditions,
+    conditions: TripConditions,
     rng: np.random.Generator,
     direction: Direction = "forward",
     first: int = 0,
@@ -84,19 +84,19 @@ def simulate_trips(
             f"trip-{first + trip + 1}",
             _FIRST_NS + (first + trip) * _APART_NS,
             acceleration,
-            Series(fixes_s, speeds[:, None]),
-            Series(acceleration.t_s, 100 + np.interp(acceleration.t_s, times_s, along_m)[:, None]),
-            Series(fixes_s, np.column_stack([1 - shares, shares]) @ _ENDS),
+            LogSeries(fixes_s, speeds[:, None]),
+            LogSeries(acceleration.t_s, 100 + np.interp(acceleration.t_s, times_s, along_m)[:, None]),
+            LogSeries(fixes_s, np.column_stack([1 - shares, shares]) @ _ENDS),
         )
 
 
-def _sampled(times_s: Floats, by_axle: Floats, conditions: Conditions, rng: np.random.Generator) -> Series:
+def _sampled(times_s: Floats, by_axle: Floats, conditions: TripConditions, rng: np.random.Generator) -> LogSeries:
     """Through a logger's anti-aliasing filter, with gravity and noise."""
     finer = math.ceil(_FINE_HZ / conditions.rate_hz)
     fine = interpolate.CubicSpline(times_s, by_axle.T)(np.arange(0, times_s[-1], 1 / (finer * conditions.rate_hz)))
     values = signal.resample_poly(fine, 1, finer)
     values += GRAVITY_M_S2 + conditions.noise * values.std(axis=0) * rng.normal(size=values.shape)
-    return Series(np.arange(len(values)) / conditions.rate_hz, values)
+    return LogSeries(np.arange(len(values)) / conditions.rate_hz, values)
 
 
 def write_example(out: Path, seed: int, healthy: int = 60, later: int = 5) -> None:
@@ -109,7 +109,7 @@ def write_example(out: Path, seed: int, healthy: int = 60, later: int = 5) -> No
         (out / name).mkdir()
         for direction, road in roads.items():
             for trip in simulate_trips(
-                Bridge(crack_ratio=crack_ratio), road, count, Conditions(), rng, direction, first
+                Bridge(crack_ratio=crack_ratio), road, count, TripConditions(), rng, direction, first
             ):
                 write_trip(out / name / f"{trip.name}.csv", trip)
             first += count

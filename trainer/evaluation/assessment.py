@@ -18,7 +18,7 @@ from trainer.baseline.passes import segments
 from trainer.baseline.survey import LEAST_SEGMENTS
 from trainer.baseline.training import train
 from trainer.evaluation import figures
-from trainer.evaluation.comparison import Comparison, table
+from trainer.evaluation.comparison import IndexComparison, table
 from trainer.evaluation.scores import Scores, only_group, score
 from trainer.output_folder import write_summary
 
@@ -35,7 +35,7 @@ class BandScores:
     channels: list[str]  # the predicted ones
     healthy: Scores
     changed: dict[str, Scores]
-    di_rmse: Comparison
+    di_rmse: IndexComparison
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Assessment:
     def own(self) -> BandScores:
         return self.bands[self.site.filter.band]
 
-    def comparisons(self) -> dict[str, Comparison]:
+    def comparisons(self) -> dict[str, IndexComparison]:
         published = {f"di_rmse, {band}": scores.di_rmse for band, scores in self.bands.items()}
         di = compare_di(self.own.healthy, self.own.changed)
         return {"di": di} | published if di else published
@@ -128,7 +128,7 @@ def assess_bands(
     return Assessment(site, group, bands, from_ns)
 
 
-def recommend(indices: Mapping[BandName, Comparison], own: BandName) -> tuple[BandName | None, str]:
+def recommend(indices: Mapping[BandName, IndexComparison], own: BandName) -> tuple[BandName | None, str]:
     """The site's own band stays unless another's whole confidence interval lies above its AUC."""
     best = max(indices, key=lambda band: indices[band].mean_auc)
     areas = "mean AUC " + ", ".join(f"{band} {index.mean_auc:.3f}" for band, index in indices.items())
@@ -139,12 +139,12 @@ def recommend(indices: Mapping[BandName, Comparison], own: BandName) -> tuple[Ba
     return own, f"Recommended band: {own}, as the site has it. No other is clearly better ({areas})."
 
 
-def compare_di(healthy: Scores, changed: Mapping[str, Scores]) -> Comparison | None:
+def compare_di(healthy: Scores, changed: Mapping[str, Scores]) -> IndexComparison | None:
     """Leaves out a recording in which too few segments have a `di`."""
     scored = {name: scores.di for name, scores in changed.items() if len(scores.di) >= _LEAST_SCORED}
     if not scored or len(healthy.di) < _LEAST_SCORED or healthy.di_threshold is None:
         return None
-    return Comparison(healthy.di, scored, healthy.di_threshold)
+    return IndexComparison(healthy.di, scored, healthy.di_threshold)
 
 
 def _score_band(
@@ -161,7 +161,7 @@ def _score_band(
     distances = {name: full.errors.distance(scores.errors) for name, scores in others.items()}
     channels = [site.group_channels(group)[column] for column in full.outputs]
     return BandScores(
-        channels, sound, others, Comparison(full.errors.distance(sound.errors), distances, full.threshold)
+        channels, sound, others, IndexComparison(full.errors.distance(sound.errors), distances, full.threshold)
     )
 
 

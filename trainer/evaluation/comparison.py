@@ -17,7 +17,7 @@ class Separation(TypedDict):
     missed: int
 
 
-class Summary(TypedDict):
+class IndexSummary(TypedDict):
     threshold: float
     healthy_segments: int
     healthy_median: float
@@ -26,7 +26,7 @@ class Summary(TypedDict):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class IndexComparison:
     healthy: Floats
     changed: dict[str, Floats]
     threshold: float  # from the baseline, never from these segments
@@ -39,8 +39,8 @@ class Comparison:
     def mean_lower_limit(self) -> float:
         return float(np.mean([auc_interval(self.healthy, scores)[0] for scores in self.changed.values()]))
 
-    def summary(self) -> Summary:
-        return Summary(
+    def summary(self) -> IndexSummary:
+        return IndexSummary(
             threshold=round(self.threshold, 4),
             healthy_segments=len(self.healthy),
             healthy_median=round(float(np.median(self.healthy)), 4),
@@ -59,7 +59,7 @@ class Comparison:
         )
 
 
-def table(comparisons: dict[str, Comparison]) -> str:
+def table(comparisons: dict[str, IndexComparison]) -> str:
     """For a terminal."""
     rows = [("index", "changed", "AUC", "95 % interval", "false", "missed")]
     for index, comparison in comparisons.items():

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from firmware_bridge.samples import Floats
-from trainer.evaluation.comparison import Comparison
+from trainer.evaluation.comparison import IndexComparison
 from trainer.evaluation.roc import auc, roc_curve
 
 _COLUMNS = 3
@@ -39,7 +39,7 @@ def panels(path: Path, title: str, count: int) -> Iterator[list[Axes]]:
         figure.savefig(path, dpi=110)
 
 
-def draw_roc(path: Path, title: str, comparisons: Mapping[str, Comparison]) -> None:
+def draw_roc(path: Path, title: str, comparisons: Mapping[str, IndexComparison]) -> None:
     with panels(path, title, len(comparisons)) as all_axes:
         for axes, (index, comparison) in zip(all_axes, comparisons.items(), strict=True):
             axes.plot([0, 1], [0, 1], ":", color="0.6")
@@ -52,7 +52,7 @@ def draw_roc(path: Path, title: str, comparisons: Mapping[str, Comparison]) -> N
             axes.legend(title="AUC", loc="lower right", fontsize=8, alignment="left")
 
 
-def draw_boxes(path: Path, title: str, comparisons: Mapping[str, Comparison]) -> None:
+def draw_boxes(path: Path, title: str, comparisons: Mapping[str, IndexComparison]) -> None:
     with panels(path, f"{title} (dashed: threshold)", len(comparisons)) as all_axes:
         for axes, (index, comparison) in zip(all_axes, comparisons.items(), strict=True):
             names, scores = ["healthy", *comparison.changed], [comparison.healthy, *comparison.changed.values()]

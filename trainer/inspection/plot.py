@@ -22,7 +22,7 @@ _INK, _PASSAGE, _FAULT = "#1f4e79", "#f2b134", "#b3261e"
 
 
 @dataclass
-class _Sketch:
+class _Envelope:
     """As much of a node as a picture can show: its extremes in each bin of time, and its mean spectrum."""
 
     tally: Tally
@@ -33,7 +33,7 @@ class _Sketch:
     windows: int = 0
 
     @classmethod
-    def of(cls, tally: Tally) -> "_Sketch":
+    def of(cls, tally: Tally) -> "_Envelope":
         longest_s = np.diff(tally.runs_ns).max() / NS_PER_S
         usual_s = np.median(np.diff(tally.runs_ns)) / NS_PER_S
         length = max(int(min(_SPECTRUM_S, longest_s / 2, usual_s) * tally.rates_hz[0]), 4)
@@ -55,7 +55,7 @@ def draw(path: Path, contents: Contents, findings: Examination) -> None:
     ends_s = np.cumsum(np.diff(runs_ns).ravel()) / NS_PER_S
     # The time axis leaves the gaps out, or a year of captures would be a row of specks.
     edges_ns, edges_s = runs_ns.ravel(), np.repeat(np.append(0, ends_s), 2)[1:-1]
-    sketches = {node: _Sketch.of(tally) for node, tally in contents.heard.items()}
+    sketches = {node: _Envelope.of(tally) for node, tally in contents.heard.items()}
     for batch in contents.blocks():
         for block in batch:
             seconds = np.interp(block.t_ns, edges_ns, edges_s) + np.arange(len(block.samples)) / block.rate_hz
@@ -84,7 +84,7 @@ def draw(path: Path, contents: Contents, findings: Examination) -> None:
         figure.savefig(path, dpi=110)
 
 
-def _draw_signal(axes: Axes, sketch: _Sketch, channel: int, length_s: float, passages_s: Floats) -> None:
+def _draw_signal(axes: Axes, sketch: _Envelope, channel: int, length_s: float, passages_s: Floats) -> None:
     seconds = np.repeat((np.arange(_BINS) + 0.5) * length_s / _BINS, 2)
     extremes = np.column_stack([sketch.lows[:, channel], sketch.highs[:, channel]]).ravel()
     # A short recording has fewer samples than bins.
@@ -97,7 +97,7 @@ def _draw_signal(axes: Axes, sketch: _Sketch, channel: int, length_s: float, pas
     axes.set_xlim(0, length_s)
 
 
-def _draw_spectrum(axes: Axes, sketch: _Sketch, channel: int) -> None:
+def _draw_spectrum(axes: Axes, sketch: _Envelope, channel: int) -> None:
     if sketch.power is not None and sketch.power[2:, channel].all():
         frequencies_hz = np.fft.rfftfreq(sketch.length, 1 / sketch.tally.rates_hz[0])
         decibels = 10 * np.log10(sketch.power[2:-1, channel] / sketch.windows)

@@ -28,7 +28,7 @@ _LONE_LEVEL = 10
 
 
 @dataclass(frozen=True)
-class Record:
+class SampleRun:
     t_ns: int
     samples: Floats  # by channels, with NaN where a value is missing
 
@@ -40,7 +40,7 @@ class Vibration:
     nodes: dict[str, tuple[str, ...]]
     rate_hz: float
     in_si: bool  # otherwise some channel states no unit, and is as the file has it
-    records: list[Record]
+    records: list[SampleRun]
     temperatures: Floats  # two rows: times in ns, and degrees Celsius
     unusable: dict[str, str]  # the channels that would spoil every shape, with the reason
     notes: tuple[str, ...]
@@ -84,7 +84,7 @@ class Vibration:
         if tuple(channels) == self.channels:
             return self
         columns = [self.channels.index(name) for name in channels]
-        records = [Record(record.t_ns, record.samples[:, columns]) for record in self.records]
+        records = [SampleRun(record.t_ns, record.samples[:, columns]) for record in self.records]
         return replace(self, channels=tuple(channels), records=records)
 
     def stretches(self, count: int) -> list["Vibration"]:
@@ -96,7 +96,7 @@ class Vibration:
             for record, start in zip(self.records, starts, strict=False):
                 if start < end and (skip := max(first - start, 0)) < len(record.samples):
                     t_ns = record.t_ns + round(skip * NS_PER_S / self.rate_hz)
-                    records.append(Record(t_ns, record.samples[skip : end - start]))
+                    records.append(SampleRun(t_ns, record.samples[skip : end - start]))
             parts.append(replace(self, records=records))
         return parts
 
@@ -124,7 +124,7 @@ def read_vibration(contents: Contents, up_to_hz: float | None = None, most_hz: f
     records, seen, kept = [], 0, 0
     for tick, samples in _joined(_aligned(contents, grid, origin_ns, readings), grid.ticks(_BRIDGED_GAP_S), longest):
         if kept <= share * seen:
-            records.append(Record(origin_ns + grid.time_ns(tick), samples))
+            records.append(SampleRun(origin_ns + grid.time_ns(tick), samples))
             kept += len(samples)
         seen += len(samples)
     notes = contents.notes

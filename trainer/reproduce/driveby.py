@@ -13,7 +13,7 @@ from trainer.driveby.indices import SAMPLES, Form, Projection, project, signal_o
 from trainer.driveby.interaction import simulate
 from trainer.driveby.scene import Bridge, Road, Vehicle
 from trainer.driveby.speed_model import SpeedModel
-from trainer.driveby.trips import Conditions, draw_runs
+from trainer.driveby.trips import TripConditions, draw_runs
 from trainer.evaluation.roc import auc
 from trainer.output_folder import write_summary
 from trainer.reproduce import driveby_figures, driveby_logs
@@ -103,7 +103,7 @@ def run(out: Path, seed: int, crossings: int = 100) -> str:
 def simulate_campaign(
     vehicle: Vehicle, road: Road, variation: Variation, crossings: int, rng: np.random.Generator
 ) -> Campaign:
-    conditions = Conditions(speeding_up_m_s2=0, body_mass=variation.body_mass, stiffness=variation.stiffness)
+    conditions = TripConditions(speeding_up_m_s2=0, body_mass=variation.body_mass, stiffness=variation.stiffness)
     speeds, by_axle = [], []
     for crack_ratio in 0, 0, *CRACK_RATIOS:
         bridge, runs = Bridge(crack_ratio=crack_ratio), draw_runs(crossings, conditions, rng)

@@ -8,23 +8,23 @@ import numpy as np
 from msgspec import structs
 
 from firmware_bridge.samples import NS_PER_S, Floats
-from trainer.driveby.baseline import Baseline, placed
+from trainer.driveby.baseline import CrossingBaseline, placed
 from trainer.driveby.crossings import Crossing, cut_crossings
 from trainer.driveby.logs import Log
-from trainer.driveby.route import Layout, Route
+from trainer.driveby.route import LogColumns, Route
 from trainer.driveby.scene import Bridge, Road
 from trainer.driveby.signature import learn_signature
-from trainer.driveby.trips import ROUTE, Conditions, simulate_trips
+from trainer.driveby.trips import ROUTE, TripConditions, simulate_trips
 from trainer.evaluation.roc import auc
 
 _FALLS_PERCENT = (1, 2, 5, 10)
-_TWO_AXLES = structs.replace(ROUTE, vehicle=structs.replace(ROUTE.vehicle, spacing_m=2.5), log=Layout(rear="rear"))
+_TWO_AXLES = structs.replace(ROUTE, vehicle=structs.replace(ROUTE.vehicle, spacing_m=2.5), log=LogColumns(rear="rear"))
 
 
 @dataclass(frozen=True)
-class Survey:
+class LogCampaign:
     road: Road
-    conditions: Conditions
+    conditions: TripConditions
     route: Route = ROUTE
 
     def trips(self, fall_percent: float, count: int, rng: np.random.Generator) -> list[Log]:
@@ -37,19 +37,19 @@ class Survey:
 
 
 def measure(road: Road, class_a: Road, crossings: int, rng: np.random.Generator) -> dict[str, dict[str, Any]]:
-    steady, varying = Conditions(), Conditions(body_mass=0.05, stiffness=0.02)
+    steady, varying = TripConditions(), TripConditions(body_mass=0.05, stiffness=0.02)
     surveys = {
-        "paper's road": Survey(road, steady),
-        "paper's road, logged at 64 Hz": Survey(road, Conditions(rate_hz=64)),
-        "paper's road, two axles": Survey(road, steady, _TWO_AXLES),
-        "paper's road, mass and stiffness vary": Survey(road, varying),
-        "class A road, a tenth as high": Survey(replace(class_a, amplitudes_m=class_a.amplitudes_m / 10), steady),
-        "class A road, mass and stiffness vary": Survey(class_a, varying),
+        "paper's road": LogCampaign(road, steady),
+        "paper's road, logged at 64 Hz": LogCampaign(road, TripConditions(rate_hz=64)),
+        "paper's road, two axles": LogCampaign(road, steady, _TWO_AXLES),
+        "paper's road, mass and stiffness vary": LogCampaign(road, varying),
+        "class A road, a tenth as high": LogCampaign(replace(class_a, amplitudes_m=class_a.amplitudes_m / 10), steady),
+        "class A road, mass and stiffness vary": LogCampaign(class_a, varying),
     }
     return {name: measure_survey(survey, crossings, rng) for name, survey in surveys.items()}
 
 
-def measure_survey(survey: Survey, count: int, rng: np.random.Generator) -> dict[str, Any]:
+def measure_survey(survey: LogCampaign, count: int, rng: np.random.Generator) -> dict[str, Any]:
     states = [survey.trips(fall, count, rng) for fall in (0, 0, *_FALLS_PERCENT)]
     signature = learn_signature(survey.crossings(states[0], None))
     return {
@@ -60,10 +60,10 @@ def measure_survey(survey: Survey, count: int, rng: np.random.Generator) -> dict
 
 
 def _detection(
-    survey: Survey, states: list[list[Log]], signature: Floats | None, rng: np.random.Generator
+    survey: LogCampaign, states: list[list[Log]], signature: Floats | None, rng: np.random.Generator
 ) -> dict[str, Any] | None:
     training, *tests = (survey.crossings(trips, signature) for trips in states)
-    if (baseline := Baseline.fit(survey.route, training)) is None:
+    if (baseline := CrossingBaseline.fit(survey.route, training)) is None:
         return None
     healthy, *softer = (
         _indices(baseline, [c for c in test if not baseline.speed_refusal(c.speed_m_s, c.speed_change)])
@@ -84,7 +84,7 @@ def _detection(
     }
 
 
-def _indices(baseline: Baseline, crossings: Sequence[Crossing]) -> Floats:
+def _indices(baseline: CrossingBaseline, crossings: Sequence[Crossing]) -> Floats:
     return np.array([baseline.index(crossing.signal(), crossing.speed_m_s) for crossing in crossings])
 
 

@@ -19,7 +19,7 @@ from trainer.output_folder import write_summary
 from trainer.reproduce import published
 from trainer.reproduce.published import HEALTHY, TRAINING, Records
 from trainer.simulation import skidtrask
-from trainer.simulation.railway import Conditions, german_track
+from trainer.simulation.railway import CrossingConditions, german_track
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def _simulate(training: int, test: int, rng: np.random.Generator) -> Records:
     log.info("Simulating %d crossings", count)
     stiffness = rng.normal(1, 0.02, count)
     stiffness[-test:] *= _SOFTENED_STIFFNESS
-    conditions = Conditions(rng.uniform(160, 220, count) / 3.6, rng.uniform(0.85, 1.15, count), stiffness)
+    conditions = CrossingConditions(rng.uniform(160, 220, count) / 3.6, rng.uniform(0.85, 1.15, count), stiffness)
     fine = skidtrask.record_crossings(skidtrask.HEALTHY, german_track(rng), conditions, _RING_DOWN_S)
     clean = [record[:, :2] for record in skidtrask.resampled(fine, _RATE_HZ)]
     noise_m_s2 = skidtrask.fixed_noise_m_s2([record[: -_RING_DOWN_S * _RATE_HZ] for record in clean[:training]])

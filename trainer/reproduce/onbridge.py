@@ -12,7 +12,7 @@ from edge_agent.pipeline.settings import Filter, Monitoring
 from firmware_bridge.samples import Floats
 from trainer.evaluation import figures
 from trainer.evaluation.assessment import BANDS, BandName
-from trainer.evaluation.comparison import Comparison, table
+from trainer.evaluation.comparison import IndexComparison, table
 from trainer.output_folder import write_summary
 from trainer.reproduce import published
 from trainer.reproduce.published import HEALTHY, TRAINING, Features, Records
@@ -115,8 +115,8 @@ def _in_band(
 
 def _draw(
     out: Path,
-    indices: dict[str, Comparison],
-    variants: dict[str, Comparison],
+    indices: dict[str, IndexComparison],
+    variants: dict[str, IndexComparison],
     errors: dict[tuple[str, BandName], Features],
     example: Floats,
 ) -> None:

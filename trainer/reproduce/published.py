@@ -17,7 +17,7 @@ from firmware_bridge.samples import NS_PER_S, Block, Floats
 from trainer.baseline.training import train
 from trainer.driveby.speed_model import SpeedModel
 from trainer.evaluation.assessment import compare_di
-from trainer.evaluation.comparison import Comparison
+from trainer.evaluation.comparison import IndexComparison
 from trainer.evaluation.scores import score
 from trainer.networks.network import fit_network
 from trainer.networks.onnx_export import export_predictor
@@ -88,18 +88,18 @@ def by_speed(features: Features, speeds: Features) -> Features:
     return {TRAINING: model.leave_one_out()} | residuals
 
 
-def mahalanobis_index(features: Features, shrinkage: float = 0.0) -> Comparison:
+def mahalanobis_index(features: Features, shrinkage: float = 0.0) -> IndexComparison:
     """With a threshold that 5 % of the training crossings exceed when each is left out."""
     training = features[TRAINING]
     baseline = Mahalanobis.fit(training, shrinkage)
     threshold = np.quantile(held_out_distances(training, shrinkage, blocks=len(training)), 1 - _FALSE_SHARE)
     indices = {state: baseline.distance(rows) for state, rows in features.items() if state != TRAINING}
-    return Comparison(indices.pop(HEALTHY), indices, float(threshold))
+    return IndexComparison(indices.pop(HEALTHY), indices, float(threshold))
 
 
 @dataclass(frozen=True)
 class Monitored:
-    di: Comparison | None  # None where no segment had one
+    di: IndexComparison | None  # None where no segment had one
     states: dict[str, dict[str, int]]
 
 

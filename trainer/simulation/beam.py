@@ -13,7 +13,7 @@ _GAUSS_POINTS = 32
 
 
 @dataclass(frozen=True)
-class Modes:
+class BeamModes:
     """The lowest modes, each of unit modal mass."""
 
     length_m: float
@@ -59,13 +59,13 @@ class Beam:
         rows: Floats = np.nan_to_num(self._spline(np.eye(len(self._free)))(x_m))
         return rows
 
-    def modes(self, count: int) -> Modes:
+    def modes(self, count: int) -> BeamModes:
         # Solved for 1 / omega^2, so that rounding falls on the highest modes of the mesh and not on the lowest.
         last = len(self._free) - 1
         flexibility, vectors = linalg.eigh(self.mass, self.stiffness, subset_by_index=[last - count + 1, last])
         omega_rad_s = flexibility[::-1] ** -0.5
         vectors = vectors[:, ::-1] * omega_rad_s
-        return Modes(self.length_m, omega_rad_s, self._spline(vectors * np.sign(vectors[0])))
+        return BeamModes(self.length_m, omega_rad_s, self._spline(vectors * np.sign(vectors[0])))
 
     def _spline(self, vectors: Floats) -> interpolate.CubicHermiteSpline:
         nodal = np.zeros((2 * len(self._nodes_m), vectors.shape[1]))

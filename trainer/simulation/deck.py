@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft, signal
 
 from firmware_bridge.samples import Floats
-from trainer.simulation.railway import DAMPING_RATIO, Crossing
+from trainer.simulation.railway import DAMPING_RATIO, CrossingResponse
 from trainer.simulation.skidtrask import HEALTHY, LENGTH_M, SENSORS_M, Crack, bridge_modes
 
 RATE_HZ = 64
@@ -56,7 +56,7 @@ def wind_loads(samples: int, rng: np.random.Generator) -> Floats:
     return _WIND * rng.standard_normal((samples, 3, MODES), np.float32)
 
 
-def train_loads(crossing: Crossing, rng: np.random.Generator) -> Floats:
+def train_loads(crossing: CrossingResponse, rng: np.random.Generator) -> Floats:
     """From half a second before the train until half a second after it."""
     time_s = np.arange(-0.5, crossing.time_s[-1] + 0.5, 1 / (_FINE * RATE_HZ))
     fine = np.column_stack([np.interp(time_s, crossing.time_s, force, 0, 0) for force in crossing.forces.T])

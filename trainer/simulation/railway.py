@@ -7,7 +7,7 @@ import numpy as np
 from scipy import signal
 
 from firmware_bridge.samples import Floats
-from trainer.simulation.beam import Modes
+from trainer.simulation.beam import BeamModes
 
 DAMPING_RATIO = 0.015
 # As in the train's published figures.
@@ -35,7 +35,7 @@ def hslm_a1(coaches: int = 18) -> Train:
 
 
 @dataclass(frozen=True)
-class Track:
+class TrackProfile:
     wavenumbers_rad_m: Floats
     irregularity_m: np.ndarray[tuple[int], np.dtype[np.complex128]]  # amplitude and phase by wavenumber
     spring_n_m: float = 1.5e8
@@ -43,28 +43,28 @@ class Track:
     spread_m: float = 0.6  # half of an axle's load reaches the deck this far before and behind it
 
 
-def german_track(rng: np.random.Generator) -> Track:
+def german_track(rng: np.random.Generator) -> TrackProfile:
     """The German high-speed irregularity spectrum, from 1 to 150 m in wavelength."""
     spacing = 0.01
     wavenumbers = np.arange(2 * np.pi / 150, 2 * np.pi, spacing)
     density = 4.032e-7 * 0.8246**2 / ((wavenumbers**2 + 0.0206**2) * (wavenumbers**2 + 0.8246**2))
-    return Track(wavenumbers, np.sqrt(2 * density * spacing) * np.exp(2j * np.pi * rng.random(len(wavenumbers))))
+    return TrackProfile(wavenumbers, np.sqrt(2 * density * spacing) * np.exp(2j * np.pi * rng.random(len(wavenumbers))))
 
 
 @dataclass(frozen=True)
-class Conditions:
+class CrossingConditions:
     """What differs between crossings. Weight and the bridge's stiffness are ratios to their nominal values."""
 
     speed_m_s: Floats
     weight: Floats
     stiffness: Floats
 
-    def __getitem__(self, crossings: slice | list[int]) -> "Conditions":
-        return Conditions(self.speed_m_s[crossings], self.weight[crossings], self.stiffness[crossings])
+    def __getitem__(self, crossings: slice | list[int]) -> "CrossingConditions":
+        return CrossingConditions(self.speed_m_s[crossings], self.weight[crossings], self.stiffness[crossings])
 
 
 @dataclass(frozen=True)
-class Crossing:
+class CrossingResponse:
     """What a train does to each mode, steps by modes, from when its load reaches the span until it has left."""
 
     time_s: Floats  # zero when the first axle is over the support
@@ -75,9 +75,9 @@ class Crossing:
     def step_s(self) -> float:
         return float(self.time_s[1] - self.time_s[0])
 
-    def followed_by_rest(self, rest_s: float) -> "Crossing":
+    def followed_by_rest(self, rest_s: float) -> "CrossingResponse":
         forces = np.pad(self.forces, ((0, round(rest_s / self.step_s)), (0, 0)))
-        return Crossing(self.time_s[0] + self.step_s * np.arange(len(forces)), forces, self.omega_rad_s)
+        return CrossingResponse(self.time_s[0] + self.step_s * np.arange(len(forces)), forces, self.omega_rad_s)
 
     def displacements(self) -> Floats:
         """Of each mode, upward."""
@@ -95,7 +95,9 @@ class Crossing:
         return accelerations
 
 
-def cross(modes: Modes, track: Track, train: Train, conditions: Conditions, step_m: float = 0.0125) -> list[Crossing]:
+def cross(
+    modes: BeamModes, track: TrackProfile, train: Train, conditions: CrossingConditions, step_m: float = 0.0125
+) -> list[CrossingResponse]:
     """Central differences in steps of distance, so that crossings at all speeds share the mode shapes of each step.
 
     Axles arrive in their steady state on the irregularity, which is known in closed form. Only what the moving deck
@@ -124,7 +126,7 @@ def cross(modes: Modes, track: Track, train: Train, conditions: Conditions, step
 
     distance_m = x_m[0] + step_m * np.arange(len(forces))
     return [
-        Crossing(distance_m / speed_m_s, forces[:, :, index], omega_rad_s[:, index])
+        CrossingResponse(distance_m / speed_m_s, forces[:, :, index], omega_rad_s[:, index])
         for index, speed_m_s in enumerate(conditions.speed_m_s)
     ]
 
@@ -140,7 +142,7 @@ def _recurrence(omega_rad_s: Floats, step_s: Floats | float) -> tuple[Floats, Fl
 class _Axles:
     """Arrays are links of the chain (track, primary, secondary) by axles by crossings."""
 
-    def __init__(self, track: Track, train: Train, conditions: Conditions, step_s: Floats) -> None:
+    def __init__(self, track: TrackProfile, train: Train, conditions: CrossingConditions, step_s: Floats) -> None:
         self._track, self._speed_m_s = track, conditions.speed_m_s
         self._static_n = train.axle_load_n * conditions.weight
         body_kg = self._static_n / _GRAVITY_M_S2 - train.wheelset_kg - train.half_bogie_kg

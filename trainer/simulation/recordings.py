@@ -9,10 +9,10 @@ import yaml
 from firmware_bridge.recordings.plain import write_plain
 from firmware_bridge.samples import NS_PER_S
 from trainer.simulation import deck, skidtrask
-from trainer.simulation.stream import NODES, TRACK, Scenario, Take
+from trainer.simulation.stream import NODES, TRACK, Scenario, SimulatedRecord
 
 
-def write_stream(out: Path, scenario: Scenario, takes: Iterable[Take]) -> None:
+def write_stream(out: Path, scenario: Scenario, takes: Iterable[SimulatedRecord]) -> None:
     with write_plain(
         out / "recording.npz", [name for names in NODES.values() for name in names], "temperature"
     ) as file:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import ndimage, signal
 
 from firmware_bridge.samples import Floats
-from trainer.simulation.beam import Beam, Modes
-from trainer.simulation.railway import Conditions, Track, cross, hslm_a1
+from trainer.simulation.beam import Beam, BeamModes
+from trainer.simulation.railway import CrossingConditions, TrackProfile, cross, hslm_a1
 
 LENGTH_M = 36.0
 SENSORS_M = np.array([9.0, 24.0, 18.0])
@@ -59,19 +59,19 @@ CASES = {
 
 
 @lru_cache(maxsize=128)
-def bridge_modes(crack: Crack, count: int) -> Modes:
+def bridge_modes(crack: Crack, count: int) -> BeamModes:
     def stiffness_n_m2(x_m: Floats) -> Floats:
         return _STIFFNESS_N_M2 * (1 - crack.loss * ((crack.start_m < x_m) & (x_m < crack.end_m)))
 
     return Beam(LENGTH_M, _MASS_KG_M, stiffness_n_m2, _ELEMENTS).modes(count)
 
 
-def paper_conditions(count: int, rng: np.random.Generator) -> Conditions:
-    return Conditions(rng.normal(200, 2, count) / 3.6, np.ones(count), np.ones(count))
+def paper_conditions(count: int, rng: np.random.Generator) -> CrossingConditions:
+    return CrossingConditions(rng.normal(200, 2, count) / 3.6, np.ones(count), np.ones(count))
 
 
 def record_crossings(
-    crack: Crack, track: Track, conditions: Conditions, ring_down_s: int = 0, step_m: float = 0.0125
+    crack: Crack, track: TrackProfile, conditions: CrossingConditions, ring_down_s: int = 0, step_m: float = 0.0125
 ) -> list[Floats]:
     """Vertical acceleration without noise, samples by sensors, from the first axle on to the last axle off."""
     modes, train = bridge_modes(crack, _MODES_BELOW_NYQUIST), hslm_a1()

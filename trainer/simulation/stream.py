@@ -12,9 +12,9 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.samples import GRAVITY_M_S2, NS_PER_S, Block, Floats, Temperature
 from trainer.simulation import deck
 from trainer.simulation.deck import MODES, RATE_HZ, RING_DOWN
-from trainer.simulation.railway import Conditions, cross, german_track, hslm_a1
+from trainer.simulation.railway import CrossingConditions, cross, german_track, hslm_a1
 from trainer.simulation.skidtrask import HEALTHY, LENGTH_M, Crack, bridge_modes
-from trainer.simulation.weather import DAY_S, Weather
+from trainer.simulation.weather import DAY_S, SimulatedWeather
 
 NODES = {node: [f"{node}.{axis}" for axis in "xyz"] for node in ("north", "south")}
 FIRST_OF_MAY_2024_S = 1_714_521_600
@@ -100,7 +100,7 @@ class Scenario:
 
 
 @dataclass(frozen=True)
-class Take:
+class SimulatedRecord:
     """The recorded part of one slot."""
 
     t_ns: int
@@ -125,9 +125,9 @@ class _Slot:
     rng: np.random.Generator
 
 
-def simulate(scenario: Scenario) -> Iterator[Take]:
+def simulate(scenario: Scenario) -> Iterator[SimulatedRecord]:
     """The takes in order. Memory does not grow with the duration."""
-    weather, samples = Weather(scenario.seed), scenario.take_s * RATE_HZ
+    weather, samples = SimulatedWeather(scenario.seed), scenario.take_s * RATE_HZ
     ringing: Floats = np.empty(0)
     ringing_at_s = None
     for first in range(0, scenario.takes, _TAKES_AT_ONCE):
@@ -142,10 +142,10 @@ def simulate(scenario: Scenario) -> Iterator[Take]:
             noise = _NOISE_M_S2 * slot.rng.standard_normal(response[:samples].shape, np.float32)
             measured = (response[:samples] + noise + _GRAVITY_M_S2).astype(np.float32)
             celsius = round(float(weather.celsius(np.array(slot.start_s))), 1)
-            yield Take(slot.start_s * NS_PER_S, measured, celsius, slot.crack.loss)
+            yield SimulatedRecord(slot.start_s * NS_PER_S, measured, celsius, slot.crack.loss)
 
 
-def _plan(scenario: Scenario, weather: Weather, number: int) -> _Slot:
+def _plan(scenario: Scenario, weather: SimulatedWeather, number: int) -> _Slot:
     """Seeded by its time, so a slot has the same traffic with and without damage."""
     start_s = scenario.start_s + number * scenario.every_s
     rng = np.random.default_rng([scenario.seed, start_s])
@@ -163,7 +163,7 @@ def _train_loads(slots: list[_Slot]) -> dict[int, Floats]:
         alike[slot.crack, slot.coaches].append(slot)
     loads = {}
     for (crack, coaches), group in alike.items():
-        conditions = Conditions(*np.array([(slot.speed_m_s, slot.weight, slot.stiffness) for slot in group]).T)
+        conditions = CrossingConditions(*np.array([(slot.speed_m_s, slot.weight, slot.stiffness) for slot in group]).T)
         crossings = cross(bridge_modes(crack, MODES), TRACK, hslm_a1(coaches), conditions, _STEP_M)
         for slot, crossing in zip(group, crossings, strict=True):
             loads[slot.start_s] = deck.train_loads(crossing, slot.rng)

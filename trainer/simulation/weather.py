@@ -16,7 +16,7 @@ _WANDER = 0.002  # of the stiffness, which no measurement explains
 _WAVES = 40
 
 
-class Weather:
+class SimulatedWeather:
     """Sums of sinusoids in Unix time, so any stretch of time has the same weather however it is cut up."""
 
     def __init__(self, seed: int) -> None:

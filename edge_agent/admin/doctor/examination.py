@@ -3,8 +3,8 @@
 import numpy as np
 
 from edge_agent.admin.doctor import gateway
-from edge_agent.admin.doctor.findings import Examination
-from edge_agent.admin.doctor.listening import Hearing
+from edge_agent.admin.doctor.findings import DoctorReport
+from edge_agent.admin.doctor.listening import Observations
 from edge_agent.admin.doctor.signals import NodeChecks, mounting
 from edge_agent.admin.doctor.synchrony import synchrony
 from edge_agent.site import Site
@@ -13,7 +13,7 @@ from firmware_bridge.samples import rfc3339
 from firmware_bridge.timing.clock import Clock
 
 
-def examine(site: Site, hearing: Hearing, listened_s: float, clock: Clock) -> Examination:
+def examine(site: Site, hearing: Observations, listened_s: float, clock: Clock) -> DoctorReport:
     findings = list(gateway.links(site, hearing))
     kept_s = 0 if hearing.is_full else listened_s
     with np.errstate(all="ignore"):
@@ -25,4 +25,4 @@ def examine(site: Site, hearing: Hearing, listened_s: float, clock: Clock) -> Ex
     findings += [*gateway.thermometer(site, hearing), gateway.clock(clock), *gateway.certificates(site, clock.now_ns())]
     findings += [gateway.disk(site, hearing), gateway.model(site)]
     passed = all(finding.verdict != "fail" for finding in findings)
-    return Examination(site.site, rfc3339(hearing.ended_ns), listened_s, passed, findings)
+    return DoctorReport(site.site, rfc3339(hearing.ended_ns), listened_s, passed, findings)

@@ -15,7 +15,7 @@ class Finding(msgspec.Struct, frozen=True):
     text: str  # with a remedy, unless it passed
 
 
-class Examination(msgspec.Struct, frozen=True):
+class DoctorReport(msgspec.Struct, frozen=True):
     site: str
     time: str
     listened_s: float

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 
 from edge_agent.admin.doctor.findings import Finding
-from edge_agent.admin.doctor.listening import UPLINK, Hearing
+from edge_agent.admin.doctor.listening import UPLINK, Observations
 from edge_agent.site import MB, Site
 from edge_agent.storage.models import ModelStore, load_checked
 from edge_agent.storage.state_folder import StateFolder
@@ -15,7 +15,7 @@ from firmware_bridge.samples import rfc3339
 from firmware_bridge.timing.clock import Clock
 
 
-def links(site: Site, hearing: Hearing) -> Iterator[Finding]:
+def links(site: Site, hearing: Observations) -> Iterator[Finding]:
     if not site.sources:
         yield Finding("fail", "link", "", "the site file has no `sources`; add one")
     if not site.uplink:
@@ -40,7 +40,7 @@ def links(site: Site, hearing: Hearing) -> Iterator[Finding]:
     yield from (Finding("warn", "agent" if hearing.agent else "node", "", problem) for problem in others)
 
 
-def thermometer(site: Site, hearing: Hearing) -> Iterator[Finding]:
+def thermometer(site: Site, hearing: Observations) -> Iterator[Finding]:
     if hearing.celsius is not None and -60 <= hearing.celsius <= 80:
         yield Finding("pass", "temperature", "", f"{hearing.celsius:.1f} C")
     elif hearing.celsius is not None:
@@ -70,7 +70,7 @@ def certificates(site: Site, now_ns: int) -> Iterator[Finding]:
             yield Finding("pass", "certificate", broker.host, f"good until {rfc3339(min(expiry.values()))[:10]}")
 
 
-def disk(site: Site, hearing: Hearing) -> Finding:
+def disk(site: Site, hearing: Observations) -> Finding:
     place, storage = site.state_dir.absolute(), site.storage
     existing = next(folder for folder in (place, *place.parents) if folder.exists())
     if not hearing.agent and not (existing.is_dir() and os.access(existing, os.W_OK)):

@@ -28,7 +28,7 @@ _MAX_VALUES = 20_000_000  # a backlog may be pouring in
 
 
 @dataclass
-class Hearing:
+class Observations:
     ended_ns: int = 0  # on the gateway's clock
     blocks: dict[str, list[Block]] = field(default_factory=lambda: defaultdict(list))
     celsius: float | None = None
@@ -53,12 +53,12 @@ class Hearing:
                 self.celsius = event.celsius
 
 
-def listen(site: Site, seconds: float) -> Hearing:
+def listen(site: Site, seconds: float) -> Observations:
     return _through_agent(site, seconds) if present_status(site).online else _directly(site, seconds)
 
 
-def _directly(site: Site, seconds: float) -> Hearing:
-    hearing = Hearing()
+def _directly(site: Site, seconds: float) -> Observations:
+    hearing = Observations()
     receivers = [
         Receiver(source, site.nodes, site.unit, site=site.site, rate_hz=site.rate_hz, listen_only=True, slow=site.slow)
         for source in site.sources
@@ -87,9 +87,9 @@ def _directly(site: Site, seconds: float) -> Hearing:
     return hearing
 
 
-def _through_agent(site: Site, seconds: float) -> Hearing:
+def _through_agent(site: Site, seconds: float) -> Observations:
     """Opens no link, so the agent misses nothing."""
-    folder, hearing = StateFolder(site.state_dir), Hearing()
+    folder, hearing = StateFolder(site.state_dir), Observations()
     ask(folder, Request("commit"))
     with reading(folder.store) as database:
         row = journal.newest_row(database)

@@ -21,7 +21,7 @@ USUAL_SECTIONS = [
 
 
 @dataclass
-class Delays:
+class FilterState:
     values: Floats  # the last two samples that entered each section, and that left the last: stages by 2 by channels
     running: Bools  # by channel
 
@@ -52,7 +52,7 @@ class Band:
         self._unrolled = partial(_unrolled, settings, rate_hz)
         self._settled = np.full((len(butterworth(settings, rate_hz)) + 1, 2, 1), float(settings.band != "high"))
         self._settled[0] = 1
-        self.state = Delays(np.zeros((len(self._settled), 2, channels)), np.zeros(channels, bool))
+        self.state = FilterState(np.zeros((len(self._settled), 2, channels)), np.zeros(channels, bool))
 
     def restart(self) -> None:
         self.state.running[:] = False

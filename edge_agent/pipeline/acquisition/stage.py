@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from edge_agent.pipeline.acquisition.align import Aligner, Timeline
-from edge_agent.pipeline.acquisition.band import Band, Delays
+from edge_agent.pipeline.acquisition.band import Band, FilterState
 from edge_agent.pipeline.acquisition.dead_channels import STUCK_S, DeadChannels
 from edge_agent.pipeline.acquisition.grid import FILTERED, NEAREST, SAMPLES, SNAP_NS, Grid, Rows
 from edge_agent.pipeline.acquisition.peaks import OwnSamples, Peaks
 from edge_agent.pipeline.acquisition.readings import SlowState, SlowValues, Thermometer
 from edge_agent.pipeline.acquisition.segments import Run, Segment, Segmenter
-from edge_agent.pipeline.acquisition.trigger import Quiet
+from edge_agent.pipeline.acquisition.trigger import Background
 from edge_agent.pipeline.events import ClockFault, ClockStep, Event, Kept, Mistimed, Settled, Silence
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
@@ -23,9 +23,9 @@ from firmware_bridge.samples import Block, SlowReading, Temperature
 @dataclass
 class AcquisitionState:
     timeline: Timeline
-    delays: Delays
+    delays: FilterState
     run: Run | None
-    quiet: Quiet | None
+    quiet: Background | None
     thermometer: Thermometer
     pulse: DeadChannels
     next_tick: int | None

@@ -14,7 +14,7 @@ _FIRST_FRAMES = 2
 
 
 @dataclass
-class Quiet:
+class Background:
     powers: Floats  # a ring of the latest frames by channels; NaN where missing or stuck
     floor: Floats
     frames: int = 0
@@ -22,7 +22,7 @@ class Quiet:
 
 class Trigger:
     def __init__(self, channels: int) -> None:
-        self.state = Quiet(np.full((_MEMORY_FRAMES, channels), np.nan, np.float32), np.full(channels, np.nan))
+        self.state = Background(np.full((_MEMORY_FRAMES, channels), np.nan, np.float32), np.full(channels, np.nan))
 
     def loudness(self, frames: Floats) -> Floats:
         """Each frame's power as a multiple of the quiet's, for frames by ticks by channels."""

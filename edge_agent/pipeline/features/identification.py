@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from edge_agent.pipeline.features.subspace import Complexes, Poles, Subspace
+from edge_agent.pipeline.features.subspace import Complexes, ModelPoles, Subspace
 from firmware_bridge.samples import Bools, Floats, Ints
 
 MOST_DAMPING = 0.1
@@ -48,7 +48,7 @@ class Modes:
 
 
 @dataclass(frozen=True)
-class Band:
+class Octave:
     """The models of the records at one rate."""
 
     subspace: Subspace
@@ -66,7 +66,7 @@ class Band:
         near = np.abs(roots[:, None] - other_roots) < np.maximum(0.7 * width, np.pi / self.subspace.rows)
         return np.asarray(near & (mac(shapes, other_shapes) > 0.9))
 
-    def plausible(self, poles: Poles) -> Ints:
+    def plausible(self, poles: ModelPoles) -> Ints:
         """Which of the poles could be modes."""
         hz, damping = self.frequency_and_damping(poles.roots)
         in_range = (hz > _BOTTOM * self.rate_hz) & (hz < self.top_hz) & (damping > 0) & (damping < MOST_DAMPING)
@@ -113,12 +113,12 @@ def joined(records: Sequence[Floats]) -> tuple[Floats, Bools]:
     return samples, live
 
 
-def bands(samples: Floats, rate_hz: float, lowest_hz: float) -> Iterator[Band]:
+def bands(samples: Floats, rate_hz: float, lowest_hz: float) -> Iterator[Octave]:
     """From the records' own rate down, for as long as there are samples enough."""
     top = _TOP
     while samples.shape[1] and len(samples) > 2 * _REACH and rate_hz * top > lowest_hz:
         if subspace := Subspace.of(samples):
-            yield Band(subspace, rate_hz, top * rate_hz)
+            yield Octave(subspace, rate_hz, top * rate_hz)
         samples, rate_hz, top = _halved(samples), rate_hz / 2, _CLEAN
 
 
@@ -134,7 +134,7 @@ def _halved(samples: Floats) -> Floats:
     return np.ascontiguousarray(halved.T)
 
 
-def _new_modes(band: Band, known: Modes) -> Modes:
+def _new_modes(band: Octave, known: Modes) -> Modes:
     """Each is taken from the highest order that shows it well: higher ones split a mode that wanders."""
     subspace, found = band.subspace, _no_modes(known.shapes.shape[1])
     if not (orders := subspace.orders):

@@ -34,7 +34,7 @@ _SIDE = 8  # points at which the spectrum is taken on each side of a peak
 
 
 @dataclass(frozen=True)
-class Poles:
+class ModelPoles:
     """Of one model order, with both of each conjugate pair."""
 
     roots: Complexes  # the eigenvalues of the transition over one sample
@@ -100,12 +100,14 @@ class Subspace:
             columns = directions * lags * 4 // 5
         return None
 
-    def poles(self, order: int) -> Poles:
+    def poles(self, order: int) -> ModelPoles:
         roots, vectors = (np.asarray(part, complex) for part in np.linalg.eig(self._transition[:order, :order]))
         inverse, spread = np.linalg.inv(vectors), 1 / self._correlations[:order]
         left, right = np.abs(inverse) ** 2, np.abs(vectors) ** 2
         correlation = ((left @ spread) * (spread @ right)) ** -0.5
-        return Poles(roots, vectors, inverse, self._outputs[:, :order] @ vectors, correlation, left.sum(axis=1) ** -0.5)
+        return ModelPoles(
+            roots, vectors, inverse, self._outputs[:, :order] @ vectors, correlation, left.sum(axis=1) ** -0.5
+        )
 
     def prominence(self, roots: Complexes, shapes: Complexes) -> Floats:
         """How many times the spectrum along each shape (poles by channels) is higher at its pole than on both sides."""
@@ -120,7 +122,7 @@ class Subspace:
         # A resonance falls away on both sides alike. The edge of a logger's anti-alias filter is a cliff on one.
         return np.where(less**3 > more, less, 1)
 
-    def pole_errors(self, poles: Poles, chosen: Ints) -> Floats:
+    def pole_errors(self, poles: ModelPoles, chosen: Ints) -> Floats:
         """Half-widths of 95 % intervals, by pole: a row for the frequency, as a share of it, and one for damping."""
         now, later = (self._along(sums, poles, chosen) for sums in self._sums[:2])
         now, later = ((poles.inverse[chosen].T * part[:, : len(poles.roots)]).sum(axis=1) for part in (now, later))
@@ -128,7 +130,7 @@ class Subspace:
         pulls = (later / roots - now) / np.log(roots)
         return _interval(np.stack([pulls.real, pulls.imag], axis=1), now.real[:, None])
 
-    def shape_errors(self, poles: Poles, chosen: Ints) -> Floats:
+    def shape_errors(self, poles: ModelPoles, chosen: Ints) -> Floats:
         """Half-widths of 95 % intervals, poles by channels, of each shape scaled to 1 at its largest."""
         now, later, outputs = (self._along(sums, poles, chosen) for sums in self._sums)
         now, later = (poles.inverse @ part[:, : len(poles.roots)] for part in (now, later))
@@ -142,7 +144,7 @@ class Subspace:
         return _interval(pulls, now[:, None, chosen, each].real).T
 
     @staticmethod
-    def _along(sums: Floats, poles: Poles, chosen: Ints) -> Complexes:
+    def _along(sums: Floats, poles: ModelPoles, chosen: Ints) -> Complexes:
         """With the chosen poles in place of the states from the past."""
         vectors = np.ascontiguousarray(poles.vectors[:, chosen]).view(float)
         flat = sums.reshape(-1, sums.shape[2])[:, : len(vectors)] @ vectors

@@ -10,7 +10,7 @@ from scipy import signal
 
 from edge_agent.admin.doctor import gateway
 from edge_agent.admin.doctor.examination import examine
-from edge_agent.admin.doctor.listening import Hearing, listen
+from edge_agent.admin.doctor.listening import Observations, listen
 from edge_agent.admin.inquiry import present_status
 from edge_agent.site import load_site
 from edge_agent.storage.model_folder import save_model
@@ -46,7 +46,7 @@ def complaints(tmp_path, south=lambda blocks: blocks, synced=True, health=None, 
     keys = {"nodes": NODES, "sources": [SOURCE], "storage": STORAGE} | keys
     site, blocks = load_site(write_site(tmp_path, **keys)), span()
     blocks["south"] = south(blocks["south"])
-    hearing = Hearing(T0_NS + 60 * NS_PER_S, blocks, links={"127.0.0.1:5000": "ok"})
+    hearing = Observations(T0_NS + 60 * NS_PER_S, blocks, links={"127.0.0.1:5000": "ok"})
     hearing.nodes = {"south": health or NodeHealth()}
     examination = examine(site, hearing, 60, SetClock(synced=synced))
     assert examination.passed == ("FAIL" not in examination.describe())
@@ -105,7 +105,7 @@ def test_an_upturned_node_a_flat_battery_a_wrong_clock_and_a_full_disk_are_named
 def test_a_thermometer_that_reports_rarely_does_not_fail_the_site(tmp_path, state, verdict):
     source = {"type": "mqtt", "url": "mqtt://127.0.0.1", "topic": "deck", "protocol": "temperature"}
     site = load_site(write_site(tmp_path, sources=[source]))
-    findings = gateway.links(site, Hearing(links={site.sources[0].name: state}))
+    findings = gateway.links(site, Observations(links={site.sources[0].name: state}))
     assert [finding.verdict for finding in findings if finding.check == "link"] == [verdict]
 
 

@@ -9,8 +9,8 @@ from msgspec import structs
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.table import ReadOptions
 from trainer.driveby.crossings import cut_crossings
-from trainer.driveby.logs import Log, Series, read_logs
-from trainer.driveby.route import Layout, Place, load_route
+from trainer.driveby.logs import Log, LogSeries, read_logs
+from trainer.driveby.route import Coordinates, LogColumns, load_route
 from trainer.driveby.trips import ROUTE, ROUTE_FILE
 
 T_S = np.arange(2000) / 200
@@ -20,11 +20,11 @@ DEGREES_PER_M = np.array([0.0000959, 0.0000953]) / 15
 
 def by_distance(start_m=50, return_m=None, **layout):
     bridge = structs.replace(ROUTE.bridge, start=None, end=None, start_m=start_m, return_m=return_m)
-    return structs.replace(ROUTE, bridge=bridge, log=Layout(**layout))
+    return structs.replace(ROUTE, bridge=bridge, log=LogColumns(**layout))
 
 
 def series(values, every=1):
-    return Series(T_S[::every], np.reshape(values, (len(T_S), -1))[::every])
+    return LogSeries(T_S[::every], np.reshape(values, (len(T_S), -1))[::every])
 
 
 def places(along_m, aside_m=0):
@@ -32,7 +32,7 @@ def places(along_m, aside_m=0):
 
 
 def cut(route, acceleration=NOISE, **positions):
-    felt = acceleration if isinstance(acceleration, Series) else series(acceleration)
+    felt = acceleration if isinstance(acceleration, LogSeries) else series(acceleration)
     return cut_crossings(route, [Log("trip", 0, felt, **positions)])
 
 
@@ -47,7 +47,7 @@ def read(route, *paths, **options):
 
 def test_degrees_become_metres_as_on_the_ellipsoid():
     # At 45 degrees, a degree is 111.132 km of latitude and 78.847 km of longitude.
-    assert Place(45, 179.9995).north_east_m(45.001, -179.9995) == pytest.approx([111.132, 78.847], abs=1e-3)
+    assert Coordinates(45, 179.9995).north_east_m(45.001, -179.9995) == pytest.approx([111.132, 78.847], abs=1e-3)
 
 
 @given(st.floats(9, 25), st.floats(-0.3, 0.3), st.sampled_from(["gps", "gps and speed", "distance", "speed"]))
@@ -79,7 +79,7 @@ def test_a_signal_holds_what_was_felt_on_the_span():
 
 def test_two_axles_cancel_the_road_even_while_speeding_up():
     route = by_distance()
-    route = structs.replace(route, vehicle=structs.replace(route.vehicle, spacing_m=2.5), log=Layout(rear="rear"))
+    route = structs.replace(route, vehicle=structs.replace(route.vehicle, spacing_m=2.5), log=LogColumns(rear="rear"))
     along_m = 9 * T_S + 0.2 * T_S**2
     (crossing,) = cut(route, np.sin(3 * np.column_stack([along_m, along_m - 2.5])), distance=series(along_m))
     assert crossing.signal().std() < 1e-3
@@ -135,7 +135,7 @@ def test_a_phone_trip_with_a_file_for_each_sensor(tmp_path):
     speeds = np.where(fixes_s > 1, 12, -1)
     location = {"Time (s)": fixes_s, "Latitude (°)": latitude, "Longitude (°)": longitude, "Velocity (m/s)": speeds}
     write_csv(tmp_path / "Location.csv", location)
-    layout = Layout("Acceleration z", speed="Velocity", file="Accelerometer.csv", position_file="Location.csv")
+    layout = LogColumns("Acceleration z", speed="Velocity", file="Accelerometer.csv", position_file="Location.csv")
     (crossing,) = read(structs.replace(ROUTE, log=layout), tmp_path, start="2024-01-01T00:00:00Z")
     assert crossing.refusal is None
     assert crossing.times_ns[0] / 1e9 - 1_704_067_200 == pytest.approx(3.99, abs=0.002)

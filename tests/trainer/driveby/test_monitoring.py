@@ -13,17 +13,17 @@ from msgspec import structs
 from firmware_bridge.errors import InputError
 from spanward.cli.main import spanward
 from tests.broker import LocalBroker, wait_until
-from trainer.driveby.baseline import Baseline
+from trainer.driveby.baseline import CrossingBaseline
 from trainer.driveby.crossings import cut_crossings
 from trainer.driveby.indices import Form
-from trainer.driveby.logs import Log, Series
+from trainer.driveby.logs import Log, LogSeries
 from trainer.driveby.model import load_model
-from trainer.driveby.route import Layout
+from trainer.driveby.route import LogColumns
 from trainer.driveby.scene import Bridge, Road, Vehicle
 from trainer.driveby.scoring import score
 from trainer.driveby.signature import align, learn_signature
 from trainer.driveby.training import train
-from trainer.driveby.trips import ROUTE, ROUTE_FILE, Conditions, simulate_trips, write_trip
+from trainer.driveby.trips import ROUTE, ROUTE_FILE, TripConditions, simulate_trips, write_trip
 from trainer.driveby.upstream import publish
 from trainer.evaluation.roc import auc
 from trainer.reproduce.driveby import Variation, damage_indices, simulate_campaign
@@ -35,7 +35,7 @@ BY_DISTANCE = structs.replace(ROUTE, bridge=structs.replace(ROUTE.bridge, start=
 @cache
 def healthy():
     """The first 40 are for training."""
-    return list(simulate_trips(Bridge(), ROAD, 60, Conditions(speeding_up_m_s2=0.2), np.random.default_rng(2)))
+    return list(simulate_trips(Bridge(), ROAD, 60, TripConditions(speeding_up_m_s2=0.2), np.random.default_rng(2)))
 
 
 def invoke(*arguments):
@@ -65,7 +65,7 @@ def scored(model, trips, route=ROUTE):
 
 
 def with_values(trip, values):
-    return replace(trip, acceleration=Series(trip.acceleration.t_s, values))
+    return replace(trip, acceleration=LogSeries(trip.acceleration.t_s, values))
 
 
 def test_healthy_crossings_are_normal_and_the_claimed_fall_is_detected(model):
@@ -76,7 +76,7 @@ def test_healthy_crossings_are_normal_and_the_claimed_fall_is_detected(model):
     fall_percent = later[0].detectable_percent
     assert fall_percent <= 3
     softer = Bridge(stiffness_n_m2=Bridge().stiffness_n_m2 * (1 - fall_percent / 100) ** 2)
-    results = scored(model, simulate_trips(softer, ROAD, 20, Conditions(), np.random.default_rng(3)))
+    results = scored(model, simulate_trips(softer, ROAD, 20, TripConditions(), np.random.default_rng(3)))
     changed = [result for result in results if result.di is not None]
     assert np.mean([result.state == "watch" for result in changed]) >= 0.9
     assert auc([result.di_rmse for result in later], [result.di_rmse for result in changed]) > 0.7
@@ -106,13 +106,13 @@ def test_crossings_with_nothing_in_common_have_no_signature():
 def test_what_the_baseline_cannot_judge_is_unscored(model):
     trip = healthy()[41]
     values = trip.acceleration.values
-    fast = {key: Series(getattr(trip, key).t_s / 1.6, getattr(trip, key).values) for key in ("acceleration", "gps")}
+    fast = {key: LogSeries(getattr(trip, key).t_s / 1.6, getattr(trip, key).values) for key in ("acceleration", "gps")}
     cases = [
         (replace(trip, **fast, speed=None), "outside_baseline", "m/s is outside the baseline's"),
         (with_values(trip, values[::-1]), "outside_baseline", "the road feels unlike"),
         (with_values(trip, values / 9.81), "sensor_fault", "0.1 times as strong"),
         (with_values(trip, values * 0), "sensor_fault", "does not change"),
-        (replace(trip, gps=Series(trip.gps.t_s, trip.gps.values[::-1])), "learning", "no baseline of reverse"),
+        (replace(trip, gps=LogSeries(trip.gps.t_s, trip.gps.values[::-1])), "learning", "no baseline of reverse"),
     ]
     for changed, state, reason in cases:
         (result,) = scored(model, [changed])
@@ -121,7 +121,7 @@ def test_what_the_baseline_cannot_judge_is_unscored(model):
 
 
 def test_harder_braking_than_the_baseline_saw_is_not_taken_for_damage(model):
-    trips = simulate_trips(Bridge(), ROAD, 12, Conditions(speeding_up_m_s2=0.7), np.random.default_rng(7))
+    trips = simulate_trips(Bridge(), ROAD, 12, TripConditions(speeding_up_m_s2=0.7), np.random.default_rng(7))
     results = scored(model, trips)
     assert sum("on the span; the baseline covers up to" in (result.reason or "") for result in results) >= 2
     assert "watch" not in [result.state for result in results]
@@ -138,7 +138,9 @@ def test_a_model_and_a_route_file_of_format_1_still_score():
 
 def test_a_speed_in_a_gap_of_the_baseline_is_refused():
     crossings = cut_crossings(BY_DISTANCE, healthy())
-    baseline = Baseline.fit(BY_DISTANCE, [crossing for crossing in crossings if abs(crossing.speed_m_s - 12.5) > 0.7])
+    baseline = CrossingBaseline.fit(
+        BY_DISTANCE, [crossing for crossing in crossings if abs(crossing.speed_m_s - 12.5) > 0.7]
+    )
     assert "in a gap of" in baseline.speed_refusal(12.5, 0).reason
     assert baseline.speed_refusal(11, 0) is None
 
@@ -146,9 +148,9 @@ def test_a_speed_in_a_gap_of_the_baseline_is_refused():
 def test_a_speed_at_which_two_axles_cancel_the_bridge_is_unscored():
     """2.5 m at 14 m/s is one period of the bridge, so both axles feel the same and their difference says little."""
     vehicle = structs.replace(ROUTE.vehicle, spacing_m=2.5)
-    route = structs.replace(BY_DISTANCE, vehicle=vehicle, log=Layout(rear="rear"))
-    trips = simulate_trips(Bridge(), ROAD, 60, Conditions(), np.random.default_rng(6), axles_m=vehicle.axles_m)
-    baseline = Baseline.fit(route, cut_crossings(route, trips))
+    route = structs.replace(BY_DISTANCE, vehicle=vehicle, log=LogColumns(rear="rear"))
+    trips = simulate_trips(Bridge(), ROAD, 60, TripConditions(), np.random.default_rng(6), axles_m=vehicle.axles_m)
+    baseline = CrossingBaseline.fit(route, cut_crossings(route, trips))
     slow, blind = (baseline.tried_percent[np.abs(baseline.tried_m_s - speed) < 0.4] for speed in (11, 13.6))
     assert np.median(blind) > np.median(slow)
     claiming = replace(baseline, detectable_percent=np.median(slow))
@@ -162,18 +164,20 @@ def test_a_measured_truck_is_never_called_normal(shared):
     t_s, values = recording["time"][:5000] - recording["time"][0], 9.81 * recording["left"][:, None].astype(float)
     speeds_m_s = np.random.default_rng(0).uniform(12, 13, 40)
     trips = [
-        Log(f"run-{n}", 0, Series(t_s, values[2000 * n :][:5000]), distance=Series(t_s, 90 + speed * t_s[:, None]))
+        Log(
+            f"run-{n}", 0, LogSeries(t_s, values[2000 * n :][:5000]), distance=LogSeries(t_s, 90 + speed * t_s[:, None])
+        )
         for n, speed in enumerate(speeds_m_s)
     ]
     crossings = cut_crossings(BY_DISTANCE, trips)
     assert [crossing.refusal for crossing in crossings] == [None] * 40
-    assert Baseline.fit(BY_DISTANCE, crossings).detectable_percent is None
+    assert CrossingBaseline.fit(BY_DISTANCE, crossings).detectable_percent is None
 
 
 def test_nothing_is_claimed_for_a_bridge_that_shakes_less_than_the_route_file_says():
     """The two trials alone would promise a small fall."""
     route = structs.replace(BY_DISTANCE, bridge=structs.replace(BY_DISTANCE.bridge, mass_kg_m=28_125 / 4))
-    baseline = Baseline.fit(route, cut_crossings(route, healthy()[:40]))
+    baseline = CrossingBaseline.fit(route, cut_crossings(route, healthy()[:40]))
     assert 0.2 < baseline.felt_share < 0.35
     assert np.median(baseline.tried_percent) <= 3
     assert baseline.detectable_percent is None
@@ -181,7 +185,7 @@ def test_nothing_is_claimed_for_a_bridge_that_shakes_less_than_the_route_file_sa
 
 def test_a_rough_road_is_never_called_normal(tmp_path):
     rng = np.random.default_rng(4)
-    trips = list(simulate_trips(Bridge(), Road.class_a(rng), 36, Conditions(body_mass=0.05), rng))
+    trips = list(simulate_trips(Bridge(), Road.class_a(rng), 36, TripConditions(body_mass=0.05), rng))
     training = train(ROUTE, cut_crossings(ROUTE, trips[:32]))
     assert "NOT USABLE" in str(training)
     training.save(tmp_path)
@@ -194,7 +198,7 @@ def test_a_quiet_sensor_that_does_not_feel_the_bridge_detects_nothing():
     """The simulated trial alone would call it very sensitive."""
     rng = np.random.default_rng(0)
     trips = [with_values(trip, rng.normal(0, 1e-4, trip.acceleration.values.shape)) for trip in healthy()[:40]]
-    assert Baseline.fit(BY_DISTANCE, cut_crossings(BY_DISTANCE, trips)).detectable_percent is None
+    assert CrossingBaseline.fit(BY_DISTANCE, cut_crossings(BY_DISTANCE, trips)).detectable_percent is None
 
 
 def test_too_few_crossings_are_refused():

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from tests.in_process import refusal, spanward
 from trainer.evaluation.assessment import recommend
-from trainer.evaluation.comparison import Comparison
+from trainer.evaluation.comparison import IndexComparison
 
 
 @pytest.fixture(scope="module")
@@ -80,10 +80,10 @@ def test_refuses_what_would_mislead(folder, tmp_path, monkeypatch, arguments, wo
 )
 def test_recommends_another_band_only_where_it_is_clearly_better(shifts, band):
     healthy = np.arange(100.0)
-    raw, high, low = (Comparison(healthy, {"crack": healthy + shift}, 95) for shift in shifts)
+    raw, high, low = (IndexComparison(healthy, {"crack": healthy + shift}, 95) for shift in shifts)
     assert recommend({"raw": raw, "high": high, "low": low}, "high")[0] == band
 
 
 def test_counts_false_and_missed_detections_at_the_threshold():
-    summary = Comparison(np.array([1.0, 2, 5]), {"crack": np.array([2.0, 3, 4, 9])}, 3).summary()
+    summary = IndexComparison(np.array([1.0, 2, 5]), {"crack": np.array([2.0, 3, 4, 9])}, 3).summary()
     assert (summary["false_detections"], summary["changed"]["crack"]["missed"]) == (1, 2)

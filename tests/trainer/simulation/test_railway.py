@@ -6,7 +6,7 @@ from scipy import integrate
 
 from trainer.simulation import skidtrask
 from trainer.simulation.beam import Beam
-from trainer.simulation.railway import Conditions, Train, cross, german_track, hslm_a1
+from trainer.simulation.railway import CrossingConditions, Train, cross, german_track, hslm_a1
 from trainer.simulation.skidtrask import CASES, HEALTHY, bridge_modes, record_crossings
 
 TRACK = german_track(np.random.default_rng(0))
@@ -14,7 +14,7 @@ MIDDLE_M = np.array([18.0])
 
 
 def at_speeds(*km_h):
-    return Conditions(np.array(km_h) / 3.6, np.ones(len(km_h)), np.ones(len(km_h)))
+    return CrossingConditions(np.array(km_h) / 3.6, np.ones(len(km_h)), np.ones(len(km_h)))
 
 
 def rms(values):

@@ -9,10 +9,10 @@ from edge_agent.site import load_site
 from firmware_bridge.samples import NS_PER_S, Block
 from tests.in_process import refusal, spanward
 from trainer.simulation import deck
-from trainer.simulation.railway import Conditions, cross, hslm_a1
+from trainer.simulation.railway import CrossingConditions, cross, hslm_a1
 from trainer.simulation.skidtrask import HEALTHY, SENSORS_M, bridge_modes
 from trainer.simulation.stream import FIRST_OF_MAY_2024_S, TRACK, Damage, Scenario, simulate
-from trainer.simulation.weather import DAY_S, Weather
+from trainer.simulation.weather import DAY_S, SimulatedWeather
 
 
 def first_frequency_hz(takes):
@@ -23,7 +23,9 @@ def first_frequency_hz(takes):
 
 def test_the_stream_carries_the_coupled_models_response():
     modes = bridge_modes(HEALTHY, deck.MODES)
-    (crossing,) = cross(modes, TRACK, hslm_a1(4), Conditions(np.array([50.0]), np.ones(1), np.array([1.05])), 0.05)
+    (crossing,) = cross(
+        modes, TRACK, hslm_a1(4), CrossingConditions(np.array([50.0]), np.ones(1), np.array([1.05])), 0.05
+    )
     loads = deck.train_loads(crossing, np.random.default_rng(0))
     loads[:, 1:] = 0
     streamed = deck.respond(loads, HEALTHY, 1.05)[:, 2]
@@ -71,7 +73,7 @@ def test_road_traffic_rings_on_across_the_joins_of_a_stream():
 
 
 def test_winter_is_colder_and_stiffer():
-    weather, days_s = Weather(0), FIRST_OF_MAY_2024_S + np.arange(0, 60 * DAY_S, 3600.0)
+    weather, days_s = SimulatedWeather(0), FIRST_OF_MAY_2024_S + np.arange(0, 60 * DAY_S, 3600.0)
     summer, winter = days_s + 50 * DAY_S, days_s + 235 * DAY_S
     assert weather.celsius(summer).mean() - weather.celsius(winter).mean() == pytest.approx(19, abs=4)
     assert weather.stiffness(summer).max() < 1 < 1.05 < weather.stiffness(winter).max()
