@@ -87,6 +87,7 @@ class Scorer:
         memory.gravity = memory.gravity or self._detector.first_gravity()
         now = Circumstances(segment.t_ns, fresh(self.weather, segment.t_ns), segment.slow)
         load = group.sensors.load(levels, trusted) if group else 1.0
+        memory.history.excused = bool(faults or memory.held)
         channels = Channels(usable, trusted, not group or load >= group.sensors.least_load)
         finding = self._detector.examine(
             segment, now, levels.rest, channels, (memory.gravity, memory.history, memory.verdict)
@@ -115,7 +116,7 @@ class Scorer:
             columns, modes = self._layout.nodes[node], group.baseline.senses.modes
             memory.swapped.remove(node)
             mounting = fit_mounting(segment, columns, levels.rest[columns], group.sensors.mean[columns], modes, usable)
-            if not as_before(mounting):
+            if not as_before(mounting, levels.rest[columns]):
                 memory.mountings[node] = mounting
 
     def _predict(

@@ -30,7 +30,8 @@ _MOST_ROTATION_ERROR = 0.1
 _STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
 _LEAST_NARROWING = 0.3
 _CHANCE_PEAK = 3.0  # of a stretch, above the mean, once the wander that a short baseline did not show has come
-_LEAST_TAIL = 2.5  # of the Gumbel law. A chi-square's is 2
+# Of the Gumbel law. A chi-square's is 2, but a year gives only some 25 draws of the wander from which to know its size.
+_LEAST_TAIL = 3.2
 
 
 @dataclass(frozen=True)

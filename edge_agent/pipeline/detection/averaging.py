@@ -8,9 +8,9 @@ from edge_agent.pipeline.detection.expectation import Residual, Scatter
 from firmware_bridge.samples import Bools, Floats
 
 WINDOWS = 1, 4, 16  # segments
-# One segment adds at most this many standard deviations to a feature, as far out as healthy outliers reach.
-# Whatever lies further out counts in full.
-_CAP = 3.0
+# One segment adds at most this many standard deviations to a feature, as far out as its healthy outliers reach: the
+# less, the further they reach. Whatever lies further out counts in full.
+_CAPS, _CAP_REACHES = (3.0, 2.3), (6.0, 15.0)
 _OUTLIER = 2.5  # standard errors from the window's median, beyond which a segment's weight falls
 
 
@@ -36,8 +36,10 @@ def window_mean(recent: Floats, window: int, scatter: Scatter, steady: Floats) -
 
     slow = own_wander + lasting**2 + common**2
     size = np.abs(values) / np.sqrt(errors**2 + slow)
-    counted = np.minimum(size, _CAP) + np.maximum(size - np.maximum(scatter.reach[measured], _CAP), 0)
-    capped = np.where(size > _CAP, (values / counted.clip(_CAP)) ** 2 - slow, errors**2)
+    reach = scatter.reach[measured]
+    cap = np.interp(reach, _CAP_REACHES, _CAPS)
+    counted = cap + np.maximum(size - np.maximum(reach, cap), 0)
+    capped = np.where(size > cap, (values / counted) ** 2 - slow, errors**2)
     variances = errors**2 + own_wander / WINDOWS[-1]
     if window > 1:
         # A change must show on most of the window. An odd segment, or a new kind of train among the old, does not.

@@ -32,8 +32,8 @@ class Calibration:
         return math.sqrt(self.location + self.scale * math.log1p(self.stretches_per_year / false_per_year))
 
     def watch(self, false_per_year: float) -> float:
-        """Where one stretch in ten reaches."""
-        return min(math.sqrt(self.location + 2.3 * self.scale), 0.9 * self.alarm(false_per_year))
+        """Where about one stretch in six reaches."""
+        return min(math.sqrt(self.location + 1.85 * self.scale), 0.9 * self.alarm(false_per_year))
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,10 @@ class Baseline:
             return found, 0.0
         terms = self.conditions.terms(now)
         found |= {sense: expected.residual(readings[sense], *terms) for sense, expected in self.expectations.items()}
+        for sense, (shapes, columns) in self.senses.ratios().items():
+            if sense in found:
+                moved = np.tile(tilt.moved[columns], len(shapes))
+                found[sense] = replace(found[sense], lasting=np.hypot(found[sense].lasting, moved))
         if not (modes := self.senses.modes):
             return found, 0.0
         shifts, foldable = found["modes"], modes.foldable[modes.tracked]

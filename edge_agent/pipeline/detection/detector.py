@@ -88,7 +88,7 @@ class Detector:
         faults += sensor_faults.timing_faults(seen) if seen else []
         faults += self._slow_faults(judgement, tilt, history, verdict)
         far = np.bincount(layout.node_numbers, np.nan_to_num(tilt.mrad / tilt.error_mrad) ** 2) > _FAR_TILT
-        standing = verdict.level != "normal" or history.suspected > 0
+        standing = verdict.level != "normal" or bool(faults) or history.excused
         gravity.follow(
             segment.t_ns, rest_m_s2, segment.temperature, tilt.replaced | far[layout.node_numbers] & standing
         )
@@ -124,7 +124,7 @@ class Detector:
         quiet = verdict.level != "alarm" and sum(short.by_sense.values()) < self.alarm**2 / 2
         turned = (
             list(layout.nodes)[short.suspect[0]]
-            if quiet and history.suspected and short.suspect and short.suspect[1]
+            if quiet and short.explained > _FAR_TILT and short.suspect and short.suspect[1]
             else None
         )
         faults = sensor_faults.mounting_faults(tilt, layout, turned)

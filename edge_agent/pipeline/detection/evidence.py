@@ -79,7 +79,8 @@ def add_up(excess: dict[Sense, tuple[float, Floats]], price: float) -> Total:
     """Takes each sense's evidence, whole and without each node.
 
     One fault may be supposed, at a `price`: a node has turned, or it misreads the vibration. That removes only what
-    it explains, so two nodes that tilt, or a tilt with a change in the dynamics, remain the bridge's.
+    it explains, so two nodes that tilt, or a tilt with a change in the dynamics, remain the bridge's. The
+    price is paid only as far as other evidence bears it out.
     """
     whole = {sense: both[0] for sense, both in excess.items()}
     best, suspect, explained = whole, None, 0.0
@@ -90,4 +91,5 @@ def add_up(excess: dict[Sense, tuple[float, Floats]], price: float) -> Total:
         if (gain := sum(whole[sense] for sense in affected) - left[node]) > explained:
             best = whole | {sense: float(excess[sense][1][node]) for sense in affected}
             suspect, explained = (node, turned), float(gain)
-    return Total(sum(best.values()) + min(explained, price), best, suspect, explained)
+    rest = sum(best.values())
+    return Total(rest + min(explained, price, 2 * rest), best, suspect, explained)

@@ -11,12 +11,12 @@ from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Floats
 
-_GAIN, _TURN_RAD = 0.02, 0.02  # by which a sensor may age or be re-seated
+_GAIN, _TURN_RAD = 0.02, 0.003  # by which any sensor may age or settle, unnoticed
 # A year's wander of all frequencies together (twice that with no thermometer), of each, and of a ratio.
 _TOGETHER, _EACH, _RATIO = 0.005, 0.0012, 0.002
 _CLOCK = 0.01  # by which a lone node's rate may be off, with no other node to show it
 # New traffic moves a feature as traffic does from segment to segment, but for good. This share of that variance stays.
-_TRAFFIC: dict[Sense, float] = {"modes": 0.03, "shapes": 0.5, "rotation": 0.5, "predictor": 0.5}
+_TRAFFIC: dict[Sense, float] = {"modes": 0.03, "shapes": 0.15, "rotation": 0.5, "predictor": 0.5}
 
 
 def allowances(scatters: dict[Sense, Scatter], senses: Senses, layout: Layout) -> dict[Sense, Floats]:

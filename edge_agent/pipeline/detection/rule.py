@@ -24,15 +24,16 @@ from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Bools, Floats, Ints
 
 # How many times its healthy 99th percentile a sense must reach before it adds to the evidence of the leading one.
-_MARGINS: dict[Sense, float] = {"modes": 0, "shapes": 1.5, "rotation": 1.5, "predictor": 1.5, "slow": 1, "tilt": 0.5}
+_MARGINS: dict[Sense, float] = {"modes": 0, "shapes": 1.2, "rotation": 1.5, "predictor": 1.5, "slow": 1, "tilt": 0.5}
 _PAIR = 0.4  # of the lesser squared distance of two segments in a row: what counts as evidence
 # As a chi-square, what modes that no longer show are worth: one is a watch, and all are an alarm.
 _ONE_LOST, _ALL_LOST = 12.0, 60.0
-# The predictor also hears a new kind of train. While the modes show, they know better, and it adds no more than this.
-_PREDICTOR_BESIDE_MODES = 4.0
-# As a chi-square: how much less likely it is that a sensor fails just now than that it does not. Once a fault has
-# stood for some segments it is no coincidence any more.
-_SENSOR_PRICE, _PRICED_SEGMENTS = 10.0, 8
+# The predictor also hears a new kind of train, up to ten times its healthy limit. So while the modes show, it adds no
+# more than the first number, and a share of whatever one segment has beyond that many times the limit.
+_PREDICTOR_ALONE, _PREDICTOR_GROSS, _PREDICTOR_SHARE = 1.0, 10.0, 0.05
+# As a chi-square: how much less likely it is that a sensor fails just now than that it does not. A fault that has been
+# named is no coincidence any more, and is free.
+_SENSOR_PRICE = 7.0
 _RELEASE = 0.7  # a state is left well below where it was entered, so that it does not flicker
 
 Distances = list[dict[Sense, Distance]]  # by window
@@ -43,7 +44,7 @@ class History:
     recent: dict[Sense, Floats] = field(default_factory=dict)
     misses: Floats | None = None  # by mode, the segments in a row that have not shown it
     last_squared: float = 0.0  # the previous segment's own
-    suspected: int = 0  # segments in a row in which one sensor has explained much
+    excused: bool = False  # a sensor's fault has been named
 
     def forget(self, features: dict[Sense, Bools]) -> None:
         for sense in features.keys() & self.recent.keys():
@@ -142,17 +143,18 @@ class Rule:
         for at, by_sense in enumerate(distances):
             excess: dict[Sense, tuple[float, Floats]] = {}
             for sense, distance in by_sense.items():
-                margin = (sense != self.leading) * _MARGINS[sense] * chi_square_limit(distance.freedom)
+                limit = chi_square_limit(distance.freedom)
+                margin = (sense != self.leading) * _MARGINS[sense] * limit
                 scale = scales[sense][at] if sense in scales else 1.0
                 both = np.maximum(scale * np.append(distance.without, distance.whole) - margin, 0)
                 if sense == "predictor" != self.leading:
-                    both = np.maximum(lost * both, np.minimum(both, _PREDICTOR_BESIDE_MODES))
+                    gross = (WINDOWS[at] == 1) * _PREDICTOR_SHARE * (both[-1] - _PREDICTOR_GROSS * limit)
+                    both[:] = max(lost * both[-1], min(both[-1], _PREDICTOR_ALONE), gross)
                 excess[sense] = float(both[-1]), both[:-1]
             if lost:
                 squared = excess.get("modes", (0.0,))[0] + lost * _ALL_LOST
                 excess["modes"] = squared, np.full(len(self._nodes), squared)
-            totals.append(add_up(excess, _SENSOR_PRICE * max(1 - history.suspected / _PRICED_SEGMENTS, 0)))
-        history.suspected = history.suspected + 1 if totals[1].explained > _SENSOR_PRICE else 0
+            totals.append(add_up(excess, 0.0 if history.excused else _SENSOR_PRICE))
         squares = [_PAIR * min(totals[0].squared, history.last_squared), *(total.squared for total in totals[1:])]
         history.last_squared = totals[0].squared
         at = int(np.argmax(squares))

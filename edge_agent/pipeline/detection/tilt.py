@@ -29,6 +29,7 @@ class Tilt:
     mrad: Floats  # across gravity
     error_mrad: Floats
     replaced: Bools  # the length of gravity has changed too
+    moved: Floats  # the share by which that turn, or that length, would move any reading of the node; never NaN
 
 
 @dataclass
@@ -64,7 +65,8 @@ class Gravity:
                 mrad[axes] = (
                     across * 1000 * math.atan2(np.linalg.norm(across), now @ up) / (np.linalg.norm(across) or 1)
                 )
-        return Tilt(mrad, error, replaced)
+        moved = np.sqrt(np.bincount(layout.node_numbers, np.nan_to_num(miss) ** 2))[layout.node_numbers] / 1000
+        return Tilt(mrad, error, replaced, moved * np.isfinite(mrad))
 
     def follow(self, t_ns: int, rest_m_s2: Floats, air_c: float | None, held: Bools) -> None:
         """The reference of a `held` channel stays where it is, so that a change that stands does not fade."""

@@ -24,8 +24,7 @@ _MOST_DAMPING, _MOST_FIRST_DAMPING = 0.15, 0.2
 _SHORTEST_RING_DOWN, _LONGEST_RING_DOWN = 96, 640  # samples
 _SHORTEST_FORCED, _FORCED_POWER = 64, 30  # samples, and times the quiet
 _DITHER = 1e-5
-# Products are in single precision, in chunks that stay in the cache and keep their rounding far below the dither.
-_CHUNK_ROWS = 512
+_CHUNK_ROWS = 512  # that stay in the processor's cache
 _LONG_ROWS, _ENOUGH_ROWS = 5000, 1000  # for weights and standard errors; the last fit uses every row
 
 
@@ -52,7 +51,7 @@ def find_poles(vibration: Floats, rate_hz: float) -> Poles:
     lags = min(math.ceil(_STATES / width), _MOST_LAGS, len(vibration) // (_ROWS_PER_STATE * width + 1))
     series, states = vibration @ directions, lags * width
     rows, starts = _lagged(series, lags)
-    energies = np.einsum("ij,ij->i", rows[:, states:], rows[:, states:], dtype=float)
+    energies = np.einsum("ij,ij->i", rows[:, states:], rows[:, states:])
     if lags < 2 or len(rows) < 2 * states or not energies.any():
         none = np.empty(0)
         return Poles(none, none, none, none, np.empty((0, vibration.shape[1]), complex))
@@ -76,8 +75,8 @@ def find_poles(vibration: Floats, rate_hz: float) -> Poles:
     some, weights = rows[counted[::step]], fit.weights[counted[::step]]
     past, errors = some[:, :states], _errors(some, fit.coefficients)
     pulls = _times(past, fit.inverse @ right / roots / np.abs(exponents)) * _times(errors, left[-width:])
-    error = np.sqrt(step * weights**2 @ pulls.imag.astype(float) ** 2)
-    powers = np.abs(_times(past, left * lengths)).astype(float) ** 2
+    error = np.sqrt(step * weights**2 @ pulls.imag**2)
+    powers = np.abs(_times(past, left * lengths)) ** 2
     amplitude_m_s2 = 2 * np.sqrt((weights @ powers**2) / (weights @ powers))
 
     if len(ticks := lags + starts[_ring_down(fit.weights, energies)]):
@@ -110,7 +109,7 @@ def _directions(vibration: Floats) -> Floats:
 def _lagged(series: Floats, lags: int) -> tuple[Floats, Ints]:
     """Each row is `lags` samples and the one that follows them. Also where each row starts."""
     width = series.shape[1]
-    rows = sliding_window_view(series.astype(np.float32).ravel(), (lags + 1) * width)[::width]
+    rows = sliding_window_view(series.ravel(), (lags + 1) * width)[::width]
     starts = np.flatnonzero(np.isfinite(rows).all(axis=1)) if np.isnan(series).any() else np.arange(len(rows))
     return rows[starts], starts
 
@@ -131,7 +130,7 @@ def _reweighted_fit(rows: Floats, states: int, energies: Floats) -> _Fit:
 def _fit(rows: Floats, states: int, weights: Floats, thinned: bool) -> _Fit:
     counted = np.flatnonzero(weights > 1e-6)
     counted = counted[:: _step(len(counted)) if thinned else 1]
-    gram, roots = np.zeros((rows.shape[1], rows.shape[1])), np.sqrt(weights, dtype=np.float32)
+    gram, roots = np.zeros((rows.shape[1], rows.shape[1])), np.sqrt(weights)
     for first in range(0, len(counted), _CHUNK_ROWS):
         at = counted[first : first + _CHUNK_ROWS]
         weighted = rows[at]
@@ -148,7 +147,7 @@ def _step(rows: int) -> int:
 
 
 def _errors(rows: Floats, coefficients: Floats) -> Floats:
-    return rows @ np.vstack([-coefficients, np.eye(coefficients.shape[1])], dtype=np.float32)
+    return rows @ np.vstack([-coefficients, np.eye(coefficients.shape[1])])
 
 
 def _weights(errors: Floats) -> Floats:
@@ -193,5 +192,5 @@ def _running_maximum(values: Floats, span: int) -> Floats:
 
 def _times(real: Floats, other: Complexes) -> Complexes:
     """A real matrix times a complex one, without making the large real one complex first."""
-    product: Complexes = (real @ np.ascontiguousarray(other, np.complex64).view(np.float32)).view(np.complex64)
+    product: Complexes = (real @ np.ascontiguousarray(other, complex).view(float)).view(complex)
     return product

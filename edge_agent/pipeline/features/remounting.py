@@ -13,7 +13,7 @@ from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 
 _HEADINGS_RAD = np.radians(np.arange(0, 360, 2))
 _SAME_MODE_SHIFT = 0.1
-_AS_BEFORE = 0.04
+_SAME_GRAVITY_M_S2, _SAME_HEADING_RAD = 0.03, 0.2
 
 
 def fit_mounting(
@@ -46,9 +46,10 @@ def fit_mounting(
     return best
 
 
-def as_before(mounting: Floats) -> bool:
+def as_before(mounting: Floats, gravity_m_s2: Floats) -> bool:
     """Within what the rule allows any sensor, as it is under a model that was trained since the swap."""
-    return bool(np.abs(mounting - np.eye(len(mounting))).max() < _AS_BEFORE)
+    change = mounting - np.eye(len(mounting))
+    return bool(np.abs(change @ gravity_m_s2).max() < _SAME_GRAVITY_M_S2 and np.abs(change).max() < _SAME_HEADING_RAD)
 
 
 def turned_back(segment: Segment, layout: Layout, mountings: dict[str, Floats]) -> Segment:
