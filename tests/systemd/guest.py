@@ -45,7 +45,7 @@ class Guest:
             *shlex.split("qemu-system-x86_64 -nodefaults -display none -accel tcg -cpu Nehalem -smp 1 -m 1024"),
             *("-kernel", image / "kernel", "-initrd", image / "initrd"),
             *("-append", "root=/dev/vda rw console=ttyS0 mitigations=off systemd.default_timeout_start_sec=900"),
-            *("-drive", f"file={folder}/disk,format=raw,if=virtio", "-nic", network),
+            *("-drive", f"file={folder}/disk,format=raw,if=virtio,cache=unsafe", "-nic", network),
             *("-virtfs", f"local,path={self.shared},mount_tag=host,security_model=none,readonly=on"),
             *("-rtc", "base=2001-01-01T00:00:00", "-serial", f"file:{folder}/console"),
             *("-qmp", f"unix:{folder}/qmp,server=on,wait=off", "-device", "qemu-xhci", "-device", "virtio-serial"),
@@ -59,6 +59,7 @@ class Guest:
         self._await_boot(None)
 
     def cut_power(self):
+        """Loses what the guest had not yet written to its disk."""
         self._process.kill()
         self._process.wait()
 

@@ -273,8 +273,17 @@ def test_no_number_was_used_twice(heard):
     assert first
 
 
+def test_installing_after_a_removal_starts_what_was_enabled(guest):
+    # The scripts as dpkg calls them, without the minutes of unpacking.
+    guest.run("/var/lib/dpkg/info/spanward.prerm remove")
+    assert guest.show(AGENT, "ActiveState") == "inactive"
+    guest.run("/var/lib/dpkg/info/spanward.postinst configure 0.1.0")
+    eventually(lambda: guest.show(AGENT, "ActiveState") == "active")
+    assert guest.show("spanward-queue-saver", "ActiveState") == "active"
+
+
 def test_a_purge_stops_the_agent_and_keeps_the_data(guest):
-    guest.run(f"systemctl start {AGENT}; dpkg --purge spanward")
+    guest.run("dpkg --purge spanward")
     assert guest.show(AGENT, "ActiveState") == "inactive"
     assert guest.run("find /usr/lib /usr/bin /usr/local /opt /etc/mosquitto -maxdepth 4 -name '*spanward*'") == ""
     guest.run(f"test -s {SITE_FILE}; test -s {STATE}/store.sqlite")
