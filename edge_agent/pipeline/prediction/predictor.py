@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,19 @@ def open_session(graph: bytes) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Without the arena each run takes aligned blocks from glibc, which does not reuse them once a small array that is
     # kept lies beside them: the process then grows by megabytes a segment. The arena holds one chunk's worth.
-    options.enable_cpu_mem_arena = True
+    _share_one_arena()
+    options.add_session_config_entry("session.use_env_allocators", "1")
     options.enable_mem_pattern = False  # a plan would be kept for every length of input
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+@cache
+def _share_one_arena() -> None:
+    """An arena for each graph would cost megabytes for each group."""
+    import onnxruntime as ort
+
+    arena = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(arena, None)
 
 
 class Predictor:
