@@ -56,7 +56,7 @@ CASES = {
     "0.4 to 30 Hz, 20 channels": Case((0.4, 0.9, 1.2, 2.9, 30), 0.02, 20, 200),
     "5 % damping": Case(damping=0.05),
 }
-SIZES = (10, 20), (20, 40), (40, 60), (80, 80)  # block rows, and the highest order
+SIZES = (10, 20), (20, 40), (40, 60)  # block rows, and the highest order
 
 
 def accuracy(case):
