@@ -7,6 +7,7 @@ import numpy as np
 from firmware_bridge.samples import Bools, Floats, Ints
 
 STUCK_S = 60.0
+COARSE_M_S2 = 0.004  # a converter with steps this large can hide its sensor's noise
 
 
 @dataclass
@@ -14,13 +15,30 @@ class DeadChannels:
     last: Floats  # value by channel, gaps aside
     stuck: Ints  # rows since the value last changed
     missing: Ints  # rows since there last was one
+    habits: Floats | None = None  # rows seen, rows that changed, and the least change; by channel
 
     @classmethod
     def start(cls, channels: int) -> "DeadChannels":
         return cls(np.full(channels, np.nan, np.float32), np.zeros(channels, np.int64), np.zeros(channels, np.int64))
 
+    @property
+    def often_still(self) -> Bools:
+        """The coarse channels that have moved, but that rested on one value for most of the time before now."""
+        if self.habits is None:
+            return np.zeros(len(self.last), bool)
+        rows, changes, least_change = self.habits
+        still: Bools = (changes > 0) & (2 * changes < rows - self.stuck) & (least_change >= COARSE_M_S2)
+        return still
+
     def take(self, samples: Floats) -> None:
-        if len(samples) > 1 and (np.abs(samples[-1] - samples[-2]) > 0).all():
+        steps = np.abs(np.diff(samples, axis=0, prepend=self.last[None]))
+        moved = steps > 0
+        if self.habits is None:
+            self.habits = np.repeat([[0.0], [0.0], [np.inf]], len(self.last), axis=1)
+        self.habits[0] += len(samples)
+        self.habits[1] += moved.sum(axis=0)
+        self.habits[2] = np.minimum(self.habits[2], steps.min(axis=0, where=moved, initial=np.inf))
+        if moved[-1].all():
             self.stuck[:] = self.missing[:] = 0
             self.last = samples[-1].copy()
             return

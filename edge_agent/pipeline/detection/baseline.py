@@ -15,6 +15,7 @@ from firmware_bridge.samples import Floats
 # Unseen weather that moves all frequencies by 1 % may move each by this much more or less, and any other feature of the
 # vibration by its usual standard error.
 _UNEVEN = 0.003
+_PER_UNSEEN_C = 0.0003  # of each frequency, either way: bearings and members have their own answers to heat
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class Baseline:
             return found, 0.0
         shifts, foldable = found["modes"], modes.foldable[modes.tracked]
         known = np.isfinite(shifts.values) & ~foldable
+        unknown = _PER_UNSEEN_C * self.conditions.climate.excess_c(now.weather) if self.conditions.climate else 0.0
+        shifts = found["modes"] = replace(shifts, lasting=np.hypot(shifts.lasting, unknown))
         if common := self.conditions.unseen_weather(now, shifts.values[known], shifts.errors[known]):
             for sense, scatter in self.scatters.items():
                 per_percent = np.where(foldable, 0.01, _UNEVEN) if sense == "modes" else scatter.usual_errors

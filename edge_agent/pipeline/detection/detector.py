@@ -23,7 +23,7 @@ from edge_agent.pipeline.messages import Fault, Mode, Thresholds
 from firmware_bridge.samples import Bools, Floats
 
 _FAR_TILT = 16.0  # as a chi-square
-_OUTSIDE_SHIFT = 0.01
+_OUTSIDE_SHIFT, _OUTSIDE_WANDER = 0.01, 4.0  # a common shift past both, the second in standard deviations, is unseen
 _AUDIBLE_SHARE = 0.4  # of a mode's squared shape
 
 
@@ -51,6 +51,9 @@ class Detector:
         self.baseline, self._layout, self.rule = baseline, layout, Rule(baseline, layout)
         calibration = baseline.calibration
         self.watch, self.alarm = calibration.watch(false_per_year), calibration.alarm(false_per_year)
+        # Without a thermometer, the weather of the baseline is part of its wander.
+        wander = np.diag(baseline.scatters["modes"].wander).min() if baseline.senses.modes else 0.0
+        self._outside_shift = max(_OUTSIDE_SHIFT, _OUTSIDE_WANDER * math.sqrt(wander))
         self.detectable_percent = least_fall_percent(self.rule, 0, self.alarm) if baseline.senses.modes else None
 
     def thresholds(self, di_rmse: float | None) -> Thresholds:
@@ -76,7 +79,7 @@ class Detector:
 
         lost = history.misses is not None and bool(history.misses.all())
         outside = baseline.conditions.outside(now) if baseline.conditions else None
-        if not outside and abs(common) > _OUTSIDE_SHIFT:
+        if not outside and abs(common) > self._outside_shift:
             outside = f"all frequencies are {common:+.1%} off together, as in weather that the baseline never saw"
         measured = any(
             np.isfinite(residuals[sense].values).any() for sense in ("modes", "predictor") if sense in residuals
@@ -149,10 +152,17 @@ class Detector:
         )
 
     def changed_channels(self, history: History) -> tuple[str, ...]:
-        """Those that carry the modes which moved most, and those that tilted."""
-        weights = np.zeros(len(self._layout.channels))
-        for sense in (sense for sense in history.recent if sense in ("modes", "tilt")):
-            mean, modes = self.rule.mean(history, sense, WINDOWS[1]), self.baseline.senses.modes
-            carriers = modes.shapes[modes.tracked] ** 2 if modes and sense == "modes" else np.eye(len(weights))
-            weights += mean.values**2 / np.diag(mean.covariance) @ carriers[mean.measured]
-        return tuple(self._layout.channels[at] for at in np.argsort(-weights)[:3] if weights[at] > weights.max() / 10)
+        """Those that carry the modes which moved most, those that tilted, and the slow channels that changed."""
+        senses, names = self.baseline.senses, (*self._layout.channels, *self.baseline.senses.slow)
+        own = np.eye(len(names))
+        carriers: dict[Sense, Floats] = {
+            "tilt": own[: len(self._layout.channels)],
+            "slow": own[len(self._layout.channels) :],
+        }
+        if senses.modes:
+            carriers["modes"] = senses.modes.shapes[senses.modes.tracked] ** 2 @ carriers["tilt"]
+        weights = np.zeros(len(names))
+        for sense in (sense for sense in carriers if sense in history.recent):
+            mean = self.rule.mean(history, sense, WINDOWS[0])
+            weights += mean.values**2 / np.diag(mean.covariance) @ carriers[sense][mean.measured]
+        return tuple(names[at] for at in np.argsort(-weights)[:3] if weights[at] > weights.max() / 10)

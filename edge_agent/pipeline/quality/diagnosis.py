@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import fft
 
+from edge_agent.pipeline.acquisition.dead_channels import COARSE_M_S2
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault, FaultKind
@@ -19,6 +20,7 @@ _LEAST_COVERAGE = 0.8
 _FRAME_S = 0.5
 _QUIET_FRAMES = 8
 _CLIPPED_SAMPLES = 6
+_FEW_COUNTS = 40
 _SPIKE_RATIO, _SPIKE_NEIGHBOURS = 6.0, np.r_[-8:0, 1:9]
 _NOISE_RATIO, _DEAF_RATIO = 5.0, 8.0
 _LONE_SPIKE_M_S2 = 2.0
@@ -89,7 +91,7 @@ def diagnose(segment: Segment, levels: Levels, layout: Layout, baseline: SensorB
     """A channel gets the first kind of fault that it shows."""
     checks: list[tuple[FaultKind, Bools, str]] = [
         ("gap", levels.coverage < _LEAST_COVERAGE, f"over {1 - _LEAST_COVERAGE:.0%} of the samples are missing"),
-        ("flat", levels.stuck, "the value does not change"),
+        ("flat", levels.stuck & ~_too_coarse(segment.nearest, levels, layout), "the value does not change"),
         ("flat", _dead(levels, baseline), "it stays silent while the others move"),
         ("clip", _clipped(segment.nearest), "samples pile up at the end of its range"),
         ("spikes", _spiky(segment.nearest, levels, layout), "single samples jump far from their neighbours"),
@@ -110,9 +112,19 @@ def diagnose(segment: Segment, levels: Levels, layout: Layout, baseline: SensorB
     if baseline:
         noisy = _noisy(levels, baseline) & sound
         faults += layout.faults(noisy, "noise", "its noise is far above the baseline's")
-        deaf = _deaf(levels, baseline, sound & ~noisy)
+        deaf = _deaf(levels, baseline, sound & ~noisy & ~levels.stuck)
         faults += layout.faults(deaf, "flat", "it shows only its own noise while the others move")
     return faults
+
+
+def _too_coarse(nearest: Floats, levels: Levels, layout: Layout) -> Bools:
+    """The nodes whose liveliest axis moved by only a few counts. A weaker axis may well have moved by none."""
+    coarse = np.zeros(len(levels.stuck), bool)
+    for columns in layout.nodes.values() if levels.stuck.any() else ():
+        values = np.unique(nearest[:, columns[int(np.nan_to_num(levels.rms[columns]).argmax())]])
+        steps = np.diff(values[np.isfinite(values)])
+        coarse[columns] = 1 < len(steps) < _FEW_COUNTS and steps.min() >= COARSE_M_S2
+    return coarse
 
 
 def _dead(levels: Levels, baseline: SensorBaseline | None) -> Bools:
@@ -120,7 +132,8 @@ def _dead(levels: Levels, baseline: SensorBaseline | None) -> Bools:
     alive = np.flatnonzero(~levels.stuck & (levels.quiet > 0))
     dead = np.zeros(len(levels.rms), bool)
     if baseline:
-        return (levels.rms < 0.2 * baseline.noise) & (levels.rms < 0.03 * baseline.rms) & (baseline.mean**2 < 1)
+        faint = (levels.rms < 0.2 * baseline.noise) & (levels.rms < 0.03 * baseline.rms)
+        return faint & (baseline.mean**2 < 1) & ~levels.stuck
     if len(alive) > 1:
         faintest, *others = alive[levels.rms[alive].argsort()]
         rms = levels.rms[faintest]

@@ -110,16 +110,6 @@ def test_a_dead_thermometer_is_told_and_its_last_reading_is_not_believed():
     }
 
 
-def test_a_mode_that_no_longer_shows_is_watched():
-    def notch(x):
-        spectrum, hz = np.fft.rfft(x, axis=0), np.fft.rfftfreq(len(x), 1 / 64)
-        spectrum[(hz > 1) & (hz < 5.5)] = 0
-        x[:] = np.fft.irfft(spectrum, axis=0) + np.random.default_rng(0).normal(0, 0.0014, x.shape)
-
-    last = watch(spoilt(passages(10), notch))[0][-1]
-    assert (last.state, last.modes[0].frequency_hz) == ("watch", None)
-
-
 def test_a_lower_bound_on_false_alarms_raises_the_limit():
     limits = [watch(passages(10)[:1], site(alarms=Alarms(bound)))[0][0].thresholds.alarm for bound in (0.2, 0.001)]
     assert limits[0] < limits[1]

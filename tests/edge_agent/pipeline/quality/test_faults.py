@@ -14,6 +14,11 @@ def vibration(x):
     return x - x.mean(axis=0)
 
 
+def gaussian(mean, deviation, shape):
+    """The same in any order of the tests."""
+    return np.random.default_rng(0).normal(mean, deviation, shape)
+
+
 def run_fast(x):
     faster = signal.resample_poly(x[:, 3:], 50, 51, axis=0, padtype="mean")
     x[: len(faster), 3:] = faster
@@ -27,18 +32,17 @@ def setting(columns, make):
 
 
 SOUTH, Z = slice(3, 6), 5
-RNG = np.random.default_rng(0)
 FAULTS = [
     ("flat", "south.z", setting(Z, lambda z: z[0])),
     ("clip", "south.z", setting(Z, lambda z: z.clip(z[0] - 0.04, z[0] + 0.04))),
     ("spikes", "south.z", setting(Z, lambda z: z + 5 * (np.arange(len(z)) % 97 == 0))),
-    ("noise", None, setting(SOUTH, lambda x: x + RNG.normal(0, 0.03, x.shape))),
+    ("noise", None, setting(SOUTH, lambda x: x + gaussian(0, 0.03, x.shape))),
     ("gain", None, setting(SOUTH, lambda x: 1.2 * x)),
     ("orientation", None, setting(SOUTH, lambda x: x[:, [0, 2, 1]])),
     ("unit", None, setting(SOUTH, lambda x: x / 9.80665)),
     ("gap", "south.z", setting(Z, lambda z: np.nan)),
     ("rate", None, run_fast),
-    ("flat", "south.z", setting(Z, lambda z: RNG.normal(z.mean(), 0.0014, z.shape))),
+    ("flat", "south.z", setting(Z, lambda z: gaussian(z.mean(), 0.0014, z.shape))),
     ("spikes", "south.z", setting(Z, lambda z: z + 1000 * (np.arange(len(z)) == np.abs(z - 9.8).argmax()))),
 ]
 
@@ -73,7 +77,7 @@ def test_a_reseated_sensor_is_normal():
 
 
 def test_a_node_that_has_come_off_the_bridge_is_named():
-    results, alarms = watch(spoilt(passages(10), setting(SOUTH, lambda x: RNG.normal(x.mean(axis=0), 0.0014, x.shape))))
+    results, alarms = watch(spoilt(passages(10), setting(SOUTH, lambda x: gaussian(x.mean(axis=0), 0.0014, x.shape))))
     assert {(fault.node, fault.kind) for result in results for fault in result.faults} == {("south", "flat")}
     assert ({result.state for result in results}, alarms) == ({"sensor_fault"}, [])
 
