@@ -109,7 +109,9 @@ class Acquisition:
         if not left_out and max(*self._dead.stuck.tolist(), *self._dead.missing.tolist()) < limit:
             return []
         missing = self._dead.missing >= limit
-        stuck = (self._dead.stuck - self._dead.missing >= limit) & ~self._dead.often_still
+        nodes = self.layout.node_numbers
+        coarse = np.isin(nodes, nodes[self._dead.often_still])
+        stuck = (self._dead.stuck - self._dead.missing >= limit) & ~coarse
         for node in left_out:
             missing[self.layout.nodes[node]] = True
         return [

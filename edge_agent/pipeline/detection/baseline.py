@@ -25,8 +25,8 @@ class Calibration:
     scales: dict[Sense, Floats] = field(default_factory=dict)
     di: float = 2.6  # that 99 % of healthy segments stay below
     # Without a baseline: the law of a chi-square with a few degrees of freedom, at a hundred segments a day.
-    location: float = 10.0
-    scale: float = 3.5
+    location: float = 4.0
+    scale: float = 3.2
     stretches_per_year: float = 2000.0
 
     def alarm(self, false_per_year: float) -> float:

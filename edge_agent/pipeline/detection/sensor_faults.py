@@ -80,8 +80,10 @@ def lone_clock_faults(mean: Mean, layout: Layout) -> list[Fault]:
     """In a group of one node, every frequency moving alike."""
     if len(mean.values) < 2:
         return []
-    shift = np.average(mean.values, weights=1 / np.diag(mean.covariance))
-    if abs(shift) < 2 * _LEAST_RATE_ERROR or np.ptp(mean.values) > abs(shift) / 4:
+    alike = np.linalg.solve(mean.covariance, np.ones(len(mean.values)))
+    shift = alike @ mean.values / alike.sum()
+    uneven = (mean.values - shift) @ np.linalg.solve(mean.covariance, mean.values - shift)
+    if abs(shift) < 2 * _LEAST_RATE_ERROR or uneven > chi_square_limit(len(alike) - 1):
         return []
     detail = f"every frequency has moved by {shift:+.1%} alike, as its clock would make it; no other node can tell"
     return [Fault(node, None, "rate", detail) for node in layout.nodes]

@@ -92,7 +92,7 @@ class Gravity:
         gap = np.abs(t_ns / DAY_NS - self.last_day)
         warming = np.nan_to_num((np.nan if air_c is None else air_c) - self.reference_c)
         slope, slope_variance = self._slope()
-        young = np.minimum(_PER_DAY_MRAD * (gap + self.days / 3), _FIRST_DAY_MRAD) * np.exp(-self.days)
+        young = np.minimum(_PER_DAY_MRAD * (gap + self.days / 3), _FIRST_DAY_MRAD) * np.exp(-(self.days**2))
         variance = self._scatter() + slope_variance * warming**2 + young**2
         variance += _DRIFT_MRAD2_PER_DAY * np.maximum(gap - 1, 0)
         miss = rest_m_s2 * 1000 / GRAVITY_M_S2 - self.reference - slope * warming

@@ -20,7 +20,7 @@ _LEAST_COVERAGE = 0.8
 _FRAME_S = 0.5
 _QUIET_FRAMES = 8
 _CLIPPED_SAMPLES = 6
-_FEW_COUNTS = 40
+_FEW_COUNTS, _SPIKE_COUNTS, _COARSEST_M_S2 = 40, 2.5, 0.1
 _SPIKE_RATIO, _SPIKE_NEIGHBOURS = 6.0, np.r_[-8:0, 1:9]
 _NOISE_RATIO, _DEAF_RATIO = 5.0, 8.0
 _LONE_SPIKE_M_S2 = 2.0
@@ -117,12 +117,16 @@ def diagnose(segment: Segment, levels: Levels, layout: Layout, baseline: SensorB
     return faults
 
 
+def _steps(samples: Floats) -> Floats:
+    """Between the distinct values of one channel."""
+    return np.diff(np.unique(samples[np.isfinite(samples)]))
+
+
 def _too_coarse(nearest: Floats, levels: Levels, layout: Layout) -> Bools:
     """The nodes whose liveliest axis moved by only a few counts. A weaker axis may well have moved by none."""
     coarse = np.zeros(len(levels.stuck), bool)
     for columns in layout.nodes.values() if levels.stuck.any() else ():
-        values = np.unique(nearest[:, columns[int(np.nan_to_num(levels.rms[columns]).argmax())]])
-        steps = np.diff(values[np.isfinite(values)])
+        steps = _steps(nearest[:, columns[int(np.nan_to_num(levels.rms[columns]).argmax())]])
         coarse[columns] = 1 < len(steps) < _FEW_COUNTS and steps.min() >= COARSE_M_S2
     return coarse
 
@@ -171,9 +175,10 @@ def _spiky(nearest: Floats, levels: Levels, layout: Layout) -> Bools:
     channels, rows = np.nonzero(sharp)
     around = size[channels[:, None], (rows[:, None] + 1 + _SPIKE_NEIGHBOURS).clip(0, len(nearest) - 1)]
     local = np.sort(around)[:, -2]
-    # Among equal neighbours it is one count of a coarse sensor, unless it is far more than the usual motion.
-    coarse = (np.ptp(around, axis=1) == 0) & (size[channels, rows + 1] < 0.2)
-    lone = (size[channels, rows + 1] > _SPIKE_RATIO * local) & ~coarse
+    lone = size[channels, rows + 1] > _SPIKE_RATIO * local
+    for channel in np.unique(channels[lone]).tolist():
+        count_m_s2 = _steps(nearest[:, channel]).min(initial=_COARSEST_M_S2)
+        lone &= (channels != channel) | (size[channels, rows + 1] > _SPIKE_COUNTS * count_m_s2)
     channels, rows = channels[lone], rows[lone]
     # A blow that several nodes feel at once is the bridge's.
     felt = [np.unique(rows[np.isin(channels, columns)]) for columns in layout.nodes.values()] if len(rows) else [rows]

@@ -58,7 +58,7 @@ def test_one_wild_segment_is_nothing_and_two_in_a_row_are_an_alarm():
 
 
 def test_outliers_such_as_the_baseline_had_count_for_little_until_they_last():
-    found = evidence([{"modes": [-20, 0, 0, 0]}] * 12, rule(reach=25))
+    found = evidence([{"modes": [-20, 0, 0, 0]}] * 12, rule(reach=30))
     assert max(found[:3]) < ALARM < found[-1]
 
 
