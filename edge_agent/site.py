@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from edge_agent.baseline_settings import BaselineSettings
 from edge_agent.config_file import load_config
 from edge_agent.pipeline.settings import Monitoring, check_range
 from firmware_bridge.errors import SettingError
@@ -31,10 +32,6 @@ class Timing(Settings, frozen=True):
     clock_step_s: float = 30.0  # of samples from the past, before they count as the present
     stale_s: float = 60.0  # without samples, before `no_data`
     status_s: float = 300.0  # a change is sent at once
-
-
-class Baseline(Settings, frozen=True):
-    grow: bool = True  # train on the gateway through its first year
 
 
 class Metrics(Settings, frozen=True):
@@ -73,7 +70,7 @@ class Site(Monitoring, frozen=True):
     remote: Remote = Remote()
     model: Path | None = None
     state_dir: Path = _DEFAULT_STATE_DIR
-    baseline: Baseline = Baseline()
+    baseline: BaselineSettings = msgspec.field(default_factory=BaselineSettings)
     storage: Storage = Storage()
     timing: Timing = Timing()
     metrics: Metrics | None = None
@@ -81,6 +78,7 @@ class Site(Monitoring, frozen=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_sources(self.sources, self.nodes)
+        self.baseline.check(self)
         for name, size_mb in msgspec.structs.asdict(self.storage).items():
             if size_mb is not None:
                 check_range(f"storage.{name}", size_mb, 1, 100_000_000)

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from edge_agent.pipeline.settings import Monitoring
+from edge_agent.site import Site
 from firmware_bridge.errors import InputError
 
 _LONGEST_S = 24 * 3600
@@ -26,7 +26,7 @@ def trainer_is_installed() -> bool:
 class ChildTraining:
     """`model` gives the folder of the new model, or raises why there is none."""
 
-    def __init__(self, site: Monitoring, segments: list[Path], folder: Path) -> None:
+    def __init__(self, site: Site, segments: list[Path], folder: Path) -> None:
         self.model: Future[Path] = Future()
         self._site, self._segments, self._folder = site, segments, folder
         self._process: subprocess.Popen[str] | None = None
@@ -52,7 +52,8 @@ class ChildTraining:
         site_file, segments, model = (self._folder / name for name in ("site.yaml", "segments", "model"))
         shutil.rmtree(self._folder, ignore_errors=True)
         segments.mkdir(parents=True)
-        site_file.write_text(yaml.safe_dump(msgspec.json.decode(msgspec.json.encode(self._site)), sort_keys=False))
+        monitoring, baseline = msgspec.json.decode(msgspec.json.encode([self._site.monitoring, self._site.baseline]))
+        site_file.write_text(yaml.safe_dump(monitoring | {"baseline": baseline}, sort_keys=False))
         # Links, because the agent goes on thinning the segments that it keeps.
         for path in self._segments:
             with suppress(FileNotFoundError):

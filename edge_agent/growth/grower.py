@@ -78,7 +78,7 @@ class Grower:
             elif not self._step and self._is_due():
                 selected = self.plan.select(self._monitor.baseline)
                 paths = [self._folder.baseline / entry.name for entry in selected]
-                training = ChildTraining(self._site.monitoring, paths, self._folder.path / "growing")
+                training = ChildTraining(self._site, paths, self._folder.path / "growing")
                 self._step = _Step(training, selected, self.plan.age_days, self._monitor.model_id)
                 log.info("training on %d segments of the first %.0f days", len(selected), self.plan.age_days)
         except (InputError, OSError) as error:

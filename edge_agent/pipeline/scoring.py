@@ -20,6 +20,7 @@ from edge_agent.pipeline.messages import ChannelLevels, Clock, Fault, Result, fi
 from edge_agent.pipeline.model import GroupModel, Model
 from edge_agent.pipeline.prediction.predictor import Predictor
 from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, diagnose, measure
+from edge_agent.pipeline.quality.odd_channels import diagnose_all, learned
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.pipeline.states import Facts, state_of
 from firmware_bridge.samples import YEAR_2000_NS, Bools, Floats, rfc3339
@@ -75,15 +76,17 @@ class Scorer:
             self._measure_mountings(turned_back(segment, layout, memory.mountings), group)
         segment = turned_back(segment, layout, memory.mountings)
         levels = measure(segment)
-        faults = diagnose(segment, levels, layout, group.sensors if group else None)
+        faults = diagnose_all(segment, levels, layout, group.sensors if group else None)
         # A wrong rate shows only while the node is listened to.
         held = [fault for fault, _ in memory.held if fault.kind != "rate"]
         usable = ~layout.affected(fault for fault in faults + held if fault.kind in BROKEN)
+        usable &= learned(group.sensors) if group else True
         if not usable.any():
             return self._result(segment, levels, self._hold(faults), reason="no channel is usable")
 
         # A mounting is measured well enough for frequencies and the predictors, but not for the fine ratios.
-        trusted = usable & ~layout.affected([*faults, *(Fault(node, None, "orientation") for node in memory.mountings)])
+        remounted = (Fault(node, None, "orientation") for node in (*memory.mountings, *memory.swapped) if group)
+        trusted = usable & ~layout.affected([*faults, *remounted])
         memory.gravity = memory.gravity or self._detector.first_gravity()
         now = Circumstances(segment.t_ns, fresh(self.weather, segment.t_ns), segment.slow)
         load = group.sensors.load(levels, trusted) if group else 1.0
@@ -111,7 +114,7 @@ class Scorer:
     def _measure_mountings(self, segment: Segment, group: GroupModel) -> None:
         memory, levels = self.memory, measure(segment)
         faults = diagnose(segment, levels, self._layout, None)
-        usable = ~self._layout.affected(fault for fault in faults if fault.kind in BROKEN)
+        usable = learned(group.sensors) & ~self._layout.affected(fault for fault in faults if fault.kind in BROKEN)
         for node in [node for node in memory.swapped if usable[self._layout.nodes[node]].all()]:
             columns, modes = self._layout.nodes[node], group.baseline.senses.modes
             memory.swapped.remove(node)

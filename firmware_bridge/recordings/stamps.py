@@ -138,7 +138,7 @@ class DateStamps:
         parts, order = match.groupdict(), options.dates or order
         if order is None and parts.get("a") in ("0", "00") and parts["b"].isdigit():
             order = _date_order(place, texts, parts["mark"])
-        return cls(order, _zone(options.timezone), match.re is _STAMP, bool(parts["utc"] or parts["sign"]))
+        return cls(order, zone_named(options.timezone), match.re is _STAMP, bool(parts["utc"] or parts["sign"]))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -278,7 +278,7 @@ def _date_order(place: str, texts: Sequence[str], mark: str) -> str:
     raise InputError(f"{place}: in {unequal!r} either the day or the month could come first; {remedy}")
 
 
-def _zone(name: str | None) -> ZoneInfo | None:
+def zone_named(name: str | None) -> ZoneInfo | None:
     try:
         return ZoneInfo(name) if name else None
     except (ZoneInfoNotFoundError, ValueError, OSError):

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
+from edge_agent.baseline_settings import Period
 from edge_agent.site import Site
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.data_frame import frame_table
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Location: TypeAlias = str | PathLike[str]
+Moment: TypeAlias = str | date
 Recordings: TypeAlias = "Location | DataFrame | Iterable[Location | DataFrame]"
 
 
@@ -30,6 +33,18 @@ def path_of(location: object, what: str) -> Path:
 def check_site(site: object) -> None:
     if not isinstance(site, Site):
         raise InputError(f"the site is a {type(site).__name__}; give what spanward.load_site returns")
+
+
+def period_of(ends: object, what: str) -> Period:
+    if not isinstance(ends, tuple | list) or len(ends) != 2:
+        raise InputError(f"{what} is {ends!r:.60}; give its start and end, as in ('2024-08-12', '2024-08-16')")
+    return Period(*(None if end is None else str(end) for end in ends))
+
+
+def named_periods(periods: object) -> dict[str, Period]:
+    if not isinstance(periods, Mapping | None):
+        raise InputError(f"leave_out is a {type(periods).__name__}; give a dict of each period's name to its two ends")
+    return {str(name): period_of(ends, f"the period {name!r}") for name, ends in (periods or {}).items()}
 
 
 def opened(recordings: Recordings, reading: Mapping[str, Any]) -> tuple[list[Recording], ReadOptions]:

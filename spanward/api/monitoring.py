@@ -1,6 +1,7 @@
 """The main job from Python: train a model on healthy recordings, and score later ones."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from edge_agent.recorded import read_batches
 from edge_agent.replay import replay_files
 from edge_agent.site import Site
 from edge_agent.storage import model_folder
-from spanward.api.arguments import Location, Recordings, check_site, opened, path_of
+from firmware_bridge.recordings.stamps import zone_named
+from spanward.api.arguments import Location, Moment, Recordings, check_site, named_periods, opened, path_of, period_of
 from spanward.errors import plain_errors
 
 Message = dict[str, Any]
@@ -64,6 +66,9 @@ def train(
     site: Site,
     recordings: Recordings,
     *,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    leave_out: Mapping[str, tuple[Moment | None, Moment | None]] | None = None,
     seed: int = 0,
     progress: Callable[[str, int, int | None], None] = lambda stage, done, total: None,
     **reading: Any,
@@ -72,14 +77,22 @@ def train(
 
     `recordings` is a file, a folder, a DataFrame, or a list of them. A DataFrame has a row for each sample, a column
     for each channel, and its times as the index or in a column. Values that state no unit are in the site's.
+    `since` and `until` bound the baseline, in place of the site file's `baseline.from` and `baseline.until`.
+    `leave_out` adds periods to the site file's, as in {"track works": ("2024-08-12", "2024-08-16")}. Each end is a
+    date, which is included, or a time; one that names no zone is in `timezone`.
     The same `seed` gives the same model. `progress` is told a stage, its steps done, and their total if known.
     `reading` is as for `read`.
     """
     from trainer.baseline import training
+    from trainer.baseline.periods import Periods
 
     check_site(site)
     sources, options = opened(recordings, reading)
-    trained = training.train(site, lambda: read_batches(site, sources, options), seed, progress=progress)
+    bounds, zone = period_of((since, until), "since and until"), zone_named(options.timezone) or UTC
+    periods = Periods(site.baseline, bounds, named_periods(leave_out), zone)
+    trained = training.train(
+        site, lambda: read_batches(site, sources, options), seed, progress=progress, periods=periods
+    )
     return Model(trained.model, trained.save, "the trained model", str(trained))
 
 

@@ -12,15 +12,17 @@ from edge_agent.pipeline.detection.conditions import Circumstances
 from edge_agent.pipeline.detection.sensor_faults import timing_faults
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
+from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.quality.diagnosis import measure
+from edge_agent.pipeline.quality.diagnosis import diagnose, measure
+from edge_agent.pipeline.scoring import too_short
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Floats
 from trainer.baseline.calibration import Example
 from trainer.baseline.passes import EvenSample
 from trainer.baseline.predictors import Fitted, PredictorSet
 from trainer.baseline.shock_limits import learn_peaks
-from trainer.baseline.survey import Survey, objections
+from trainer.baseline.survey import TOO_SHORT, Survey, objections
 
 _MOST_EXAMPLES, _MOST_VALUES = 2500, 400_000
 _MOST_ERRORS = 500
@@ -30,10 +32,16 @@ _RUN = 32
 
 class Measurement:
     def __init__(
-        self, site: Monitoring, layout: Layout, survey: Survey, fitted: Sequence[Fitted], learnt_from_ns: set[int]
+        self,
+        site: Monitoring,
+        layout: Layout,
+        survey: Survey,
+        senses: Senses,
+        fitted: Sequence[Fitted],
+        learnt_from_ns: set[int],
     ) -> None:
         self._site, self._layout, self._learnt_from_ns = site, layout, learnt_from_ns
-        self.sensors, self.senses = survey.sensors(), survey.senses()
+        self.sensors, self.senses, self._sound = survey.sensors(), senses, survey.sound
         self._predictors = PredictorSet(fitted, site.predictor.lags)
         shape_values = self.senses.modes.shapes.size if self.senses.modes else 1
         self._every = math.ceil(survey.found / min(_MOST_EXAMPLES, _MOST_VALUES // shape_values))
@@ -46,27 +54,34 @@ class Measurement:
         self.times_ns: list[tuple[int, int]] = []  # the start and end of each segment used
         self.loads = [self.sensors.least_load, self.sensors.most_load]
 
-    def take(self, segment: Segment) -> None:
+    def follow_weather(self, segment: Segment) -> None:
+        """The bridge warms and cools through a period that is left out, too."""
         if segment.temperature is not None:
             self._weather = follow(self._weather, segment.t_ns, segment.temperature)
-        levels, everything = measure(segment), np.ones(len(segment.channels), bool)
-        if reasons := objections(self._site, self._layout, segment, levels, self.sensors):
+
+    def take(self, segment: Segment) -> None:
+        layout, levels, sound = self._layout, measure(segment), self._sound
+        if too_short(self._site, segment):
+            self.rejected[TOO_SHORT] += 1
+            return
+        rest_m_s2 = np.where(sound, levels.rest, np.nan)
+        if reasons := objections(diagnose(segment, levels, layout, self.sensors), layout, sound):
             self.rejected.update(reasons)
             return
         if len(self.times_ns) // _RUN % self._every == 0:
-            readings, seen = self.senses.measure(segment, self._layout, everything, everything)
+            readings, seen = self.senses.measure(segment, layout, sound, sound)
             if seen and (faults := timing_faults(seen)):
                 self.rejected.update(f"{fault.kind} on {fault.node}" for fault in faults)
                 return
             now = Circumstances(segment.t_ns, fresh(self._weather, segment.t_ns), segment.slow)
-            tilt = self.gravity.tilt(self._layout, segment.t_ns, levels.rest, segment.temperature)
+            tilt = self.gravity.tilt(layout, segment.t_ns, rest_m_s2, segment.temperature)
             self.examples.append(Example(now, readings, tilt))
-        self.gravity.follow(segment.t_ns, levels.rest, segment.temperature, ~everything)
+        self.gravity.follow(segment.t_ns, rest_m_s2, segment.temperature, ~sound)
         if segment.t_ns not in self._learnt_from_ns and self._errors.wants():
             self._errors.add(self._predictors.rmse(segment.filtered))
-        load = self.sensors.load(levels, everything)
+        load = self.sensors.load(levels, sound)
         self.loads = [min(self.loads[0], load), max(self.loads[1], load)]
-        self.peaks = learn_peaks(self._site, self._layout, self.peaks, segment)
+        self.peaks = learn_peaks(self._site, layout, self.peaks, segment, sound)
         self.times_ns.append((segment.t_ns, segment.end_ns))
 
     def errors(self, predictor: int) -> Floats:

@@ -1,17 +1,20 @@
-"""Finds the modes of a bridge: the poles that come back in segment after segment."""
+"""Finds the modes of a bridge that can be tracked: the poles that come back in segment after segment."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from edge_agent.baseline_settings import MOST_MODES
+from edge_agent.pipeline.features.identification import Modes, mac
 from edge_agent.pipeline.features.modes import MOST_ERROR, ModeSet
 from edge_agent.pipeline.features.poles import Poles
 from edge_agent.pipeline.features.ring_down import Complexes
 from edge_agent.pipeline.layout import Layout
-from firmware_bridge.samples import Floats
+from firmware_bridge.samples import Bools, Floats, Ints
+from trainer.baseline.mode_choice import Candidates
 
-_MOST_MODES = 10
+_MOST_RECURRING = 10
 _LEAST_SHARE = 0.3  # of segments in which a mode must show
 _CORE_SHIFT, _CORE_MAC = 0.025, 0.9
 # Frost moves a mode this far; such poles are the same mode, not another.
@@ -27,43 +30,101 @@ class _Mode(NamedTuple):
     amplitude_m_s2: float
 
 
-def find_modes(by_segment: Sequence[Poles], layout: Layout, rate_hz: float) -> ModeSet:
-    """Takes the poles of healthy segments with every channel in use."""
-    good = [(poles.error < MOST_ERROR) & (poles.damping_ratio < _MOST_DAMPING) for poles in by_segment]
-    step = 1 + sum(mask.sum() for mask in good) // _MOST_POLES
-    kept = list(zip(by_segment, good, strict=True))[::step]
-    segment = np.concatenate([np.full(mask.sum(), index) for index, (_, mask) in enumerate(kept)])
-    log_hz = np.log(np.concatenate([poles.frequency_hz[mask] for poles, mask in kept]))
-    errors = np.concatenate([poles.error[mask] for poles, mask in kept])
-    dampings = np.concatenate([poles.damping_ratio[mask] for poles, mask in kept])
-    amplitudes = np.concatenate([poles.amplitude_m_s2[mask] for poles, mask in kept])
-    shapes = np.concatenate([poles.shapes[mask] for poles, mask in kept])
+class _Pool:
+    """The precise poles of a bounded number of segments. Arrays are by pole."""
 
-    single = shapes.astype(np.complex64)
-    mac, apart = np.abs(single.conj() @ single.T) ** 2, np.abs(log_hz - log_hz[:, None])
-    near = ((mac > _CORE_MAC) & (apart < _CORE_SHIFT)).astype(np.float32)
+    def __init__(self, by_segment: Sequence[Poles]) -> None:
+        good = [(poles.error < MOST_ERROR) & (poles.damping_ratio < _MOST_DAMPING) for poles in by_segment]
+        step = 1 + sum(mask.sum() for mask in good) // _MOST_POLES
+        kept = list(zip(by_segment, good, strict=True))[::step]
+        self.least = _LEAST_SHARE * len(kept)  # segments that must show a mode
+        self.segment = np.concatenate([np.full(mask.sum(), index) for index, (_, mask) in enumerate(kept)])
+        self.log_hz = np.log(np.concatenate([poles.frequency_hz[mask] for poles, mask in kept]))
+        self.errors = np.concatenate([poles.error[mask] for poles, mask in kept])
+        self.dampings = np.concatenate([poles.damping_ratio[mask] for poles, mask in kept])
+        self.amplitudes = np.concatenate([poles.amplitude_m_s2[mask] for poles, mask in kept])
+        self.shapes = np.concatenate([poles.shapes[mask] for poles, mask in kept])
+        self.free = np.ones(len(self.segment), bool)  # no mode has taken it
+
+    def one_per_segment(self, among: Bools, apart: Floats) -> Ints:
+        """The nearest, so that a close neighbour of like shape is left for another mode."""
+        chosen = np.flatnonzero(among)
+        chosen = chosen[np.argsort(apart[chosen] + self.errors[chosen])]
+        return chosen[np.unique(self.segment[chosen], return_index=True)[1]]
+
+    def decays(self, poles: Ints) -> bool:
+        return bool(np.median(self.dampings[poles]) > _LEAST_DAMPING)
+
+    def mode(self, poles: Ints) -> _Mode:
+        shape = _mean_shape(self.shapes[poles], self.errors[poles])
+        return _Mode(float(np.exp(np.median(self.log_hz[poles]))), shape, float(np.median(self.amplitudes[poles])))
+
+
+def find_modes(
+    by_segment: Sequence[Poles], identified: Modes, layout: Layout, sound: Bools, rate_hz: float
+) -> Candidates:
+    """Takes the poles of healthy segments, and the modes identified from many together, on the `sound` channels."""
+    pool = _Pool(by_segment)
+    recurring = list(_recurring(pool))
+    modes = [mode for mode in recurring if not any(_echoes(mode, other) for other in recurring)]
+    refused = {}
+    for at in np.argsort(-identified.prominence):
+        hz = float(identified.frequency_hz[at])
+        if reason := _join(modes, hz, identified.shapes[at], pool, rate_hz):
+            refused[hz] = reason
+    modes.sort(key=lambda mode: mode.frequency_hz)
+    shapes = np.zeros((len(modes), len(sound)), complex)
+    shapes[:, sound] = np.reshape([mode.shape for mode in modes], (-1, sound.sum()))
+    parts = np.array([_real_and_phase(shape, layout) for shape in shapes]).reshape(-1, 2, len(sound))
+    found_hz = np.array([mode.frequency_hz for mode in modes])
+    found = ModeSet(found_hz, parts[:, 0], parts[:, 1], found_hz > _FOLDABLE_SHARE * rate_hz, found_hz > 0)
+    return Candidates(found, tuple(identified.frequency_hz.tolist()), refused)
+
+
+def _recurring(pool: _Pool) -> Iterator[_Mode]:
+    single = pool.shapes.astype(np.complex64)
+    alike, apart = np.abs(single.conj() @ single.T) ** 2, np.abs(pool.log_hz - pool.log_hz[:, None])
+    near = ((alike > _CORE_MAC) & (apart < _CORE_SHIFT)).astype(np.float32)
     # Precise poles vote louder, so the clearest modes are taken first.
-    votes = (1 / (1 + errors / 0.003)).astype(np.float32)
-    found: list[_Mode] = []
-    for _ in range(5 * _MOST_MODES):
-        if len(found) == _MOST_MODES or not votes.any():
+    votes, count = (1 / (1 + pool.errors / 0.003)).astype(np.float32), 0
+    for _ in range(5 * _MOST_RECURRING):
+        if count == _MOST_RECURRING or not votes.any():
             break
         seed = np.argmax((near @ votes) * (votes > 0))
-        same = np.flatnonzero((votes > 0) & (mac[seed] > _SAME_MAC) & (apart[seed] < _SAME_SHIFT))
-        # One pole per segment, so that a close neighbour of like shape is left for the next round.
-        same = same[np.argsort(apart[seed, same] + errors[same])]
-        same = same[np.unique(segment[same], return_index=True)[1]]
+        same = pool.one_per_segment((votes > 0) & (alike[seed] > _SAME_MAC) & (apart[seed] < _SAME_SHIFT), apart[seed])
         core = same[near[seed, same] > 0]
         votes[same] = 0
         # A bridge that is frozen half the year shows each mode in two places.
-        shown = min(np.sum(mac[seed, same] > _CORE_MAC), 1.6 * len(core))
-        if shown >= _LEAST_SHARE * len(kept) and np.median(dampings[core]) > _LEAST_DAMPING:
-            shape, amplitude = _mean_shape(shapes[core], errors[core]), float(np.median(amplitudes[core]))
-            found.append(_Mode(float(np.exp(np.median(log_hz[core]))), shape, amplitude))
-    modes = sorted(mode for mode in found if not any(_echoes(mode, other) for other in found))
-    parts = np.array([_real_and_phase(mode.shape, layout) for mode in modes]).reshape(-1, 2, len(layout.channels))
-    frequency_hz = np.array([mode.frequency_hz for mode in modes])
-    return ModeSet(frequency_hz, parts[:, 0], parts[:, 1], frequency_hz > _FOLDABLE_SHARE * rate_hz, frequency_hz > 0)
+        if min(np.sum(alike[seed, same] > _CORE_MAC), 1.6 * len(core)) >= pool.least and pool.decays(core):
+            pool.free[same], count = False, count + 1
+            yield pool.mode(core)
+
+
+def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz: float) -> str | None:
+    """Adds an identified mode, unless it is there already. Or says why it cannot be tracked."""
+    shifts = np.abs(np.log([mode.frequency_hz / hz for mode in modes]))
+    alike = np.array([mac(shape[None], mode.shape[None]).item() > _SAME_MAC for mode in modes], bool)
+    if (alike & (shifts < _CORE_SHIFT)).any():
+        return None
+    if (alike & (shifts < _SAME_SHIFT)).any():
+        return "one segment cannot tell them from a neighbour of like shape"
+    if hz > _FOLDABLE_SHARE * rate_hz:
+        return "they are so near half the sampling rate that they may be aliases"
+    apart = np.abs(pool.log_hz - np.log(hz))
+    own = pool.one_per_segment(
+        pool.free & (apart < _CORE_SHIFT) & (mac(shape[None], pool.shapes)[0] > _SAME_MAC), apart
+    )
+    if len(own) < pool.least:
+        return f"under {_LEAST_SHARE * 100:.0f} % of single segments show them clearly"
+    if not pool.decays(own):
+        return "they hardly decay, like a machine or the rhythm of coaches"
+    if any(_echoes(pool.mode(own), other) for other in modes):
+        return "they are faint enough to be echoes of a stronger mode"
+    if len(modes) == MOST_MODES:
+        return f"a model holds {MOST_MODES} modes at most"
+    modes.append(pool.mode(own))
+    pool.free[own] = False
+    return None
 
 
 def _echoes(mode: _Mode, other: _Mode) -> bool:

@@ -154,7 +154,8 @@ def _channel_sets(settings: PredictorSettings, layout: Layout) -> Iterator[tuple
 
 
 def _refuse_repeats(samples: Floats, layout: Layout) -> None:
-    correlation = np.triu(np.abs(np.atleast_2d(np.corrcoef(samples.T))), 1)
+    with np.errstate(invalid="ignore"):  # a channel that is left out is all zeros
+        correlation = np.triu(np.abs(np.atleast_2d(np.corrcoef(samples.T))), 1)
     for first, second in np.argwhere(correlation > 1 - 1e-10):
         raise InputError(
             f"group {layout.group}: {layout.channels[second]} is a copy of {layout.channels[first]}, "

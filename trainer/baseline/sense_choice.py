@@ -8,6 +8,7 @@ from edge_agent.pipeline.features.rotation import Rotation
 from edge_agent.pipeline.features.score_test import ScoreTest
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.quality.diagnosis import SensorBaseline
+from edge_agent.pipeline.quality.odd_channels import learned
 from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 
 _PREDICTED_CHANNELS = 4
@@ -18,6 +19,7 @@ def fit_score_test(covariances: Sequence[Floats], sensors: SensorBaseline, layou
     """From each segment's `lagged_covariances` of all channels. Takes each node's strongest channel, then the next."""
     ranks = np.concatenate([(-sensors.rms[columns]).argsort().argsort() for columns in layout.nodes.values()])
     channels = np.isin(np.arange(len(ranks)), np.lexsort((-sensors.rms, ranks))[:_PREDICTED_CHANNELS])
+    channels &= learned(sensors)
     chosen = np.array(covariances)[:, channels]
     # Each segment counts alike, however strong.
     powers = chosen[:, :, :1, :1] + 1e-30

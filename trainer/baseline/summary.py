@@ -1,16 +1,24 @@
 """What training used, what it rejected, and what the model can be expected to see."""
 
+from dataclasses import dataclass
+
 import msgspec
 import numpy as np
 
 from edge_agent.pipeline.detection.conditions import DAY_NS
-from edge_agent.pipeline.detection.detector import Detector
 from edge_agent.pipeline.detection.sensitivity import least_fall_percent
 from edge_agent.pipeline.features.reading import Sense
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.messages import Fault
 from edge_agent.pipeline.model import GroupModel
+from edge_agent.pipeline.scoring import detector_for
+from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, parse_rfc3339, rfc3339
 from trainer.baseline.climate import covered_days
 from trainer.baseline.measurement import Measurement
+from trainer.baseline.mode_choice import hertz
+from trainer.baseline.periods import LeftOut
+from trainer.baseline.sense_choice import level_axes
 
 _UNITS = (86400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds")
 _WHY_NOT: dict[Sense, str] = {
@@ -21,13 +29,23 @@ _WHY_NOT: dict[Sense, str] = {
 }
 
 
+@dataclass(frozen=True)
+class Choice:
+    """What training left out."""
+
+    periods: list[LeftOut]
+    faulty: list[Fault]
+    identified_hz: tuple[float, ...]
+    untracked: dict[float, str]  # the reason, by frequency
+
+
 class ModeSummary(msgspec.Struct):
     frequency_hz: float
     detectable_percent: float | None
 
 
 class GroupSummary(msgspec.Struct):
-    found: int
+    found: int  # outside the periods that are left out
     used: int
     rejected: dict[str, int]
     start: str
@@ -36,11 +54,16 @@ class GroupSummary(msgspec.Struct):
     thresholds: dict[str, float]
     modes: list[ModeSummary]
     notes: list[str]
+    left_out: list[LeftOut]
+    faulty_channels: list[Fault]
+    identified_hz: list[float]
+    untracked_hz: dict[str, list[float]]  # by the reason
 
 
 def summarise(
-    model: GroupModel, detector: Detector, found: int, measured: Measurement, false_per_year: float
+    site: Monitoring, layout: Layout, model: GroupModel, found: int, measured: Measurement, choice: Choice
 ) -> GroupSummary:
+    detector, false_per_year = detector_for(site, layout, model), site.alarms.false_per_year
     baseline, (starts_ns, ends_ns) = model.baseline, np.array(measured.times_ns).T
     tilts = any(np.isfinite(example.tilt.mrad).any() for example in measured.examples[-10:])
     senses = [
@@ -51,20 +74,27 @@ def summarise(
         ModeSummary(round(hz, 3), least_fall_percent(detector.rule, mode, detector.alarm))
         for mode, hz in enumerate(frequencies_hz)
     ]
-    notes = [f"No sense of {sense}: {why}." for sense, why in _WHY_NOT.items() if sense not in senses]
+    why_not = _WHY_NOT if level_axes(model.sensors, layout).any() else _WHY_NOT | {"rotation": _WHY_NOT["tilt"]}
+    notes = [f"No sense of {sense}: {why}." for sense, why in why_not.items() if sense not in senses]
     sampled_ns = int(np.sum(ends_ns - starts_ns))
     spread_ns = max(round(covered_days(starts_ns) * DAY_NS), sampled_ns)
     if spread_ns < 365 * DAY_NS / false_per_year:
-        extent = f"{_span(sampled_ns)} of samples" + f" over {_span(spread_ns)}" * (spread_ns > 1.1 * sampled_ns)
+        # The pauses between recordings that have no dates are made up.
+        spread = spread_ns > 1.1 * sampled_ns and starts_ns.min() >= YEAR_2000_NS
+        extent = f"{_span(sampled_ns)} of samples" + (f" over {_span(spread_ns)}" if spread else "")
         notes.append(f"The bound of {false_per_year:g} false alarms a year is extrapolated from {extent}.")
     assert baseline.conditions
     if baseline.conditions.coverage.shortness > 0:
         notes.append("The baseline covers less than a year, so its limits are widened. Train again on a year.")
     if climate := baseline.conditions.climate:
-        frost = "no effect of frost" if climate.frost_c is None else f"frost sets in near {climate.frost_c:g} C"
+        frost = "frost showed no effect" if climate.frost_c is None else f"frost sets in near {climate.frost_c:g} C"
         notes.append(f"Seen from {climate.coldest_c[0]:.0f} to {climate.warmest_c[0]:.0f} C; {frost}.")
     else:
-        notes.append("No range of temperature was measured; weather is known by its moving all modes together.")
+        unseen = "a shift of all modes together may be put down to weather" if modes else "weather is not allowed for"
+        notes.append(f"No range of temperature was measured, so {unseen}.")
+    untracked_hz: dict[str, list[float]] = {}
+    for hz, reason in choice.untracked.items():
+        untracked_hz.setdefault(reason, []).append(round(hz, 3))
     return GroupSummary(
         found,
         len(starts_ns),
@@ -75,6 +105,10 @@ def summarise(
         msgspec.structs.asdict(detector.thresholds(model.predictors[0].threshold)),
         modes,
         notes,
+        choice.periods,
+        choice.faulty,
+        [round(hz, 3) for hz in choice.identified_hz],
+        untracked_hz,
     )
 
 
@@ -85,13 +119,24 @@ def _span(span_ns: int) -> str:
 
 
 def describe(group: str, summary: GroupSummary) -> str:
-    period = f", {summary.start} to {summary.end}" if parse_rfc3339(summary.start) >= YEAR_2000_NS else ""
-    lines = [f"Group {group}: used {summary.used} of {summary.found} segments{period}."]
+    when = f", {summary.start} to {summary.end}" if parse_rfc3339(summary.start) >= YEAR_2000_NS else ""
+    lines = [f"Group {group}: used {summary.used} of {summary.found} segments{when}."]
     lines += [f"Rejected {count}: {reason}." for reason, count in summary.rejected.items()] or ["Rejected none."]
+    for period in summary.left_out:
+        times = " ".join(f"{word} {time}" for word, time in (("from", period.start), ("until", period.end)) if time)
+        lines.append(f"Left out {period.segments}: {period.name}, {times}.")
+    for fault in summary.faulty_channels:
+        lines.append(f"Left out {fault.channel}: it is faulty throughout ({fault.kind}: {fault.detail}).")
+    lines += ["Train again once the sensor is mended: this model will never use it."] * bool(summary.faulty_channels)
     lines.append(f"Senses: {', '.join(summary.senses)}.")
     lines.append("Thresholds: " + ", ".join(f"{name} {value:.1f}" for name, value in summary.thresholds.items()) + ".")
+    identified = f"modes at {hertz(summary.identified_hz)}" if summary.identified_hz else "no mode"
+    lines.append(f"Identified {identified}.")
     for mode in summary.modes:
         percent = mode.detectable_percent
-        seen = f"would detect a fall of about {percent:.1f} %" if percent else "too unsteady to alarm by itself"
+        seen = (
+            f"would detect a fall of about {percent:.2g} %" if percent else "would miss even a fall of 20 % by itself"
+        )
         lines.append(f"Mode at {mode.frequency_hz:.2f} Hz: {seen}.")
+    lines += [f"Not tracked, {hertz(some_hz)}: {reason}." for reason, some_hz in summary.untracked_hz.items()]
     return "\n  ".join(lines + summary.notes)

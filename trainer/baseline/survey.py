@@ -1,31 +1,38 @@
 """The first pass over one group: how its sensors usually read, what its senses need, and rows for the predictor."""
 
 from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.features.modes import reduced_rate_hz, vibration_of
+from edge_agent.pipeline.features.modes import ModeSet, reduced_rate_hz, vibration_of
 from edge_agent.pipeline.features.poles import Poles, find_poles
 from edge_agent.pipeline.features.rotation import slow_part
 from edge_agent.pipeline.features.score_test import lagged_covariances
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.quality.diagnosis import Levels, SensorBaseline, diagnose, measure
+from edge_agent.pipeline.messages import Fault, FaultKind
+from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, SensorBaseline, measure
+from edge_agent.pipeline.quality.odd_channels import diagnose_unaided
 from edge_agent.pipeline.scoring import too_short
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.errors import InputError
-from firmware_bridge.samples import Floats
+from firmware_bridge.samples import YEAR_2000_NS, Bools, Floats
+from trainer.baseline.mode_choice import Candidates
 from trainer.baseline.mode_search import find_modes
 from trainer.baseline.passes import EvenSample
 from trainer.baseline.sense_choice import fit_rotation, fit_score_test, level_axes
+from trainer.baseline.vibration_sample import VibrationSample
 
 LEAST_SEGMENTS = 10
+TOO_SHORT = "too short"
 _SAMPLED_SEGMENTS = 240
 _WINDOW_VALUES = 1 << 23  # in all, of the rows that the predictor may learn from
 _LEAST_ROWS = 100  # from each segment
+_THROUGHOUT = 0.8  # of the segments
 
 
 @dataclass(frozen=True)
@@ -39,45 +46,79 @@ class Specimen:
 
 
 class Survey:
-    def __init__(self, site: Monitoring, layout: Layout, rng: np.random.Generator) -> None:
-        self._site, self._layout, self._rng = site, layout, rng
-        self._sample = EvenSample[Specimen](_SAMPLED_SEGMENTS)
-        self.found = 0
+    def __init__(
+        self, site: Monitoring, layout: Layout, rng: np.random.Generator, vouched: Collection[str], faulty: list[Fault]
+    ) -> None:
+        """The channels of the `faulty` are left out. Those `vouched` for may be far livelier than the others."""
+        self._site, self._layout, self._rng, self._vouched = site, layout, rng, vouched
+        self.faulty, self.sound = faulty, ~layout.affected(faulty)
+        self._sample, self._vibration = EvenSample[Specimen](_SAMPLED_SEGMENTS), VibrationSample()
+        self._examined = 0
+        self._broken: list[Counter[tuple[FaultKind, str]]] = [Counter() for _ in layout.channels]
+        self.left_out: Counter[int] = Counter()  # segments, by the number of the period
+        self.found, self.dated = 0, True
         self.rejected: Counter[str] = Counter()
 
     @property
     def specimens(self) -> list[Specimen]:
         return self._sample.items
 
+    def leave_out(self, segment: Segment, periods: list[int]) -> None:
+        self.left_out.update(periods)
+        self.dated &= segment.t_ns >= YEAR_2000_NS
+
     def take(self, segment: Segment) -> None:
         """Only the sampled segments are examined; one that is rejected gives its turn to the next."""
         self.found += 1
         if not self._sample.wants():
             return
-        levels, everything = measure(segment), np.ones(len(segment.channels), bool)
-        if reasons := objections(self._site, self._layout, segment, levels, None):
-            self.rejected.update(reasons)
-            return self._sample.pass_on()
-        poles, slow = find_poles(*vibration_of(segment, everything)), slow_part(segment, everything)
+        layout, levels = self._layout, measure(segment)
+        if too_short(self._site, segment):
+            return self._reject([TOO_SHORT])
+        faults = diagnose_unaided(segment, levels, layout, self._vouched)
+        self._examined += 1
+        for fault in (fault for fault in faults if fault.kind in BROKEN):
+            for column in np.flatnonzero(layout.affected([fault])):
+                self._broken[column][fault.kind, fault.detail] += 1
+        if reasons := objections(faults, layout, self.sound):
+            return self._reject(reasons)
+        everything = np.ones(len(layout.channels), bool)
+        vibration, rate_hz = vibration_of(segment, self.sound)
+        self._vibration.take(segment, vibration)
+        poles, slow = find_poles(vibration, rate_hz), slow_part(segment, everything)
         lagged, _ = lagged_covariances(segment, everything)
         self._sample.add(Specimen(segment.t_ns, levels, poles, lagged, slow.T @ slow, self._windows(segment)))
 
+    def faulty_throughout(self) -> list[Fault]:
+        """Each channel with its commonest fault. None if they are most channels, as then the set-up is at fault."""
+        layout = self._layout
+        found = [
+            Fault(node, layout.channels[column], *self._broken[column].most_common(1)[0][0])
+            for node, columns in layout.nodes.items()
+            for column in columns
+            if self._broken[column].total() > _THROUGHOUT * self._examined
+        ]
+        return found if 2 * len(found) <= len(layout.channels) else []
+
     def sensors(self) -> SensorBaseline:
         mean, rms, noise = (
-            np.array([getattr(specimen.levels, name) for specimen in self.specimens])
+            np.where(self.sound, [getattr(specimen.levels, name) for specimen in self.specimens], np.nan)
             for name in ("mean", "rms", "noise")
         )
         usual_rms = np.median(rms, axis=0)
-        loads = np.median(rms / usual_rms, axis=1)
+        loads = np.median((rms / usual_rms)[:, self.sound], axis=1)
         # A coarse sensor at rest has no noise to measure.
         noise = np.fmax(noise, 1e-4 * usual_rms)
         most_noise = np.quantile(noise, 0.9, axis=0)
         usual = np.median(mean, axis=0), usual_rms, np.median(noise, axis=0)
         return SensorBaseline(*usual, most_noise, float(loads.min()), float(loads.max()))
 
-    def senses(self) -> Senses:
+    def candidates(self) -> Candidates:
+        rate_hz, poles = reduced_rate_hz(self._site.rate_hz), [one.poles for one in self.specimens]
+        return find_modes(poles, self._vibration.identify(rate_hz), self._layout, self.sound, rate_hz)
+
+    def senses(self, modes: ModeSet) -> Senses:
         layout, sensors, specimens = self._layout, self.sensors(), self.specimens
-        modes = find_modes([one.poles for one in specimens], layout, reduced_rate_hz(self._site.rate_hz))
         return Senses(
             modes if len(modes.shapes) else None,
             fit_score_test([one.lagged for one in specimens], sensors, layout),
@@ -85,36 +126,39 @@ class Survey:
             tuple(name for name, slow in self._site.group_slow(layout.group).items() if slow.role == "watched"),
         )
 
+    def _reject(self, reasons: list[str]) -> None:
+        self.rejected.update(reasons)
+        self._sample.pass_on()
+
     def _windows(self, segment: Segment) -> Floats:
         """The first segments give many rows, in case no more come."""
         length = self._site.predictor.lags + 1
         windows = sliding_window_view(segment.filtered, length, axis=0).swapaxes(1, 2)
         values = _WINDOW_VALUES // (4 * np.clip(self.found, LEAST_SEGMENTS, _SAMPLED_SEGMENTS))
         count = min(max(values // windows[0].size, _LEAST_ROWS), len(windows))
-        chosen = windows[self._rng.choice(len(windows), count, replace=False)]
+        chosen = np.where(self.sound, windows[self._rng.choice(len(windows), count, replace=False)], 0)
         whole: Floats = chosen[np.isfinite(chosen).all(axis=(1, 2))]
         return whole
 
 
-def objections(
-    site: Monitoring, layout: Layout, segment: Segment, levels: Levels, sensors: SensorBaseline | None
-) -> list[str]:
-    """Why a segment cannot be part of a baseline."""
-    if too_short(site, segment):
-        return ["too short"]
-    faults = diagnose(segment, levels, layout, sensors)
-    return [f"{fault.kind} on {fault.channel or fault.node}" for fault in faults]
+def objections(faults: Iterable[Fault], layout: Layout, sound: Bools) -> list[str]:
+    """Why a segment cannot be part of a baseline. The fault of a channel that is left out is no reason."""
+    return [f"{one.kind} on {one.channel or one.node}" for one in faults if sound[layout.affected([one])].any()]
 
 
-def check_enough(site: Monitoring, group: str, usable: int, found: int, rejected: Counter[str]) -> None:
+def check_enough(site: Monitoring, group: str, survey: Survey, usable: int, rejected: Counter[str]) -> None:
     if usable >= LEAST_SEGMENTS:
         return
     problem = f"group {group}: too little data, {usable} usable {site.segments.mode}s where {LEAST_SEGMENTS} are needed"
+    found = survey.found
     worst, count = rejected.most_common(1)[0] if rejected else ("", 0)
-    if count > found / 2 and worst != "too short":
+    if count > found / 2 and worst != TOO_SHORT:
         remedy = "mend the sensor, or its unit in the site file, or leave the channel out of the site file"
         dead = " (a dead channel)" if worst.startswith("flat") else ""
         raise InputError(f"{problem}: {count} of {found} have the fault {worst}{dead}; {remedy}")
+    if survey.left_out:
+        dated = "" if survey.dated else ", or give --start, since the recordings have no dates"
+        raise InputError(f"{problem}, as the others are in periods that are left out; take in more time{dated}")
     remedies = {
         "passage": "record more, or set segments.mode to window for constant traffic or to capture for triggered files",
         "window": f"record more, or lower segments.window_s from {site.segments.window_s:g}",

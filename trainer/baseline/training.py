@@ -7,24 +7,30 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from edge_agent.baseline_settings import BaselineSettings
 from edge_agent.pipeline.detection.conditions import DAY_NS
 from edge_agent.pipeline.events import Event
 from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.messages import Fault
 from edge_agent.pipeline.model import GroupModel, Model
-from edge_agent.pipeline.scoring import detector_for
-from edge_agent.pipeline.settings import Monitoring
+from edge_agent.pipeline.settings import Monitoring, Predictor
+from edge_agent.site import Site
 from edge_agent.storage.model_folder import make_model, save_model
+from firmware_bridge.errors import InputError
 from trainer.baseline.calibration import fit_baseline
 from trainer.baseline.climate import covered_days
 from trainer.baseline.constants import constants
 from trainer.baseline.measurement import Measurement
+from trainer.baseline.mode_choice import only_tracked
 from trainer.baseline.passes import segments
+from trainer.baseline.periods import Periods
 from trainer.baseline.predictors import Fitted, columns, error_baseline, fit_predictors
-from trainer.baseline.summary import GroupSummary, describe, summarise
+from trainer.baseline.summary import Choice, GroupSummary, describe, summarise
 from trainer.baseline.survey import Survey, check_enough
 
 # Told the stage, and how many of its steps are done of how many (None where that is not yet known).
 Progress = Callable[[str, int, int | None], None]
+ReadBatches = Callable[[], Iterable[list[Event]]]
 
 
 @dataclass(frozen=True)
@@ -43,22 +49,40 @@ class Training:
 
 def train(
     site: Monitoring,
-    read_batches: Callable[[], Iterable[list[Event]]],
+    read_batches: ReadBatches,
     seed: int = 0,
     max_iterations: int = 100,
     progress: Progress = lambda stage, done, total: None,
+    periods: Periods | None = None,
 ) -> Training:
-    """`read_batches` is called once per pass, and gives the healthy recordings from their start."""
-    rng = np.random.default_rng(seed)
-    layouts = {group: Layout.of(site, group) for group in site.group_nodes}
-    surveys = {group: Survey(site, layout, rng) for group, layout in layouts.items()}
-    for done, (group, segment) in enumerate(segments(site, read_batches()), 1):
-        surveys[group].take(segment)
-        progress("Finding segments", done, None)
-    for group, survey in surveys.items():
-        check_enough(site, group, len(survey.specimens), survey.found, survey.rejected)
+    """`read_batches` is called once per pass, and gives the healthy recordings from their start.
 
-    networks = sum(len(columns(site.predictor.outputs, layout)) for layout in layouts.values())
+    The `periods` that are left out are by default the site file's.
+    """
+    settings = site.baseline if isinstance(site, Site) else BaselineSettings()
+    rng, periods = np.random.default_rng(seed), periods or Periods(settings)
+    layouts = {group: Layout.of(site, group) for group in site.group_nodes}
+
+    def survey_all(faulty: dict[str, list[Fault]]) -> dict[str, Survey]:
+        surveys = {g: Survey(site, layouts[g], rng, settings.keep_channels, faulty.get(g, [])) for g in layouts}
+        for done, (group, segment) in enumerate(segments(site, read_batches()), 1):
+            if touched := periods.touched_by(segment):
+                surveys[group].leave_out(segment, touched)
+            else:
+                surveys[group].take(segment)
+            progress("Finding segments", done, None)
+        return surveys
+
+    surveys = survey_all({})
+    if any((faulty := {group: survey.faulty_throughout() for group, survey in surveys.items()}).values()):
+        surveys = survey_all(faulty)
+    for group, survey in surveys.items():
+        check_enough(site, group, survey, len(survey.specimens), survey.rejected)
+    candidates = {group: survey.candidates() for group, survey in surveys.items()}
+    named = {group: candidates[group].named(group, settings.group_modes_hz(group)) for group in layouts}
+    predictors = {group: _sound_predictor(site.predictor, layouts[group], surveys[group]) for group in layouts}
+
+    networks = sum(len(columns(predictors[group].outputs, layout)) for group, layout in layouts.items())
     counter = iter(range(1, networks + 1))
     fitted, measurements = {}, {}
     for group, layout in layouts.items():
@@ -66,7 +90,7 @@ def train(
         # The other half, and all that was not sampled, is held out for the baseline of the errors.
         learnt_from = specimens[::2]
         fitted[group] = fit_predictors(
-            site.predictor,
+            predictors[group],
             layout,
             [specimen.windows for specimen in learnt_from],
             rng,
@@ -74,24 +98,40 @@ def train(
             lambda: progress("Fitting predictors", next(counter), networks),
         )
         times_ns = {specimen.t_ns for specimen in learnt_from}
-        measurements[group] = Measurement(site, layout, surveys[group], fitted[group], times_ns)
+        senses = surveys[group].senses(named[group])
+        measurements[group] = Measurement(site, layout, surveys[group], senses, fitted[group], times_ns)
         specimens.clear()
 
-    found = sum(survey.found for survey in surveys.values())
-    for done, (group, segment) in enumerate(segments(site, read_batches()), 1):
-        measurements[group].take(segment)
-        progress("Measuring segments", done, found)
+    done, found = 0, sum(survey.found for survey in surveys.values())
+    for group, segment in segments(site, read_batches()):
+        measurements[group].follow_weather(segment)
+        if not periods.touched_by(segment):
+            measurements[group].take(segment)
+            progress("Measuring segments", done := done + 1, found)
 
     groups, summaries = {}, {}
     for done, (group, measured) in enumerate(measurements.items()):
         progress("Calibrating", done, len(layouts))
-        check_enough(site, group, len(measured.examples), surveys[group].found, measured.rejected)
-        groups[group] = _group_model(site, layouts[group], fitted[group], measured)
-        detector, budget = detector_for(site, layouts[group], groups[group]), site.alarms.false_per_year
-        summaries[group] = summarise(groups[group], detector, surveys[group].found, measured, budget)
+        survey, layout = surveys[group], layouts[group]
+        check_enough(site, group, survey, len(measured.examples), measured.rejected)
+        model = groups[group] = _group_model(site, layout, fitted[group], measured)
+        modes = model.baseline.senses.modes
+        untracked = candidates[group].untracked(group, settings.group_modes_hz(group), modes)
+        choice = Choice(periods.record(survey.left_out), survey.faulty, candidates[group].identified_hz, untracked)
+        summaries[group] = summarise(site, layout, model, survey.found, measured, choice)
     progress("Calibrating", len(layouts), len(layouts))
-    graphs = {predictor.name: predictor.graph for predictors in fitted.values() for predictor in predictors}
+    graphs = {one.name: one.graph for several in fitted.values() for one in several}
     return Training(make_model(site, groups, graphs), summaries, seed)
+
+
+def _sound_predictor(settings: Predictor, layout: Layout, survey: Survey) -> Predictor:
+    """Without the channels that are left out."""
+    chosen = {}
+    for key, listed in ("inputs", settings.inputs), ("outputs", settings.outputs):
+        chosen[key] = tuple(layout.channels[at] for at in columns(listed, layout) if survey.sound[at])
+        if not chosen[key]:
+            raise InputError(f"group {layout.group}: every channel of predictor.{key} is faulty; add a sound one")
+    return msgspec.structs.replace(settings, **chosen)
 
 
 def _group_model(site: Monitoring, layout: Layout, fitted: list[Fitted], measured: Measurement) -> GroupModel:
@@ -100,5 +140,11 @@ def _group_model(site: Monitoring, layout: Layout, fitted: list[Fitted], measure
     starts_ns, ends_ns = np.array(measured.times_ns).T
     days = max(covered_days(starts_ns), float(np.sum(ends_ns - starts_ns)) / DAY_NS)
     explaining = tuple(name for name, slow in site.group_slow(layout.group).items() if slow.role == "explains")
-    baseline = fit_baseline(measured.examples, measured.senses, layout, explaining, 365 * len(starts_ns) / days)
+    # The examples hold only the named modes. The others stay in the model to claim their own poles.
+    candidates = measured.senses.modes
+    senses = replace(measured.senses, modes=candidates and only_tracked(candidates))
+    baseline = fit_baseline(measured.examples, senses, layout, explaining, 365 * len(starts_ns) / days)
+    if candidates and (reliable := baseline.senses.modes):
+        modes = replace(candidates, tracked=np.isin(candidates.frequency_hz, reliable.tracked_hz))
+        baseline = replace(baseline, senses=replace(baseline.senses, modes=modes))
     return GroupModel(predictors, sensors, replace(baseline, gravity=measured.gravity), measured.peaks)

@@ -26,6 +26,7 @@ from edge_agent.pipeline.acquisition.usual_peaks import FALSE_PEAKS, MARGIN, Usu
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Result, figures
 from edge_agent.pipeline.model import GroupModel
+from edge_agent.pipeline.quality import odd_channels
 from edge_agent.pipeline.settings import Alarms
 from firmware_bridge.samples import GRAVITY_M_S2, NS_PER_S, Block, Bools, Floats, Ints
 
@@ -82,7 +83,7 @@ class Shocks:
         self._baseline = baseline if baseline and baseline.band_hz == settings.peak_band_hz else None
         self._fixed = np.array([settings.peak_limit_m_s2(channel) or np.inf for channel in layout.channels])
         self._arrived: list[Block] = []
-        self.restore(Strikes())
+        self.restore(Strikes(doubted=np.flatnonzero(~odd_channels.learned(model.sensors)).tolist() if model else []))
 
     def restore(self, state: Strikes) -> None:
         if not state.usual or state.usual.band_hz != self._settings.peak_band_hz:

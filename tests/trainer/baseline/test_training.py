@@ -66,9 +66,9 @@ def test_too_little_data_is_named():
         trained(passages(10)[:3])
 
 
-def test_a_dead_channel_is_named():
-    with pytest.raises(InputError, match=r"flat on south\.y \(a dead channel\); mend"):
-        trained(spoilt(passages(10), lambda x: x[:, 4].fill(0)))
+def test_a_channel_that_is_dead_for_most_of_a_short_baseline_is_named():
+    with pytest.raises(InputError, match=r"7 of 10 have the fault flat on south\.y \(a dead channel\); mend"):
+        trained([*passages(10)[:3], *spoilt(passages(10)[3:], lambda x: x[:, 4].fill(0))])
 
 
 def test_a_singular_covariance_is_named():

@@ -1,0 +1,35 @@
+"""A bounded sample of a baseline's vibration, for the identification that `spanward modes` uses."""
+
+import numpy as np
+
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.features.identification import Modes, identify
+from firmware_bridge.samples import Floats
+from trainer.baseline.passes import EvenSample
+
+_MOST_RECORDS = 32
+_MOST_VALUES = 300_000  # in all
+_LEAST_RECORDS = 4  # in those
+
+
+class VibrationSample:
+    def __init__(self) -> None:
+        self._sample = EvenSample[tuple[int, int, Floats]](_MOST_RECORDS)
+
+    def take(self, segment: Segment, vibration: Floats) -> None:
+        """Of a long segment it keeps the end, where a passage has its ring-down."""
+        if self._sample.wants():
+            kept = vibration[-(_MOST_VALUES // _LEAST_RECORDS // vibration.shape[1]) :]
+            t_ns = segment.t_ns if len(kept) == len(vibration) else segment.end_ns
+            self._sample.add((t_ns, segment.end_ns, kept.astype(np.float32)))
+
+    def identify(self, rate_hz: float) -> Modes:
+        items = self._sample.items
+        step = -(-sum(samples.size for _, _, samples in items) // _MOST_VALUES)
+        records: list[Floats] = []
+        last_end_ns = None
+        for t_ns, end_ns, samples in items[::step]:
+            # Windows that follow each other are one record, in which a low mode has more cycles.
+            records.append(np.concatenate([records.pop(), samples]) if t_ns == last_end_ns else samples)
+            last_end_ns = end_ns
+        return identify(records, rate_hz)
