@@ -9,6 +9,7 @@ import numpy as np
 
 from edge_agent.pipeline.acquisition.align import Aligner
 from edge_agent.pipeline.acquisition.grid import SAMPLES, Grid, Rows
+from edge_agent.pipeline.quality.odd_channels import LONE_LEVEL, times_the_others
 from edge_agent.recorded import find_column
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.stamps import start_ns
@@ -24,7 +25,6 @@ _LEAST_RECORDS = 16  # in `MOST_VALUES`
 _BRIDGED_GAP_S = 2.0
 _LATENESS_S = 600.0
 _FRESH_TEMPERATURE_NS = 3 * 3600 * NS_PER_S
-_LONE_LEVEL = 10
 
 
 @dataclass(frozen=True)
@@ -138,9 +138,8 @@ def read_vibration(contents: Contents, up_to_hz: float | None = None, most_hz: f
 
 def _unusable(channels: tuple[str, ...], levels: Floats) -> dict[str, str]:
     found = {name: "it is empty or flat" for name, level in zip(channels, levels, strict=True) if not level}
-    # On one tri-axial node the vertical may well stand out.
-    if len(levels) > 3 and levels.max() > _LONE_LEVEL * (second := np.sort(levels)[-2]) > 0:
-        found[channels[levels.argmax()]] = f"it reads {levels.max() / second:.0f} times any other channel"
+    if (ratios := times_the_others(levels)).max() > LONE_LEVEL:
+        found[channels[ratios.argmax()]] = f"it reads {ratios.max():.0f} times any other channel"
     return found
 
 

@@ -10,7 +10,7 @@ import spanward as api
 from edge_agent.baseline_settings import BaselineSettings, Period
 from edge_agent.growth.child import ChildTraining
 from edge_agent.pipeline.events import SensorSwap
-from edge_agent.pipeline.settings import Predictor
+from edge_agent.pipeline.settings import Predictor, Segments
 from edge_agent.replay import replay
 from edge_agent.site import load_site
 from edge_agent.storage.model_folder import read_manifest
@@ -18,15 +18,16 @@ from firmware_bridge.errors import InputError
 from tests.edge_agent.pipeline.bridge import STORED, passages, site, split, spoilt
 from tests.in_process import spanward
 from trainer.baseline.training import train
-from trainer.simulation.recordings import write_takes
+from trainer.simulation.recordings import write_stream
+from trainer.simulation.stream import Scenario
 
 # Six passages a day, from 13 to 16 May 2025.
 TAKES = 24, 0.0, 12
 LINEAR = site(predictor=Predictor("linear"))
 
 
-def trained(takes=None, **baseline):
-    settings = site(predictor=LINEAR.predictor, baseline=BaselineSettings(**baseline))
+def trained(takes=None, mode="passage", **baseline):
+    settings = site(predictor=LINEAR.predictor, segments=Segments(mode), baseline=BaselineSettings(**baseline))
     return train(settings, lambda: (take.events() for take in takes or passages(*TAKES)))
 
 
@@ -36,16 +37,15 @@ def results(training, takes, *first):
 
 def site_file(folder, baseline):
     path = folder / "site.yaml"
-    path.write_text(f"{(STORED / 'site.yaml').read_text()}predictor: {{kind: linear}}\nbaseline:\n  {baseline}\n")
+    path.write_text(f"{(STORED / 'site.yaml').read_text()}baseline:\n  {baseline}\n")
     return path
 
 
 @pytest.fixture(scope="module")
 def recording(tmp_path_factory):
-    path = tmp_path_factory.mktemp("curation") / "recordings" / "may.npz"
-    path.parent.mkdir()
-    write_takes(path, passages(*TAKES))
-    return path
+    folder = tmp_path_factory.mktemp("curation")
+    write_stream(folder, Scenario(3600), passages(*TAKES))
+    return folder / "recording.npz"
 
 
 def counts(model):
@@ -56,8 +56,8 @@ def counts(model):
 def test_nothing_is_learned_from_a_period_that_is_left_out():
     takes, works = list(passages(*TAKES)), {"track works": Period("2025-05-14", "2025-05-14")}
     shaken = [*takes[:6], *spoilt(takes[6:12], lambda x: np.add(x, 2 * (x - x.mean(axis=0)), out=x)), *takes[12:]]
-    training = trained(shaken, leave_out=works)
-    assert training.model.id == trained(takes, leave_out=works).model.id
+    training = trained(shaken, "capture", leave_out=works)
+    assert training.model.id == trained(takes, "capture", leave_out=works).model.id
     assert "used 18 of 18 segments" in str(training)
     assert "Left out 6: track works, from 2025-05-14T00:00:00.000Z until 2025-05-15T00:00:00.000Z." in str(training)
 
@@ -149,7 +149,7 @@ def test_only_the_named_modes_are_tracked():
     assert len(training.model.groups["all"].baseline.senses.modes.frequency_hz) > 1
 
 
-@pytest.mark.parametrize("named_hz", [(6.5,), (3.8, 3.9)])
+@pytest.mark.parametrize("named_hz", [(2.0,), (3.8, 3.9)])
 def test_a_named_mode_that_is_not_there_is_refused_with_those_that_are(named_hz):
     with pytest.raises(
         InputError, match=rf"names {named_hz[-1]} Hz, but .* no mode of its own there; choose from 3\.8"
