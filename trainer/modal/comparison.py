@@ -100,7 +100,8 @@ def _at_like_temperatures(before: Vibration, after: Vibration) -> tuple[Vibratio
     celsius = np.array([[part.celsius for part in side] for side in parts], float)
     lowest, highest = np.nanmin(celsius, axis=1).max() - _LIKE_C, np.nanmax(celsius, axis=1).min() + _LIKE_C
     alike = (celsius >= lowest) & (celsius <= highest)
-    if alike.mean(axis=1).min() < 1 / STRETCHES:
+    # Where the two ranges only touch, a line through both makes better use of them.
+    if alike.mean(axis=1).min() < 1 / STRETCHES or alike.mean(axis=1).max() < 0.5:
         return before, after
     narrowed = []
     for side, own, kept in zip((before, after), parts, alike, strict=True):
