@@ -87,8 +87,9 @@ def summarise(
     if baseline.conditions.coverage.shortness > 0:
         notes.append("The baseline covers less than a year, so its limits are widened. Train again on a year.")
     if climate := baseline.conditions.climate:
-        frost = "frost showed no effect" if climate.frost_c is None else f"frost sets in near {climate.frost_c:g} C"
-        notes.append(f"Seen from {climate.coldest_c[0]:.0f} to {climate.warmest_c[0]:.0f} C; {frost}.")
+        frost = "" if climate.frost_c is None else f", and frost sets in near {climate.frost_c:g} C"
+        seen = f"{climate.coldest_c[0]:.0f} to {climate.warmest_c[0]:.0f} C"
+        notes.append(f"The smoothed temperature ran from {seen}{frost}.")
     else:
         unseen = "a shift of all modes together may be put down to weather" if modes else "weather is not allowed for"
         notes.append(f"No range of temperature was measured, so {unseen}.")
