@@ -6,6 +6,7 @@ default filter are kept here as scipy gave them, and the recursion is unrolled i
 
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -60,21 +61,17 @@ class Band:
     def apply(self, samples: Floats) -> Floats:
         """Filters the next samples by channels; a NaN stays NaN and is a gap of its channel."""
         state, present = self.state, np.isfinite(samples)
-        if not present.all():
-            return np.hstack([self._apply_with_gaps(c, samples[:, [c]]) for c in range(samples.shape[1])])
-        if not state.running.all():
-            state.values = np.where(state.running, state.values, self._settled * samples[0])
-            state.running[:] = True
-        return self._filter(samples, state.values)
-
-    def _apply_with_gaps(self, channel: int, samples: Floats) -> Floats:
-        state, present = self.state, np.isfinite(samples[:, 0])
-        filtered, delays = np.full(samples.shape, np.nan), state.values[:, :, channel : channel + 1]
-        for start, end in np.flatnonzero(np.diff(present, prepend=False, append=False)).reshape(-1, 2):
-            if start or not state.running[channel]:
-                delays[:] = self._settled * samples[start]
-            filtered[start:end] = self._filter(samples[start:end], delays)
-        state.running[channel] = present[-1]
+        if present.all() and state.running.all():
+            return self._filter(samples, state.values)
+        starts = present & ~np.vstack([state.running, present[:-1]])
+        edges = sorted({0, *(np.flatnonzero(starts) // samples.shape[1]).tolist(), len(samples)})
+        # What a channel is given during its gap is forgotten when it starts again.
+        filtered = np.where(present, samples, 0).astype(float)
+        for start, end in pairwise(edges):
+            np.copyto(state.values, self._settled * filtered[start], where=starts[start])
+            filtered[start:end] = self._filter(filtered[start:end], state.values)
+        state.running[:] = present[-1]
+        filtered[~present] = np.nan
         return filtered
 
     def _filter(self, samples: Floats, delays: Floats) -> Floats:

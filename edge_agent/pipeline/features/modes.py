@@ -8,7 +8,7 @@ from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.poles import Poles, find_poles
 from edge_agent.pipeline.features.ring_down import Complexes
 from edge_agent.pipeline.features.shapes import Spectrum
-from edge_agent.pipeline.features.timing import Skew, find_skew
+from edge_agent.pipeline.features.timing import Skew, find_skews
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Bools, Floats, Ints
 
@@ -56,7 +56,7 @@ def vibration_of(segment: Segment, channels: Bools, towards_hz: float = _MODAL_R
     """These channels about their mean, decimated if they are fast; and their rate."""
     vibration = segment.samples[:, channels].astype(float)
     present = np.isfinite(vibration)
-    vibration -= vibration.sum(axis=0, where=present) / present.sum(axis=0).clip(1)
+    vibration -= np.where(present, vibration, 0).sum(axis=0) / np.maximum(present.sum(axis=0), 1)
     rate_hz = reduced_rate_hz(segment.rate_hz, towards_hz)
     if rate_hz == segment.rate_hz:
         return vibration, rate_hz
@@ -77,12 +77,12 @@ def observe(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools, tru
 
     shapes = np.full((count, width), np.nan, complex)
     covariances = np.zeros((count, width, width))
-    if trusted.sum() > 1 and len(found):
-        spectrum, among = Spectrum(vibration[:, trusted[usable]], rate_hz), np.ix_(trusted, trusted)
-        for k in found[modes.tracked[found] & (np.linalg.norm(modes.shapes[found][:, trusted], axis=1) > _LEAST_SEEN)]:
-            shapes[k, trusted], covariances[k][among] = spectrum.shape(
-                frequency_hz[k], damping_ratio[k], modes.shapes[k, trusted]
-            )
+    heard = found[modes.tracked[found] & (np.linalg.norm(modes.shapes[found][:, trusted], axis=1) > _LEAST_SEEN)]
+    if trusted.sum() > 1 and len(heard):
+        spectrum, among = Spectrum(vibration[:, trusted[usable]], rate_hz), np.ix_(heard, trusted)
+        shapes[among], covariances[np.ix_(heard, trusted, trusted)] = spectrum.shapes(
+            frequency_hz[heard], damping_ratio[heard], modes.shapes[among]
+        )
     shapes *= np.exp(-1j * modes.phases_rad)
     skews = _remove_skews(shapes, covariances, layout, modes, 2 * np.pi * frequency_hz / rate_hz)
     # A shape has no size or phase of its own.
@@ -108,8 +108,8 @@ def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: 
     # The best pair first, so that a mode whose pole is missing does not take its neighbour's.
     cost[~alike] = np.inf
     pairs = []
-    while np.isfinite(cost).any():
-        mode, pole = np.unravel_index(cost.argmin(), cost.shape)
+    while cost.min(initial=np.inf) < np.inf:
+        mode, pole = divmod(int(cost.argmin()), cost.shape[1])
         pairs.append((mode, pole))
         cost[mode] = cost[:, pole] = np.inf
     found_modes, their_poles = np.array(pairs, int).reshape(-1, 2).T
@@ -130,23 +130,21 @@ def _remove_skews(
     shapes: Complexes, covariances: Floats, layout: Layout, modes: ModeSet, rad_per_sample: Floats
 ) -> dict[str, Skew]:
     """Turns each node's part of the shapes back, in place."""
-    heard = {node: at for node, at in layout.nodes.items() if np.isfinite(shapes[:, at]).any()}
+    members = layout.node_numbers[:, None] == np.arange(len(layout.nodes))  # channels by nodes
+    measured = np.isfinite(shapes)
+    heard = np.flatnonzero(measured.any(axis=0) @ members).tolist()
     if len(heard) < 2:
         return {}
-    products, variances = {}, {}
-    for node, at in heard.items():
-        expected = modes.shapes[:, at]
-        products[node] = np.nansum(shapes[:, at] * expected, axis=1)
-        scatter = np.einsum("ki,kij,kj->k", expected, covariances[:, at][:, :, at], expected)
-        squared = np.sum(expected**2, axis=1)
-        variances[node] = (scatter + _SHAPE_DOUBT**2 * squared + 1e-9) / (
-            np.minimum(np.abs(products[node]), squared) ** 2 + 1e-12
-        )
-    reference = max(heard, key=lambda node: np.sum(1 / (variances[node] + 0.01)))
-    found = np.isfinite(shapes).any(axis=1)
-    skews = {reference: Skew()}
-    for node in (node for node in heard if node != reference):
-        turns, variance = products[node] * products[reference].conj(), variances[node] + variances[reference]
-        skew = skews[node] = find_skew(turns[found], variance[found], rad_per_sample[found])
-        shapes[:, heard[node]] *= np.exp(1j * skew.delay_samples * rad_per_sample)[:, None]
+    # Modes by nodes.
+    products, squared = np.where(measured, shapes * modes.shapes, 0) @ members, modes.shapes**2 @ members
+    expected = modes.shapes[:, :, None] * members
+    scatter = np.sum(expected * (covariances @ expected), axis=1)
+    variances = (scatter + _SHAPE_DOUBT**2 * squared + 1e-9) / (np.minimum(np.abs(products), squared) ** 2 + 1e-12)
+    reference = heard.pop(np.sum(1 / (variances[:, heard] + 0.01), axis=0).argmax())
+    found, names = measured.any(axis=1), list(layout.nodes)
+    turns, variances = (products * products[:, [reference]].conj())[found], (variances + variances[:, [reference]])[found]
+    others = find_skews(turns.T[heard], variances.T[heard], rad_per_sample[found])
+    skews = {names[reference]: Skew()} | {names[node]: skew for node, skew in zip(heard, others, strict=True)}
+    delays = members[:, heard] @ np.array([skew.delay_samples for skew in others])
+    shapes *= np.exp(1j * np.outer(rad_per_sample, delays))
     return skews

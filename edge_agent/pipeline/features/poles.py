@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edge_agent.pipeline.features.ring_down import Complexes, sharpen
+from edge_agent.pipeline.prediction.predictor import whole_windows
 from firmware_bridge.samples import Floats, Ints
 
 _STATES = 72
@@ -24,6 +25,7 @@ _MOST_DAMPING, _MOST_FIRST_DAMPING = 0.15, 0.2
 _SHORTEST_RING_DOWN, _LONGEST_RING_DOWN = 96, 640  # samples
 _SHORTEST_FORCED, _FORCED_POWER = 64, 30  # samples, and times the quiet
 _DITHER = 1e-5
+_NUDGE = 1e-14  # off exact singularity
 _CHUNK_ROWS = 512  # that stay in the processor's cache
 _LONG_ROWS, _ENOUGH_ROWS = 5000, 1000  # for weights and standard errors; the last fit uses every row
 
@@ -39,7 +41,7 @@ class Poles:
 
 @dataclass(frozen=True)
 class _Fit:
-    inverse: Floats  # of the normal equations
+    normal: Floats  # the matrix of the normal equations
     coefficients: Floats
     weights: Floats
 
@@ -59,13 +61,13 @@ def find_poles(vibration: Floats, rate_hz: float) -> Poles:
 
     companion = np.eye(states, k=width)
     companion[-width:] = fit.coefficients.T
-    roots, right = np.linalg.eig(companion)
-    roots, right = roots.astype(complex), right.astype(complex)
-    exponents = np.log(np.where(roots.imag > 0, roots, 1e-9))
+    roots = np.linalg.eigvals(companion).astype(complex)
+    roots = roots[roots.imag > 0]
+    exponents = np.log(roots)
     damping = -exponents.real / np.abs(exponents)
-    kept = np.flatnonzero((roots.imag > 0) & (damping < _MOST_FIRST_DAMPING) & (damping > -0.01))
-    left = np.linalg.solve(right.T, np.eye(states)[:, kept])
-    roots, exponents, right = roots[kept], exponents[kept], right[:, kept]
+    kept = (damping < _MOST_FIRST_DAMPING) & (damping > -0.01)
+    roots, exponents = roots[kept], exponents[kept]
+    left, right = _eigenvectors(fit.coefficients, exponents)
     shapes = right[-width:].T @ directions.T
     lengths = np.linalg.norm(shapes, axis=1)
 
@@ -74,7 +76,8 @@ def find_poles(vibration: Floats, rate_hz: float) -> Poles:
     step = _step(len(counted))
     some, weights = rows[counted[::step]], fit.weights[counted[::step]]
     past, errors = some[:, :states], _errors(some, fit.coefficients)
-    pulls = _times(past, fit.inverse @ right / roots / np.abs(exponents)) * _times(errors, left[-width:])
+    slopes = np.linalg.solve(fit.normal, np.ascontiguousarray(right / roots / np.abs(exponents)).view(float))
+    pulls = _times(past, np.ascontiguousarray(slopes).view(complex)) * _times(errors, left[-width:])
     error = np.sqrt(step * weights**2 @ pulls.imag**2)
     powers = np.abs(_times(past, left * lengths)) ** 2
     amplitude_m_s2 = 2 * np.sqrt((weights @ powers**2) / (weights @ powers))
@@ -85,6 +88,24 @@ def find_poles(vibration: Floats, rate_hz: float) -> Poles:
     frequency_hz, light = np.abs(exponents) * rate_hz / (2 * np.pi), damping < _MOST_DAMPING
     shapes /= lengths[:, None]
     return Poles(frequency_hz[light], damping[light], error[light], amplitude_m_s2[light], shapes[light])
+
+
+def _eigenvectors(coefficients: Floats, exponents: Complexes) -> tuple[Complexes, Complexes]:
+    """The companion matrix's left and right ones, states by poles, with a product of 1.
+
+    They follow from the null vectors of the autoregression's small matrix polynomial, at a fraction of `eig`'s cost.
+    """
+    (states, width), count = coefficients.shape, len(exponents)
+    terms = _error_filter(coefficients).reshape(-1, width, width)  # by lag, input and output
+    powers = np.exp(np.outer(np.arange(len(terms)), exponents))[:, :, None]
+    # The inverse of a nearly singular matrix is the outer product of its null vectors.
+    polynomial = (powers[:, :, 0].T @ terms.reshape(len(terms), -1)).reshape(count, width, width)
+    inverse = np.linalg.inv(polynomial + _NUDGE * np.eye(width))
+    right = np.einsum("ki,kij->kj", inverse.sum(axis=2).conj(), inverse)
+    last_left = np.einsum("kij,kj->ki", inverse, right.conj())
+    left = np.cumsum((last_left @ terms.mT * powers)[:0:-1], axis=0)[::-1] / powers[1:]
+    left, right = (part.mT.reshape(states, count) for part in (left, right * powers[:-1]))
+    return left / np.sum(left * right, axis=0), right
 
 
 def _ring_down(weights: Floats, energies: Floats) -> slice:
@@ -102,7 +123,7 @@ def _directions(vibration: Floats) -> Floats:
     """Many channels say little more than their strongest few combinations."""
     if vibration.shape[1] <= _MOST_DIRECTIONS:
         return np.eye(vibration.shape[1])
-    present = np.nan_to_num(vibration)
+    present = np.where(np.isnan(vibration), 0, vibration)
     return np.linalg.eigh(present.T @ present).eigenvectors[:, -_MOST_DIRECTIONS:]
 
 
@@ -110,7 +131,7 @@ def _lagged(series: Floats, lags: int) -> tuple[Floats, Ints]:
     """Each row is `lags` samples and the one that follows them. Also where each row starts."""
     width = series.shape[1]
     rows = sliding_window_view(series.ravel(), (lags + 1) * width)[::width]
-    starts = np.flatnonzero(np.isfinite(rows).all(axis=1)) if np.isnan(series).any() else np.arange(len(rows))
+    starts = np.flatnonzero(whole_windows(np.isnan(series.sum(axis=1)), lags))
     return rows[starts], starts
 
 
@@ -137,9 +158,8 @@ def _fit(rows: Floats, states: int, weights: Floats, thinned: bool) -> _Fit:
         weighted *= roots[at, None]
         gram += weighted.T @ weighted
     # As faint noise would, this stops a very clean signal from splitting a mode into several poles.
-    ridge = (_DITHER * np.trace(gram) / len(gram) + 1e-30) * np.eye(states)
-    inverse = np.linalg.inv(gram[:states, :states] + ridge)
-    return _Fit(inverse, inverse @ gram[:states, states:], weights)
+    normal = gram[:states, :states] + (_DITHER * np.trace(gram) / len(gram) + 1e-30) * np.eye(states)
+    return _Fit(normal, np.linalg.solve(normal, gram[:states, states:]), weights)
 
 
 def _step(rows: int) -> int:
@@ -147,7 +167,11 @@ def _step(rows: int) -> int:
 
 
 def _errors(rows: Floats, coefficients: Floats) -> Floats:
-    return rows @ np.vstack([-coefficients, np.eye(coefficients.shape[1])])
+    return rows @ _error_filter(coefficients)
+
+
+def _error_filter(coefficients: Floats) -> Floats:
+    return np.concatenate([-coefficients, np.eye(coefficients.shape[1])])
 
 
 def _weights(errors: Floats) -> Floats:

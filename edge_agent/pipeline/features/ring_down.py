@@ -17,6 +17,7 @@ _OPTIMISM = 3  # of the fit's standard errors, which take what is left for white
 _FASTEST_RAD = 1.2  # per sample; faster modes die away too soon, and the autoregression sees them well
 _FADE_SAMPLES, _BINS = 128, 1024
 _STEPS = 3
+_TABLE = 16
 _LEAST_DECAY = 1e-4  # per sample
 
 
@@ -62,21 +63,24 @@ def _fit(samples: Floats, ticks: Ints, exponents: Complexes, leeway: Floats) -> 
     columns = np.ones((len(ticks), 4 * count + 1 + samples.shape[1]))
     columns[:, 4 * count + 1 :] = samples
     hold = np.diag(np.repeat(leeway, 2) ** -2.0)
+    coarse, fine, times = np.arange(0, ticks[-1] + 1, _TABLE), np.arange(_TABLE), ticks[:, None].astype(float)
     for _ in range(_STEPS):
-        powers = np.vander(np.exp(exponents), ticks[-1] + 1, increasing=True)
-        columns[:, : 2 * count] = np.ascontiguousarray(powers.T[ticks]).view(float)
-        columns[:, 2 * count + 1 : 4 * count + 1] = columns[:, : 2 * count] * ticks[:, None]
+        # Two short tables of powers give all the others with one product.
+        powers = np.exp(np.outer(coarse, exponents))[:, None] * np.exp(np.outer(fine, exponents))
+        powers = powers.reshape(-1, count)[ticks].view(float)
+        columns[:, : 2 * count], columns[:, 2 * count + 1 : 4 * count + 1] = powers, powers * times
         gram = columns.T @ columns
         fitted = np.linalg.solve(gram[waves, waves] + 1e-3 * np.eye(2 * count + 1), gram[waves, rest])
         left = gram[rest, rest] - gram[rest, waves] @ fitted
         noise = np.trace(left[2 * count :, 2 * count :]) / samples.size + 1e-18
         cosines, sines = fitted[:-1:2, 2 * count :], fitted[1:-1:2, 2 * count :]
         # How each pole's two waves, times the tick, mix into its slopes by decay and by frequency.
-        mixing = np.array([[cosines, sines], [sines, -cosines]])
-        overlap = left[: 2 * count, : 2 * count].reshape(count, 2, count, 2)
-        products = np.tensordot(mixing, mixing, (3, 3))
-        curvature = np.einsum("pakqbl,kalb->kplq", products, overlap).reshape(2 * count, 2 * count)
-        pull = np.einsum("pakc,kac->kp", mixing, left[: 2 * count, 2 * count :].reshape(count, 2, -1)).ravel()
+        mixing = np.concatenate([cosines, sines, sines, -cosines], axis=1).reshape(4 * count, -1)
+        overlap = left[: 2 * count, : 2 * count].reshape(count, 1, 2, count, 1, 2)
+        products = (mixing @ mixing.T).reshape(count, 2, 2, count, 2, 2) * overlap
+        products = products[:, :, 0] + products[:, :, 1]
+        curvature = (products[..., 0] + products[..., 1]).reshape(2 * count, 2 * count)
+        pull = (mixing.reshape(count, 2, -1) @ left[: 2 * count, 2 * count :].reshape(count, -1, 1)).ravel()
         covariance = np.linalg.inv(curvature / noise + hold)
         exponents = exponents + (covariance @ (pull / noise - hold @ (exponents - start).view(float))).view(complex)
         exponents = np.minimum(exponents.real, -_LEAST_DECAY) + 1j * exponents.imag

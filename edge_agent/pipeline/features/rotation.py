@@ -21,7 +21,8 @@ def slow_part(segment: Segment, channels: Bools) -> Floats:
     """Steps of under a second by channels, in m/s2 about their mean."""
     vibration, rate_hz = vibration_of(segment, channels)
     window = np.blackman(min(round(_SMOOTHING_S * rate_hz), len(vibration)))
-    steps = sliding_window_view(np.nan_to_num(vibration), len(window), axis=0)[:: max(len(window) // _STEPS, 1)]
+    vibration[np.isnan(vibration)] = 0
+    steps = sliding_window_view(vibration, len(window), axis=0)[:: max(len(window) // _STEPS, 1)]
     slow: Floats = steps @ (window / window.sum())
     slow -= slow.mean(axis=0)
     return slow

@@ -31,22 +31,25 @@ class Spectrum:
         power = self._bins.real**2 + self._bins.imag**2
         self._noise = np.partition(power, len(power) // 10, axis=0)[len(power) // 10] / -np.log(0.9)
 
-    def shape(self, frequency_hz: float, damping_ratio: float, expected: Floats) -> tuple[Complexes, Floats]:
-        """The shape near `expected`, and the covariance of its real part."""
-        centre = frequency_hz / self._bin_hz
-        half = max(_HALF_BAND * centre, _LEAST_HALF_BAND_BINS)
-        first, last = max(round(centre - half), 1), min(round(centre + half) + 1, len(self._bins))
-        band = self._bins[first:last]
-        spread = (band.conj().T @ band).real
+    def shapes(self, frequency_hz: Floats, damping_ratio: Floats, expected: Floats) -> tuple[Complexes, Floats]:
+        """By mode: the shape near `expected`, and the covariance of its real part."""
+        centre, unit = frequency_hz[:, None] / self._bin_hz, np.eye(expected.shape[1])
+        half = np.maximum(_HALF_BAND * centre, _LEAST_HALF_BAND_BINS)
+        first, last = np.maximum(np.rint(centre - half), 1), np.minimum(np.rint(centre + half) + 1, len(self._bins))
+        at = (first + np.arange((last - first).max())).astype(int)
+        # Modes by bins by channels. Zeros fill up the narrower bands.
+        band = self._bins.take(at, axis=0, mode="clip") * (at < last)[:, :, None]
+        spread = (band.conj().mT @ band).real
         # Listen to the expected shape and away from the band's other motion.
-        listener = np.linalg.solve(spread + _LOADING * np.trace(spread) * np.eye(len(expected)), expected)
-        coordinate = band @ (listener / (listener @ expected))
-        from_pole = (1j * (np.arange(first, last) - centre) + damping_ratio * centre) / half
-        regressors = np.column_stack([coordinate, coordinate * from_pole])
-        inverse = np.linalg.inv(regressors.conj().T @ regressors)
-        coefficients = inverse @ (regressors.conj().T @ band)
+        loading = _LOADING * np.trace(spread, axis1=1, axis2=2)[:, None, None] * unit
+        listener = np.linalg.solve(spread + loading, expected[:, :, None])
+        coordinate = band @ (listener / (expected[:, None] @ listener))
+        from_pole = (1j * (at - centre) + damping_ratio[:, None] * centre) / half
+        regressors = np.concatenate([coordinate, coordinate * from_pole[:, :, None]], axis=2)
+        inverse = np.linalg.inv(regressors.conj().mT @ regressors)
+        coefficients = inverse @ (regressors.conj().mT @ band)
         misfit = band - regressors @ coefficients
-        scatter = (misfit.conj().T @ misfit).real / (len(band) - 2)
+        scatter = (misfit.conj().mT @ misfit).real / (last - first - 2)[:, :, None]
         # So few bins would make some direction look exact by chance; none is better than the sensors' noise.
-        noise = np.minimum(self._noise, np.diag(scatter))
-        return coefficients[0], (scatter + np.diag(noise)) * inverse[0, 0].real / 2
+        noise = np.minimum(self._noise, scatter) * unit
+        return coefficients[:, 0], (scatter + noise) * inverse[:, :1, :1].real / 2

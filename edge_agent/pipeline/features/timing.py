@@ -18,20 +18,25 @@ class Skew:
     certainty: float = 0.0  # how much better this explains the phases than no skew, as a chi-square
 
 
-def find_skew(turns: Complexes, variances: Floats, rad_per_sample: Floats) -> Skew:
-    """From each mode's phase at one node against another, where the baseline had none."""
+def find_skews(turns: Complexes, variances: Floats, rad_per_sample: Floats) -> list[Skew]:
+    """From each mode's phase at some nodes against another, nodes by modes, where the baseline had none."""
     weights = 2 / (variances + _PHASE_FLOOR_RAD**2)
     phasors = weights * np.exp(1j * np.angle(turns))
-    fits = (np.exp(1j * np.outer(_SEARCHED_SAMPLES, rad_per_sample)) @ phasors).real
+    fits = (phasors @ np.exp(1j * np.outer(rad_per_sample, _SEARCHED_SAMPLES))).real
     # One mode fits a delay of any whole number of its periods: prefer the shortest.
-    delay = float(_SEARCHED_SAMPLES[np.argmax(fits - 4 * np.sqrt(np.abs(_SEARCHED_SAMPLES)))])
-    left = np.angle(turns * np.exp(1j * delay * rad_per_sample))
-    delay -= float(weights @ (rad_per_sample * left) / (weights @ rad_per_sample**2 + 10))
-    fit, unskewed = float((phasors @ np.exp(1j * delay * rad_per_sample)).real), float(phasors.real.sum())
-    perfect = float(weights.sum())
+    delays = _SEARCHED_SAMPLES[np.argmax(fits - 4 * np.sqrt(np.abs(_SEARCHED_SAMPLES)), axis=1)]
+    left = np.angle(turns * np.exp(1j * np.outer(delays, rad_per_sample)))
+    delays -= (weights * left) @ rad_per_sample / (weights @ rad_per_sample**2 + 10)
+    skewed = phasors * np.exp(1j * np.outer(delays, rad_per_sample))
+    sums = np.array([skewed.real, phasors.real, weights]).sum(axis=2)
+    return [_judged(len(rad_per_sample), *own) for own in np.vstack([delays, sums]).T.tolist()]
+
+
+def _judged(modes: int, delay: float, fit: float, unskewed: float, perfect: float) -> Skew:
+    """Takes how well the phases agree with this delay, with none, and at best."""
     if -unskewed > max(fit - 10, 0.8 * perfect):
         return Skew(0.0, True, -2 * unskewed)
     # A delay that suits some modes and not the others is one odd mode's doing.
-    if perfect - fit > 0.1 * (perfect - unskewed) + 3 * len(turns):
+    if perfect - fit > 0.1 * (perfect - unskewed) + 3 * modes:
         return Skew()
     return Skew(delay, False, fit - unskewed)
