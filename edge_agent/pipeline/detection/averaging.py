@@ -27,32 +27,39 @@ def remember(recent: Floats | None, residual: Residual) -> Floats:
     return newest if recent is None else np.concatenate([newest, recent[: WINDOWS[-1] - 1]])
 
 
-def window_mean(recent: Floats, window: int, scatter: Scatter, steady: Floats) -> Mean:
-    """`steady` is the covariance that no averaging reduces: the wander, and what is allowed beside it."""
-    measured = np.logical_or.reduce(np.isfinite(recent[:window, 0]))
-    values, errors, lasting, common = recent[:window, :, measured].swapaxes(0, 1)
+def window_means(recent: Floats, windows: tuple[int, ...], scatter: Scatter, steady: Floats) -> list[Mean]:
+    """One for each window. `steady` is the covariance that no averaging reduces: the wander, and what is allowed."""
+    values, errors, lasting, common = np.ascontiguousarray(recent[: max(windows)].swapaxes(0, 1))
     present = np.isfinite(values)
-    values, own_wander = np.where(present, values, 0), np.diagonal(scatter.wander)[measured]
+    values, own_wander = np.where(present, values, 0), scatter.wander.diagonal()
 
     slow = own_wander + lasting**2 + common**2
     size = np.abs(values) / np.sqrt(errors**2 + slow)
-    reach = scatter.reach[measured]
-    cap = np.interp(reach, _CAP_REACHES, _CAPS)
-    counted = cap + np.maximum(size - np.maximum(reach, cap), 0)
-    capped = np.where(size > cap, (values / counted) ** 2 - slow, errors**2)
-    variances = errors**2 + own_wander / WINDOWS[-1]
-    if window > 1:
-        # A change must show on most of the window. An odd segment, or a new kind of train among the old, does not.
-        padded = np.concatenate([values, np.zeros((window + 1 - len(values), values.shape[1]))])
-        variances = np.maximum(variances, ((values - np.sort(padded, axis=0)[window // 2]) / _OUTLIER) ** 2)
-        capped = np.maximum(capped, variances)
-    weights = present / variances
-    weights /= weights.sum(axis=0)
+    cap = np.interp(scatter.reach, _CAP_REACHES, _CAPS)
+    counted = cap + np.maximum(size - np.maximum(scatter.reach, cap), 0)
+    # From here on, arrays are windows by segments by features.
+    capped = np.where(size > cap, (values / counted) ** 2 - slow, errors**2)[None].repeat(len(windows), axis=0)
+    variances = (errors**2 + own_wander / WINDOWS[-1])[None].repeat(len(windows), axis=0)
+    for at, window in enumerate(windows):
+        if window > 1:
+            # A change must show on most of the window. An odd segment, or a new kind of train among the old, does not.
+            padded = np.zeros((window + 1, values.shape[1]))
+            padded[: min(window, len(values))] = values[:window]
+            padded.sort(axis=0)
+            np.maximum(variances[at], ((values - padded[window // 2]) / _OUTLIER) ** 2, out=variances[at])
+            np.maximum(capped[at], variances[at], out=capped[at])
+    weights = (present & (np.arange(len(values)) < np.array(windows)[:, None])[:, :, None]) / variances
+    totals = weights.sum(axis=1, keepdims=True)
+    weights /= np.where(totals, totals, 1)
 
-    noise, shared = weights * np.sqrt(capped), np.sqrt(weights) * common
-    correlation = scatter.correlation
-    if not measured.all():
-        steady, correlation = steady[measured][:, measured], correlation[measured][:, measured]
-    covariance = steady + correlation * (noise.T @ noise) + shared.T @ shared
-    covariance.flat[:: len(covariance) + 1] += np.sum(weights * lasting**2, axis=0)
-    return Mean(measured, np.sum(weights * values, axis=0), covariance)
+    means, own = (weights * values).sum(axis=1), (weights * lasting**2).sum(axis=1)
+    noises, shares = weights * np.sqrt(capped), np.sqrt(weights) * common
+    found = []
+    for at, measured in enumerate(totals[:, 0] > 0):
+        noise, shared = noises[at, : windows[at]], shares[at, : windows[at]]
+        covariance = steady + scatter.correlation * (noise.T @ noise) + shared.T @ shared
+        covariance.flat[:: len(covariance) + 1] += own[at]
+        if not measured.all():
+            covariance = covariance[measured][:, measured]
+        found.append(Mean(measured, means[at, measured], covariance))
+    return found

@@ -50,11 +50,12 @@ def along_damage(mean: Mean, directions: Floats, nodes: int) -> Distance:
 
 def plain(mean: Mean, node_of: Ints | None, nodes: int) -> Distance:
     """`node_of` gives each feature's node, if a node's mounting can move it."""
+    if node_of is None:
+        whole = float(mean.values @ np.linalg.solve(mean.covariance, mean.values))
+        return Distance(whole, np.full(nodes, whole), len(mean.values))
     precision = np.linalg.inv(mean.covariance)
     pull = precision @ mean.values
     whole = float(mean.values @ pull)
-    if node_of is None:
-        return Distance(whole, np.full(nodes, whole), len(pull))
     node_of = node_of[mean.measured]
     # Leaving features out is the same as letting them take any value.
     explained = pull * np.linalg.solve(precision * (node_of[:, None] == node_of), pull)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from edge_agent.pipeline.detection.averaging import WINDOWS, Mean, remember, window_mean
+from edge_agent.pipeline.detection.averaging import WINDOWS, Mean, remember, window_means
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.evidence import (
     Distance,
@@ -96,7 +96,7 @@ class Rule:
         return self.judge(history, *self.distances(history, residuals, audible), self.baseline.calibration.scales)
 
     def mean(self, history: History, sense: Sense, window: int) -> Mean:
-        return window_mean(history.recent[sense], window, self._scatters[sense], self._steady[sense])
+        return window_means(history.recent[sense], (window,), self._scatters[sense], self._steady[sense])[0]
 
     def features_of(self, node: str) -> dict[Sense, Bools]:
         """Those that its mounting can move."""
@@ -122,8 +122,9 @@ class Rule:
         found: Distances = [{} for _ in WINDOWS]
         for sense in self._scatters:
             history.recent[sense] = remember(history.recent.get(sense), residuals[sense])
-            for by_sense, window in zip(found, WINDOWS, strict=True):
-                if (mean := self.mean(history, sense, window)).measured.any():
+            means = window_means(history.recent[sense], WINDOWS, self._scatters[sense], self._steady[sense])
+            for by_sense, mean in zip(found, means, strict=True):
+                if len(mean.values):
                     by_sense[sense] = self.distance(sense, mean)
         if self.leading != "modes":
             return found, 0.0

@@ -142,7 +142,10 @@ def _remove_skews(
     variances = (scatter + _SHAPE_DOUBT**2 * squared + 1e-9) / (np.minimum(np.abs(products), squared) ** 2 + 1e-12)
     reference = heard.pop(np.sum(1 / (variances[:, heard] + 0.01), axis=0).argmax())
     found, names = measured.any(axis=1), list(layout.nodes)
-    turns, variances = (products * products[:, [reference]].conj())[found], (variances + variances[:, [reference]])[found]
+    turns, variances = (
+        (products * products[:, [reference]].conj())[found],
+        (variances + variances[:, [reference]])[found],
+    )
     others = find_skews(turns.T[heard], variances.T[heard], rad_per_sample[found])
     skews = {names[reference]: Skew()} | {names[node]: skew for node, skew in zip(heard, others, strict=True)}
     delays = members[:, heard] @ np.array([skew.delay_samples for skew in others])
