@@ -21,7 +21,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from benchmarks.fleet_gateways import make_fleet, result_id
+from benchmarks.fleet_gateways import RESULTS_A_DAY, THREE_YEARS, Gateway, make_fleet, result_id
 from edge_agent.profile import Profile
 from edge_agent.site import Position
 from spanward.archive.arrival import read_message
@@ -62,6 +62,16 @@ def cpu_s(pid):
     return total
 
 
+def browser_cpu_s():
+    own = [each for each in psutil.Process().children(recursive=True) if _is_browser(each)]
+    return sum(cpu_s(each.pid) for each in own if each.parent() not in own)
+
+
+def _is_browser(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.name().startswith("chrom")
+
+
 def start(stack, *arguments, **options):
     process = subprocess.Popen([*SPANWARD, *map(str, arguments)], **options)
     stack.callback(process.wait)
@@ -91,13 +101,14 @@ def time_pages(stack, hub_file, postgres, paths=PATHS, first=tuple):
         page.screenshot()
         first()
         for name, path in paths.items():
-            began_s = cpu_s(server.pid), cpu_s(postgres.pid)
+            began_s = cpu_s(server.pid), cpu_s(postgres.pid), browser_cpu_s()
             times_s = [load_s(page, root + path) for _ in range(LOADS)]
             figures[f"{name}_page"] = {
                 "first_s": times_s[0],
                 "median_s": statistics.median(times_s),
                 "server_cpu_s": (cpu_s(server.pid) - began_s[0]) / LOADS,
                 "database_cpu_s": (cpu_s(postgres.pid) - began_s[1]) / LOADS,
+                "browser_cpu_s": (browser_cpu_s() - began_s[2]) / LOADS,
                 "kb": len(fetch(root + path)) / 1000,
             }
     return figures | {"load_average": os.getloadavg()[0]}
@@ -157,7 +168,9 @@ def run(gateways, results, only):
     with tempfile.TemporaryDirectory() as folder, LocalPostgres() as postgres:
         if only != "backlog":
             hub_file, url = Path(folder, "hub.yaml"), postgres.new_database()
-            fill(url, make_fleet(gateways, results))
+            # The fleet page reads two days of each bridge, however many there are.
+            backlogs = [THREE_YEARS, *[2 * RESULTS_A_DAY] * (gateways - 1)]
+            fill(url, [Gateway(f"bridge-{n:04}", backlog) for n, backlog in enumerate(backlogs)])
             hub_file.write_text(json.dumps({"broker": {"url": "mqtt://127.0.0.1"}, "postgresql": url}))
             with ExitStack() as stack:
                 figures["at_rest"] = time_pages(stack, hub_file, postgres)
@@ -170,6 +183,6 @@ def run(gateways, results, only):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gateways", type=int, default=1000)
-    parser.add_argument("--results", type=int, default=1_000_000)
+    parser.add_argument("--results", type=int, default=1_000_000, help="in the backlog")
     parser.add_argument("--only", choices=["rest", "backlog"])
     print(json.dumps(run(**vars(parser.parse_args())), indent=2))
