@@ -29,7 +29,7 @@ from tests.edge_agent.gateway import mqtt_source
 from tests.edge_agent.process import Service
 from trainer.simulation.stream import Scenario, simulate
 
-TRAIN_S, WARM_UP_S = 40, 20
+TRAIN_S, WARM_UP_S, KEEPS_PACE_S = 40, 20, 10
 LOSSES = {"late_or_repeated_samples", "mistimed_samples", "raw_bytes_dropped", "malformed", "pipeline_failures"}
 
 
@@ -77,13 +77,13 @@ def schedule(case, signal, start_s):
     return sorted(packets, key=lambda packet: packet[0])
 
 
-def latencies_s(site, sent, arrived_s):
+def latency(site, sent, arrived_s):
     """A replay of the very packets tells which one closed each segment."""
     pipeline, found = Pipeline(site.monitoring), []
     for count, (sent_s, block) in enumerate(sent):
         settled = [Settled(block.node)] if count < 2 * len(site.nodes) else []
         found += [arrived_s[o.message.group, o.message.start] - sent_s for o in pipeline.feed([block, *settled])]
-    return found
+    return "{:.0f} ms, {:.0f} ms".format(*1000 * np.percentile(found, [50, 99])) if found else ""
 
 
 def measure(case, signal):
@@ -110,20 +110,25 @@ def measure(case, signal):
         for due_s, block in [*schedule(case, signal, start_s), (start_s + WARM_UP_S, None)]:
             time.sleep(max(due_s - time.time(), 0))
             if before is None and due_s >= start_s + WARM_UP_S:
-                before = np.array([sum(process.cpu_times()[:2]), time.monotonic()])
+                before = sum(process.cpu_times()[:2])
             if block:
                 sent.append((time.monotonic(), block))
                 outlet.send(block)
         time.sleep(max(start_s + len(signal) / 64 - time.time(), 0))
-        cpu_s, wall_s = [sum(process.cpu_times()[:2]), time.monotonic()] - before
-        peak_mb = peak_bytes(process.pid) / MB
-        # Asking is dear with many nodes, so it is done seldom.
-        while (status := time.sleep(3) or agent.status())["health"]["counters"].get("packets", 0) < len(sent):
-            assert time.time() < start_s + len(signal) / 64 + 20, "the agent has not kept pace; is the machine busy?"
+        # On a busy machine the agent falls behind, and its work counts until it has caught up.
+        while not (status := agent.status()) or status["health"]["counters"].get("packets", 0) < len(sent):
+            assert time.time() < start_s + 20 * len(signal) / 64, "packets are missing"
+            time.sleep(3)
+        share = (sum(process.cpu_times()[:2]) - before) / (len(signal) / 64 - WARM_UP_S)
+        peak_mb, behind_s = peak_bytes(process.pid) / MB, time.time() - start_s - len(signal) / 64
         assert not status["health"]["counters"].keys() & LOSSES, status["health"]["counters"]
-        wait_until(lambda: len(scored) >= status["last_seq"])
+        time.sleep(3)
+        last_seq = agent.wait_for(lambda status: not status["health"]["backlog"])["last_seq"]
+        wait_until(lambda: len(scored) >= last_seq)
         site = load_site(agent.site_file)
-    return cpu_s / wall_s, peak_mb, sum(scored), lambda: latencies_s(site, sent, arrived_s)
+    if behind_s > KEEPS_PACE_S:
+        return share, peak_mb, sum(scored), lambda: f"Fell {behind_s:.0f} s behind"
+    return share, peak_mb, sum(scored), lambda: latency(site, sent, arrived_s)
 
 
 def peak_bytes(pid):
@@ -145,9 +150,7 @@ def main():
         measured = list(pool.map(lambda case: measure(case, signal[: duration_s * 64]), cases))
     print("| Live | Share of a core | Peak memory | Results scored | Latency: median, p99 |\n|---|---|---|---|---|")
     for case, (share, peak_mb, scored, latencies) in zip(cases, measured, strict=True):
-        found_s = latencies()
-        latency = "{:.0f} ms, {:.0f} ms".format(*1000 * np.percentile(found_s, [50, 99])) if found_s else ""
-        print(f"| {case.name} | {100 * share:.2f} % | {peak_mb:.0f} MB | {scored} | {latency} |")
+        print(f"| {case.name} | {100 * share:.2f} % | {peak_mb:.0f} MB | {scored} | {latencies()} |")
 
 
 if __name__ == "__main__":
