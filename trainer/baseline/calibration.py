@@ -24,6 +24,8 @@ _FOLDS, _MOST_BLOCKS, _LEAST_BLOCK = 4, 16, 40
 _LEAST_WANDER = 2e-4  # less is not believed of a ratio or a frequency, and a change within it would not matter
 # A frequency that scatters by more than this, beyond its own standard errors, follows the traffic and is no mode.
 _MOST_SCATTER = 0.008
+# Where the load never leaves the deck, the modes lead only if one of them is precise. Otherwise the predictor sees more.
+_NEVER_QUIET, _MOST_FORCED_ERROR = 0.5, 0.002
 _LEAST_PRESENCE = 0.3
 _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
 _MOST_ROTATION_ERROR = 0.1
@@ -39,6 +41,7 @@ class Example:
     now: Circumstances
     readings: dict[Sense, Reading]
     tilt: Tilt
+    quiet_share: float = 0.0  # the RMS of its quietest seconds over that of the whole
 
 
 def fit_baseline(
@@ -56,7 +59,8 @@ def fit_baseline(
     terms = np.array([conditions.terms(example.now)[0] for example in examples])
 
     if senses.modes:
-        senses, readings = _with_reliable_modes(senses, readings, terms)
+        forced = bool(np.median([example.quiet_share for example in examples]) > _NEVER_QUIET)
+        senses, readings = _with_reliable_modes(senses, readings, terms, forced)
     if senses.rotation and not np.median(readings["rotation"].errors) < _MOST_ROTATION_ERROR:
         senses = replace(senses, rotation=None)
         del readings["rotation"]
@@ -88,11 +92,17 @@ def _longest_runs(flags: Bools) -> Floats:
 
 
 def _with_reliable_modes(
-    senses: Senses, readings: dict[Sense, Reading], terms: Floats
+    senses: Senses, readings: dict[Sense, Reading], terms: Floats, forced: bool
 ) -> tuple[Senses, dict[Sense, Reading]]:
     assert senses.modes
-    floors = np.sqrt(fit_expectation(readings["modes"], terms).error_model[1])
+    expectation = fit_expectation(readings["modes"], terms)
+    floors = np.sqrt(expectation.error_model[1])
     tracked = (floors < _MOST_SCATTER) & (np.isfinite(readings["modes"].values).mean(axis=0) > _LEAST_PRESENCE)
+    errors = np.ma.median(
+        np.ma.masked_where(np.isnan(readings["modes"].values), expectation.errors(readings["modes"])), 0
+    )
+    if forced and not np.any(tracked & (errors.filled(1) < _MOST_FORCED_ERROR)):
+        tracked[:] = False
     kept: dict[Sense, Bools] = {"modes": tracked, "shapes": np.repeat(tracked, senses.modes.shapes.shape[1])}
     readings = dict(readings)
     for sense, features in kept.items():

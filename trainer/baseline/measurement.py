@@ -75,7 +75,7 @@ class Measurement:
                 return
             now = Circumstances(segment.t_ns, fresh(self._weather, segment.t_ns), segment.slow)
             tilt = self.gravity.tilt(layout, segment.t_ns, rest_m_s2, segment.temperature)
-            self.examples.append(Example(now, readings, tilt))
+            self.examples.append(Example(now, readings, tilt, float(np.min(levels.quiet / levels.rms.clip(1e-12)))))
         self.gravity.follow(segment.t_ns, rest_m_s2, segment.temperature, ~sound)
         if segment.t_ns not in self._learnt_from_ns and self._errors.wants():
             self._errors.add(self._predictors.rmse(segment.filtered))

@@ -12,6 +12,7 @@ _OUTLIER = 3.0  # standard deviations
 _RIDGE = 1.0  # as many segments as say that a slope is zero
 _AVERAGED = 12  # segments, for the wander
 _SEGMENTS_PER_DIRECTION = 4  # that a covariance needs before one more of its directions is believed
+_LEAST_INDEPENDENT = 0.01  # of a feature's variance, that the others do not explain
 _FLOOR_SHARES = np.array([0.01, 0.1, 0.3, 1, 3, 10, 100])  # of the usual variance of a segment's own estimate
 
 
@@ -46,12 +47,14 @@ def fit_scatter(values: Floats, errors: Floats, least_wander: float) -> Scatter:
     length = min(_AVERAGED, max(count // 8, 1))
     runs = [slice(first, first + length) for first in range(0, count - length + 1, max(length // 3, 1))]
     means = np.array([_robust_mean(values[run], present[run], errors[run], usual_errors) for run in runs])
-    wander = _steadied(means.T @ means / len(means), count / length) + least_wander**2 * np.eye(values.shape[1])
 
     steps = np.diff(values, axis=0) / np.hypot(errors[1:], errors[:-1]) * (present[1:] & present[:-1])
     steps = steps.clip(-_OUTLIER, _OUTLIER)
-    correlation = _steadied(steps.T @ steps + 1e-2 * count * np.eye(steps.shape[1]), count)
+    correlation = steps.T @ steps + _LEAST_INDEPENDENT * count * np.eye(steps.shape[1])
+    correlation = _steadied(correlation, np.diag(np.sqrt(np.diag(correlation))), count)
     correlation /= np.sqrt(np.outer(np.diag(correlation), np.diag(correlation)))
+    noise = np.linalg.cholesky(correlation) * usual_errors[:, None]
+    wander = _steadied(means.T @ means / len(means), noise, count / length) + least_wander**2 * np.eye(len(noise))
     sizes = np.abs(values) / np.sqrt(errors**2 + np.diag(wander))
     return Scatter(correlation, wander, usual_errors, np.sort(sizes, axis=0)[-2])
 
@@ -98,12 +101,14 @@ def _robust_mean(values: Floats, present: Floats, errors: Floats, usual_errors: 
     return mean
 
 
-def _steadied(covariance: Floats, independent: float) -> Floats:
-    """Few independent draws leave some directions looking still by chance: they are raised to the last one believed."""
-    deviations = np.sqrt(np.diag(covariance)) + 1e-12
-    variances, directions = np.linalg.eigh(covariance / np.outer(deviations, deviations))
+def _steadied(covariance: Floats, scale: Floats, independent: float) -> Floats:
+    """Few independent draws leave some directions looking still by chance: they are raised to the last one believed.
+
+    Directions are compared in the units of `scale`, a square root of a like covariance.
+    """
+    variances, directions = np.linalg.eigh(np.linalg.solve(scale, np.linalg.solve(scale, covariance).T))
     floor = variances[::-1][: max(round(independent / _SEGMENTS_PER_DIRECTION), 1)][-1]
-    scaled = directions * deviations[:, None]
+    scaled = scale @ directions
     steadied: Floats = (scaled * np.maximum(variances, floor)) @ scaled.T
     return steadied
 

@@ -27,6 +27,11 @@ class Scatter:
     usual_errors: Floats
     reach: Floats  # by feature, how many standard deviations out its healthy outliers go
 
+    @property
+    def usual_noise(self) -> Floats:
+        """The covariance of an ordinary segment's errors."""
+        return self.correlation * np.outer(self.usual_errors, self.usual_errors)
+
 
 @dataclass(frozen=True)
 class Expectation:

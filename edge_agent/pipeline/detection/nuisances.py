@@ -21,9 +21,7 @@ _TRAFFIC: dict[Sense, float] = {"modes": 0.03, "shapes": 0.15, "rotation": 0.5, 
 
 def allowances(scatters: dict[Sense, Scatter], senses: Senses, layout: Layout) -> dict[Sense, Floats]:
     steady = {
-        sense: scatter.wander
-        + _TRAFFIC.get(sense, 0) * scatter.correlation * np.outer(scatter.usual_errors, scatter.usual_errors)
-        for sense, scatter in scatters.items()
+        sense: scatter.wander + _TRAFFIC.get(sense, 0) * scatter.usual_noise for sense, scatter in scatters.items()
     }
     for sense, (chosen, columns) in senses.ratios().items():
         if sense in steady:
@@ -45,7 +43,7 @@ def unseen_wander(sense: Sense, scatter: Scatter, senses: Senses, conditions: Co
         each = np.where(senses.modes.foldable[senses.modes.tracked], together, _EACH * shortness)
         return replace(scatter, wander=wander + together**2 + np.diag(each**2))
     least = _RATIO * (sense in senses.ratios())
-    return replace(scatter, wander=wander + np.diag((shortness * np.hypot(scatter.usual_errors, least)) ** 2))
+    return replace(scatter, wander=wander + shortness**2 * (scatter.usual_noise + least**2 * np.eye(len(wander))))
 
 
 def clock_in_doubt(scatters: dict[Sense, Scatter], layout: Layout) -> bool:
