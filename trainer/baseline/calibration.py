@@ -24,7 +24,7 @@ _FOLDS, _MOST_BLOCKS, _LEAST_BLOCK = 4, 16, 40
 _LEAST_WANDER = 2e-4  # less is not believed of a ratio or a frequency, and a change within it would not matter
 # A frequency that scatters by more than this, beyond its own standard errors, follows the traffic and is no mode.
 _MOST_SCATTER = 0.008
-# Where the load never leaves the deck, the modes lead only if one of them is precise. Otherwise the predictor sees more.
+# Where the load never leaves the deck, the modes lead only if one is precise. Otherwise the predictor sees more.
 _NEVER_QUIET, _MOST_FORCED_ERROR = 0.5, 0.002
 _LEAST_PRESENCE = 0.3
 _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
