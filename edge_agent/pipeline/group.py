@@ -101,6 +101,9 @@ class Group:
         self._acquisition.take(event)
         return list(map(Outcome, alarms))
 
+    def scout(self) -> Acquisition:
+        return self._acquisition.scout()
+
     def advance(self) -> list[Outcome]:
         return self._score(self._acquisition.advance(), self._acquisition.own)
 

@@ -11,14 +11,14 @@ from edge_agent.pipeline.settings import Monitoring
 Item = TypeVar("Item")
 
 
-def segments(site: Monitoring, batches: Iterable[list[Event]]) -> Iterator[tuple[str, Segment]]:
+def segments(
+    site: Monitoring, batches: Iterable[list[Event]], with_peaks: bool = True
+) -> Iterator[tuple[str, Segment]]:
     """Each segment with its group, exactly as the agent would cut them."""
-    groups = {name: Acquisition(site, name) for name in site.group_nodes}
+    groups = {name: Acquisition(site, name, with_peaks) for name in site.group_nodes}
     for batch in to_the_end(batches):
         for name, acquisition in groups.items():
-            for event in batch:
-                yield from ((name, segment) for segment in acquisition.take(event))
-            yield from ((name, segment) for segment in acquisition.advance())
+            yield from ((name, segment) for segment in acquisition.feed(batch))
 
 
 class EvenSample(Generic[Item]):

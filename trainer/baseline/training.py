@@ -16,6 +16,7 @@ from edge_agent.pipeline.model import GroupModel, Model
 from edge_agent.pipeline.settings import Monitoring, Predictor
 from edge_agent.site import Site
 from edge_agent.storage.model_folder import make_model, save_model
+from edge_agent.workers import Workers
 from firmware_bridge.errors import InputError
 from trainer.baseline.calibration import fit_baseline
 from trainer.baseline.climate import covered_days
@@ -65,7 +66,7 @@ def train(
 
     def survey_all(faulty: dict[str, list[Fault]]) -> dict[str, Survey]:
         surveys = {g: Survey(site, layouts[g], rng, settings.keep_channels, faulty.get(g, [])) for g in layouts}
-        for done, (group, segment) in enumerate(segments(site, read_batches()), 1):
+        for done, (group, segment) in enumerate(segments(site, read_batches(), with_peaks=False), 1):
             if touched := periods.touched_by(segment):
                 surveys[group].leave_out(segment, touched)
             else:
@@ -103,11 +104,12 @@ def train(
         specimens.clear()
 
     done, found = 0, sum(survey.found for survey in surveys.values())
-    for group, segment in segments(site, read_batches()):
-        measurements[group].follow_weather(segment)
-        if not periods.touched_by(segment):
-            measurements[group].take(segment)
-            progress("Measuring segments", done := done + 1, found)
+    with Workers() as workers, workers.supplying():
+        for group, segment in workers.ahead_of(segments(site, read_batches()), lambda cut: [cut[1]]):
+            measurements[group].follow_weather(segment)
+            if not periods.touched_by(segment):
+                measurements[group].take(segment)
+                progress("Measuring segments", done := done + 1, found)
 
     groups, summaries = {}, {}
     for done, (group, measured) in enumerate(measurements.items()):

@@ -1,5 +1,6 @@
 """Blocks to segments for one group: align, filter, cut. The agent and the trainer share it."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -34,7 +35,7 @@ class AcquisitionState:
 
 
 class Acquisition:
-    def __init__(self, site: Monitoring, group: str) -> None:
+    def __init__(self, site: Monitoring, group: str, with_peaks: bool = True) -> None:
         self.layout = layout = Layout.of(site, group)
         self._grid = Grid(site.rate_hz)
         self.aligner = Aligner(self._grid, {node: len(at) for node, at in layout.nodes.items()}, site.max_lateness_s)
@@ -44,11 +45,20 @@ class Acquisition:
         self.slow = SlowValues(site.group_slow(group))
         self._dead = DeadChannels.start(len(layout.channels))
         self._next_tick: int | None = None
-        self._peak_band_hz = site.alarms.peak_band_hz
+        self._peak_band_hz, self._with_peaks = site.alarms.peak_band_hz, with_peaks
         self.own = OwnSamples()  # holds all of the last batch until the next begins
         self._advanced = False
         self._kept: Kept | None = None
         self._whole = Segmenter(Segments("capture", max_s=MAX_SEGMENT_S), self._grid, len(layout.channels))
+
+    def scout(self) -> "Acquisition":
+        """A copy that will cut the same segments, without their peaks, and may run ahead."""
+        scout = copy.deepcopy(self)
+        scout._with_peaks = False
+        return scout
+
+    def feed(self, batch: list[Event]) -> list[Segment]:
+        return [segment for event in batch for segment in self.take(event)] + self.advance()
 
     def take(self, event: Event) -> list[Segment]:
         """Queues a block or a reading; an event that ends a wait may close segments at once."""
@@ -193,5 +203,7 @@ class Acquisition:
             slow=self.slow.fresh(end_ns),
             boot=rows.boot,
             lap=self.aligner.lap(rows.tick),
-            peaks=self.own.peaks(self.layout, self._peak_band_hz, t_ns, end_ns, known_ns=end_ns),
+            peaks=self.own.peaks(self.layout, self._peak_band_hz, t_ns, end_ns, known_ns=end_ns)
+            if self._with_peaks
+            else None,
         )

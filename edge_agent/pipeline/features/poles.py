@@ -122,7 +122,8 @@ def _ring_down(weights: Floats, energies: Floats) -> slice:
 def _directions(vibration: Floats) -> Floats:
     """Many channels say little more than their strongest few combinations."""
     if vibration.shape[1] <= _MOST_DIRECTIONS:
-        return np.eye(vibration.shape[1])
+        moving = np.fmax.reduce(vibration) > np.fmin.reduce(vibration)
+        return np.eye(vibration.shape[1])[:, moving | ~moving.any()]
     present = np.where(np.isnan(vibration), 0, vibration)
     return np.linalg.eigh(present.T @ present).eigenvectors[:, -_MOST_DIRECTIONS:]
 
