@@ -1,6 +1,7 @@
 """When a gateway trains itself, and on which of its segments. It runs on sample time, and does no I/O."""
 
 import bisect
+import math
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
@@ -18,7 +19,8 @@ _LONGEST_PAUSE_NS = 7 * DAY_NS
 # Evidence is summed over up to 16 segments, so a change may be that much older than its first sign.
 _UNSEEN_SEGMENTS = 16
 _MOST_SUSPECT = 64
-_RISING_SHARE = 0.5  # of the threshold for `watch`
+# A young model's limits are wide, so a run of evidence at this share of the threshold for `watch` is not learned either.
+_RISING_SHARE, _RISING_SEGMENTS = 0.5, 4
 _MOST_SPANS = 1000
 
 
@@ -31,12 +33,13 @@ class GroupRecord:
     questioned_ns: list[tuple[int, int]] = field(default_factory=list)  # first and last, in order and apart
     segments: int = 0
     rising: int = 0  # segments in a row whose evidence was on its way to `watch`
-    calm: int = _UNSEEN_SEGMENTS  # segments since the last in `watch` or `alarm`
+    calm: int = _UNSEEN_SEGMENTS  # segments since the last that showed a change
 
     def note(self, t_ns: int, result: Result, faulty: bool) -> None:
         if self.recent_ns and not 0 < t_ns - self.recent_ns[-1] <= _LONGEST_PAUSE_NS:
             self.recent_ns = []
-        changed = result.state in ("watch", "alarm")
+        rising = (result.evidence or 0) > _RISING_SHARE * (result.thresholds.watch or math.inf)
+        changed = result.state in ("watch", "alarm") or (rising and self.rising + 1 >= _RISING_SEGMENTS)
         if changed:
             self._question(min(self.suspect_ns, default=t_ns), t_ns)
         elif faulty:
@@ -44,8 +47,7 @@ class GroupRecord:
             self._question(self.recent_ns[-1] if goes_on else t_ns, t_ns)
         self.first_ns, self.recent_ns = min(self.first_ns, t_ns), [*self.recent_ns, t_ns][-_MOST_SUSPECT:]
         if result.state != "no_data":
-            watch = result.thresholds.watch
-            self.rising = self.rising + 1 if watch and (result.evidence or 0) > _RISING_SHARE * watch else 0
+            self.rising = self.rising + 1 if rising else 0
             self.calm = 0 if changed else self.calm + 1
             self.segments += 1
 

@@ -54,7 +54,13 @@ def test_nothing_is_trained_while_a_change_stands():
 
 
 def test_a_change_takes_with_it_what_came_since_before_its_evidence_rose():
-    assert Year("n" * 100 + "r" * 10 + "w" + "n" * 50).selected == {*range(84), *range(111, 145)}
+    assert Year("n" * 100 + "rrrw" + "n" * 50).selected == {*range(84), *range(104, 138)}
+
+
+def test_a_run_of_evidence_short_of_watch_is_not_learned_and_a_flicker_is():
+    year = Year("n" * 100 + "r" * 100)
+    assert (year.selected, year.plan.change_stands(["all"])) == (set(range(84)), True)
+    assert Year("n" * 100 + "rrr" + "n" * 50).selected == set(range(137))
 
 
 def test_a_faulty_segment_goes_alone_and_a_stale_gauge_or_strange_weather_stays():
