@@ -19,7 +19,7 @@ _LONGEST_PAUSE_NS = 7 * DAY_NS
 # Evidence is summed over up to 16 segments, so a change may be that much older than its first sign.
 _UNSEEN_SEGMENTS = 16
 _MOST_SUSPECT = 64
-# A young model's limits are wide, so a run of evidence at this share of the threshold for `watch` is not learned either.
+# A young model's limits are wide, so a run of evidence at this share of `watch` is not learned either.
 _RISING_SHARE, _RISING_SEGMENTS = 0.5, 4
 _MOST_SPANS = 1000
 
