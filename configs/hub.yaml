@@ -32,6 +32,7 @@ database: /var/lib/spanward-hub/hub.db      # SQLite, for one hub; by default hu
 #   ca_file: oncall-ca.pem    # the system's authorities by default
 
 silence_s: 900                # how long a status may be overdue, or sensors silent, before someone is called
+exports_mb: 2000              # beyond this, the oldest exports are removed from the database, but none within a week
 expected: []                  # sites that count as silent even if they have never been heard
 retired: []                   # sites that are left out of the fleet table and never count as silent
 metrics_port: 9465            # Prometheus, on 127.0.0.1; none by default

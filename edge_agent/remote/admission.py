@@ -4,7 +4,7 @@ import sqlite3
 
 import msgspec
 
-from edge_agent.remote.messages import Command, Reply, Signed
+from edge_agent.remote.messages import Command, CommandReply, Signed
 from edge_agent.remote.signing import signer
 from edge_agent.site import Site
 from firmware_bridge.errors import InputError
@@ -39,9 +39,9 @@ class Admission:
             raise Refused("misaddressed", why)
         return command, key
 
-    def earlier_reply(self, command_id: str) -> Reply | None:
+    def earlier_reply(self, command_id: str) -> CommandReply | None:
         row = self._database.execute("SELECT reply FROM commands WHERE id = ?", (command_id,)).fetchone()
-        return msgspec.json.decode(row[0], type=Reply) if row else None
+        return msgspec.json.decode(row[0], type=CommandReply) if row else None
 
     def check_expiry(self, command: Command) -> None:
         now_ms = self._clock.now_ns() // 1_000_000
@@ -53,7 +53,7 @@ class Admission:
             expiry, now = (rfc3339(time_ms * 1_000_000) for time_ms in (command.expires_ms, now_ms))
             raise Refused("expired", f"it expired at {expiry}, and the gateway makes it {now}; send it again")
 
-    def remember(self, command: Command, reply: Reply) -> Reply:
+    def remember(self, command: Command, reply: CommandReply) -> CommandReply:
         """On disk when this returns."""
         with self._database:
             row = reply.id, command.issued_ms, msgspec.json.encode(reply)

@@ -11,7 +11,16 @@ import msgspec
 
 from edge_agent.admin.control import Request
 from edge_agent.remote.admission import Admission, Refused
-from edge_agent.remote.messages import MAX_COMMAND_BYTES, Attachment, Chunk, Command, Order, Pull, Reply, Signed
+from edge_agent.remote.messages import (
+    MAX_COMMAND_BYTES,
+    Attachment,
+    Command,
+    CommandReply,
+    FileChunk,
+    Order,
+    Pull,
+    Signed,
+)
 from edge_agent.remote.transfers import IncomingModel, OutgoingExport
 from edge_agent.site import Site
 from edge_agent.storage.store import Store
@@ -40,7 +49,7 @@ class Commands:
     def __init__(
         self, site: Site, store: Store, clock: Clock, run: Callable[[Request], str], wake: Callable[[], object]
     ) -> None:
-        self.replies: deque[Reply] = deque(maxlen=_MAX_WAITING)  # a hub asks again for one that is lost
+        self.replies: deque[CommandReply] = deque(maxlen=_MAX_WAITING)  # a hub asks again for one that is lost
         self.export = OutgoingExport(site, wake)
         self._store, self._clock, self._run, self._wake = store, clock, run, wake
         self._admission = Admission(site, store.database, store.stream, clock)
@@ -76,7 +85,7 @@ class Commands:
         if self._inbox:
             self._wake()
 
-    def _take(self, message: Signed | Pull | Chunk) -> None:
+    def _take(self, message: Signed | Pull | FileChunk) -> None:
         try:
             if isinstance(message, Signed):
                 admitted = _Admitted(message, *self._admission.authentic(message))
@@ -90,23 +99,25 @@ class Commands:
             if self._clock.monotonic_ns() - self._stranger_ns >= _STRANGERS_EVERY_NS:
                 self._stranger_ns = self._clock.monotonic_ns()
                 log.warning("command %s is refused: %s", message.id, error)
-                self.replies.append(Reply(message.id, "refused", str(error)))
+                self.replies.append(CommandReply(message.id, "refused", str(error)))
 
-    def _answer(self, admitted: _Admitted, work: Callable[[], Reply]) -> None:
+    def _answer(self, admitted: _Admitted, work: Callable[[], CommandReply]) -> None:
         """A refusal is remembered too, or the command could be replayed once its reason had gone."""
         command_id = admitted.signed.id
         try:
             try:
                 reply = work()
             except (InputError, OSError) as error:
-                reply = self._admission.remember(admitted.command, Reply(command_id, "refused", str(error)))
+                reply = self._admission.remember(admitted.command, CommandReply(command_id, "refused", str(error)))
                 self._count(error.kind if isinstance(error, Refused) else "failed")
                 log.warning("command %s is refused: %s", command_id, error)
         except sqlite3.OperationalError as error:
-            reply = Reply(command_id, "queued", f"the gateway's store cannot be written ({error}); check its disk")
+            reply = CommandReply(
+                command_id, "queued", f"the gateway's store cannot be written ({error}); check its disk"
+            )
         self.replies.append(reply)
 
-    def _obey(self, admitted: _Admitted) -> Reply:
+    def _obey(self, admitted: _Admitted) -> CommandReply:
         signed, command, _ = admitted
         if reply := self._admission.earlier_reply(signed.id):
             self._count("replayed")
@@ -119,21 +130,23 @@ class Commands:
         if order.action == "export":
             self._run(Request("commit"))
             self._packing = self._packing or (admitted, order, self.export.pack(signed.id, order))
-            return Reply(signed.id, "queued", "The gateway is packing an export.")
+            return CommandReply(signed.id, "queued", "The gateway is packing an export.")
         files = {}
         if order.model:
             if (received := self._model.received_bytes(signed.id, order.model)) < order.model.size:
                 self._awaiting_model = signed
                 progress = f"The gateway has {received:,} of {order.model.size:,} bytes."
-                return Reply(signed.id, "queued", progress, wanted=(received, self._chunk_bytes))
+                return CommandReply(signed.id, "queued", progress, wanted=(received, self._chunk_bytes))
             files = self._model.take_files(signed.id, order.model)
-        self._admission.remember(command, Reply(signed.id, "refused", _INTERRUPTED))
+        self._admission.remember(command, CommandReply(signed.id, "refused", _INTERRUPTED))
         done = self._run(_request(order, admitted.key, order.subject, files))
         self._count("done")
-        return self._admission.remember(command, Reply(signed.id, "done", done))
+        return self._admission.remember(command, CommandReply(signed.id, "done", done))
 
-    def _offer_export(self, admitted: _Admitted, order: Order, export: Attachment, holds: str) -> Reply:
-        reply = self._admission.remember(admitted.command, Reply(admitted.signed.id, "queued", holds, export=export))
+    def _offer_export(self, admitted: _Admitted, order: Order, export: Attachment, holds: str) -> CommandReply:
+        reply = self._admission.remember(
+            admitted.command, CommandReply(admitted.signed.id, "queued", holds, export=export)
+        )
         self._run(_request(order, admitted.key, f"the hub: {holds}", {}))
         self._count("done")
         return reply
@@ -143,7 +156,7 @@ class Commands:
 
 
 _decode_signed = msgspec.json.Decoder(Signed).decode
-_decode_transfer = msgspec.msgpack.Decoder(Pull | Chunk).decode
+_decode_transfer = msgspec.msgpack.Decoder(Pull | FileChunk).decode
 
 
 def _request(order: Order, key: str, subject: str, files: dict[str, bytes]) -> Request:

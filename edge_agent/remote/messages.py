@@ -62,7 +62,7 @@ class Signed(msgspec.Struct, frozen=True):
         return hashlib.sha256(self.command).hexdigest()[:24]
 
 
-class Reply(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="type", tag="reply"):
+class CommandReply(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="type", tag="reply"):
     id: CommandId
     state: Literal["queued", "done", "refused"]
     detail: str = ""
@@ -78,7 +78,7 @@ class Pull(msgspec.Struct, frozen=True, array_like=True, tag="pull"):
     length: Count
 
 
-class Chunk(msgspec.Struct, frozen=True, array_like=True, tag="chunk"):
+class FileChunk(msgspec.Struct, frozen=True, array_like=True, tag="chunk"):
     """Chunks and pulls travel as MessagePack, which adds a few bytes where JSON would add a third."""
 
     id: CommandId

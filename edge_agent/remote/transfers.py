@@ -13,7 +13,7 @@ from pathlib import Path
 
 from edge_agent.admin import copies
 from edge_agent.remote.admission import Refused
-from edge_agent.remote.messages import MAX_MODEL_BYTES, Attachment, Chunk, Order, Pull
+from edge_agent.remote.messages import MAX_MODEL_BYTES, Attachment, FileChunk, Order, Pull
 from edge_agent.site import MB, Site
 from edge_agent.storage.period import Period
 from firmware_bridge.atomic import drafting
@@ -36,7 +36,7 @@ class IncomingModel:
             path.touch()
         return path.stat().st_size
 
-    def add(self, chunk: Chunk) -> bool:
+    def add(self, chunk: FileChunk) -> bool:
         """Whether it was the next one."""
         path = self._folder / chunk.id
         if is_next := path.exists() and path.stat().st_size == chunk.offset:
@@ -97,7 +97,7 @@ class OutgoingExport:
             raise InputError(f"the export was sent {_SENDINGS} times over; check the broker, and ask for it again")
         self._pull = pull
 
-    def next_chunk(self, room_bytes: int) -> Chunk | None:
+    def next_chunk(self, room_bytes: int) -> FileChunk | None:
         pull, self._pull = self._pull, None
         data = b""
         if pull:
@@ -109,7 +109,7 @@ class OutgoingExport:
         if len(data) < pull.length:
             self._pull = Pull(pull.id, pull.offset + len(data), pull.length - len(data))
         self._sent_bytes += len(data)
-        return Chunk(pull.id, pull.offset, data)
+        return FileChunk(pull.id, pull.offset, data)
 
     def _pack(self, path: Path, order: Order) -> tuple[Attachment, str]:
         period, remedy = Period(order.first_ns, order.last_ns), "ask for less with --from and --to"

@@ -1,7 +1,7 @@
 """Checks a message once, on the way in, so that nothing stored can break a batch or a page."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -15,6 +15,7 @@ MAX_SEQ = 1 << 53
 NAME = re.compile(r"\w[\w.-]{0,63}")
 _ID = re.compile(r"[!-~]{1,128}")
 Message = Result | Alarm | Audit | Status  # each has a topic, named by its tag
+KINDS: dict[str, type[msgspec.Struct]] = {kind.__struct_config__.tag: kind for kind in get_args(Message)}
 _decode = msgspec.json.Decoder(Message).decode
 
 
@@ -26,20 +27,48 @@ class Arrival(NamedTuple):
     arrived_ms: int  # by ours
 
 
-def read_message(payload: bytes, arrived_ms: int, site: str | None = None) -> Arrival:
-    """Raises ValueError with the cause. `site` overrules what the message says of itself."""
+def read_message(payload: bytes, arrived_ms: int, site: str | None = None, any_schema: bool = False) -> Arrival:
+    """Raises ValueError with the cause. `site` overrules what the message says of itself.
+
+    `any_schema` is for a hub, to which an alarm that it reads in part is worth more than none.
+    """
     if len(payload) > MAX_MESSAGE_BYTES:
         raise ValueError(f"it has {len(payload)} bytes, over the limit of {MAX_MESSAGE_BYTES}")
     try:
-        message: Message = _decode(payload)
+        message, payload = _decode_any_schema(payload) if any_schema else (_decode(payload), payload)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)[:200]) from None
-    if message.schema > SCHEMA:
+    if message.schema > SCHEMA and not any_schema:
         raise ValueError(f"it has schema {message.schema}, and this release reads {SCHEMA}; upgrade Spanward")
     site = message.site if site is None else site
     _check(NAME, "site", site)
     time_ms = _check_status(message) if isinstance(message, Status) else _check_numbered(message)
     return Arrival(site, message, payload.decode(), time_ms, arrived_ms)
+
+
+def _decode_any_schema(payload: bytes) -> tuple[Message, bytes]:
+    try:
+        return _decode(payload), payload
+    except msgspec.ValidationError:
+        fields = msgspec.json.decode(payload, type=dict[str, Any])
+        kind, schema = KINDS.get(str(fields.get("type"))), fields.get("schema")
+        if not (kind and isinstance(schema, int) and schema > SCHEMA):
+            raise
+    payload = msgspec.json.encode(_set_aside_unread(fields, kind))
+    return _decode(payload), payload
+
+
+def _set_aside_unread(fields: dict[str, Any], kind: type[msgspec.Struct]) -> dict[str, Any]:
+    """Puts `unread_` before the name of each optional field whose form has changed."""
+    for field in (field for field in msgspec.structs.fields(kind) if field.name in fields):
+        try:
+            msgspec.convert(fields[field.name], field.type)
+        except msgspec.ValidationError:
+            if hasattr(field.type, "__struct_fields__") and isinstance(fields[field.name], dict):
+                _set_aside_unread(fields[field.name], field.type)
+            elif not field.required:
+                fields[f"unread_{field.name}"] = fields.pop(field.name)
+    return fields
 
 
 def _check_status(status: Status) -> int:

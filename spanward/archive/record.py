@@ -18,7 +18,7 @@ TWINS_MS = 2 * HOUR_MS  # after this long without a sign of the other, a site ha
 _STREAMS_REMEMBERED = 8
 
 
-class Latest(msgspec.Struct, array_like=True):
+class NewestResult(msgspec.Struct, array_like=True):
     """A group's newest result."""
 
     rank: tuple[int, int]
@@ -32,13 +32,14 @@ class Record(msgspec.Struct):
     online: bool = False
     status_arrived_ms: int = 0
     heard_ms: int | None = None
-    latest: dict[str, Latest] = {}
+    latest: dict[str, NewestResult] = {}
     ledgers: dict[str, Ledger] = {}  # by stream
     filed: int = 0  # numbered messages, repeats included
     ask_ms: int | None = None  # when to ask for what is missing
     asks: int = 0  # since the last answer
     seeing_ms: int | None = None  # when it last had data from its sensors; None once its silence is announced
-    silence_notice: str | None = None  # the id of the last one
+    silence_notice: str | None = None  # the id of the last one, until every group has data again
+    known_silent: tuple[str, ...] = ()  # groups whose silence is announced, so that `seeing_ms` follows the others
     streams: dict[str, str] = {}  # the time in the last online status of each, most recently heard last
     twins_since_ms: int | None = None  # when two gateways were first heard under this name, and when last
     twins_ms: int | None = None
@@ -75,6 +76,17 @@ class Record(msgspec.Struct):
         nodes = self.status.health.nodes.values()
         silent = any(group.silent for group in self.status.groups.values()) or (nodes and all(n.stale for n in nodes))
         return "no_data" not in states and not silent
+
+    def silent_groups(self, now_ms: int) -> tuple[str, ...]:
+        """Those that have no data while the gateway's other groups do."""
+        groups = self.status.groups if self.status and self.is_fresh(now_ms) else {}
+        silent = tuple(name for name, group in groups.items() if group.silent or group.state == "no_data")
+        return silent if len(silent) < len(groups) else ()
+
+    def note_silence_announced(self, now_ms: int) -> None:
+        """A group may stay dead for weeks, and must not hide that the rest of the bridge has fallen silent too."""
+        self.known_silent = self.silent_groups(now_ms)
+        self.seeing_ms = now_ms if self.known_silent else None
 
     def is_fresh(self, now_ms: int) -> bool:
         return self.online and self.heard_ms is not None and abs(now_ms - self.heard_ms) <= self.stale_ms
@@ -119,9 +131,12 @@ class Record(msgspec.Struct):
         # A status that waited at the broker is as old as it says; one from the future is as old as its arrival.
         self.status, self.heard_ms = status, min(arrival.time_ms, arrival.arrived_ms)
         fresh = self.is_fresh(arrival.arrived_ms)
+        silent = self.silent_groups(arrival.arrived_ms)
         if fresh and self.has_data:
-            self.seeing_ms = arrival.arrived_ms
-        elif self.seeing_ms:
+            self.seeing_ms, self.silence_notice, self.known_silent = arrival.arrived_ms, None, ()
+        elif self.seeing_ms is None or (silent and set(silent) <= set(self.known_silent)):
+            self.note_silence_announced(arrival.arrived_ms)
+        else:
             self.seeing_ms = min(self.seeing_ms, arrival.arrived_ms)
         if status.stream:
             self._ledger(status.stream).give_up(0, status.first_seq - 1)
@@ -143,7 +158,7 @@ class Record(msgspec.Struct):
         if result.group not in self.latest or rank >= self.latest[result.group].rank:
             limit, evidence = result.thresholds.alarm, result.evidence
             share = min(max(evidence / limit, 0.0), 1e6) if limit and evidence is not None else None
-            self.latest[result.group] = Latest(rank, result.id, result.state, share)
+            self.latest[result.group] = NewestResult(rank, result.id, result.state, share)
 
     def _ledger(self, stream: str) -> Ledger:
         if stream not in self.ledgers:

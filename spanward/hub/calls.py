@@ -18,9 +18,9 @@ from spanward.archive.filing import decode_record
 from spanward.archive.record import TWINS_MS
 from spanward.archive.schema import alarms, calls, commands, heartbeats, sites
 from spanward.archive.times import now_ms
-from spanward.hub.metrics import Metrics
+from spanward.hub.metrics import HubMetrics
 from spanward.hub.notices import Notice, trial_notice
-from spanward.hub.settings import HubSettings, Route
+from spanward.hub.settings import CallRoute, HubSettings
 from spanward.hub.webhook import CLAIM_MS, Endpoint, call_retry_ms
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ _decode = msgspec.json.Decoder(Notice).decode
 class Line:
     """One route, ready to send. Neither its name nor its errors quote the URL, which may be a secret."""
 
-    def __init__(self, route: Route, number: int, pages_url: str | None) -> None:
+    def __init__(self, route: CallRoute, number: int, pages_url: str | None) -> None:
         import apprise
 
         self.route, self._pages_url = route, pages_url
@@ -86,7 +86,7 @@ def try_routes(settings: HubSettings) -> dict[str, str | None]:
 
 
 class Calls:
-    def __init__(self, settings: HubSettings, engine: sql.Engine, metrics: Metrics) -> None:
+    def __init__(self, settings: HubSettings, engine: sql.Engine, metrics: HubMetrics) -> None:
         self._lines = {line.key: line for line in open_lines(settings)}
         self._retired, self._engine, self._metrics = settings.retired, engine, metrics
 
@@ -184,7 +184,7 @@ def _is_over(database: sql.Connection, notice: Notice, made_ms: int) -> bool:
         return (database.scalar(connected) or 0) > made_ms
     record = decode_record(database.scalar(sql.select(sites.c.record).where(sites.c.site == notice.site)))
     if notice.event == "silence":
-        return record.seeing_ms is not None or record.silence_notice != notice.id
+        return record.silence_notice != notice.id
     return now_ms() - (record.twins_ms or 0) > TWINS_MS
 
 

@@ -8,24 +8,25 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 import msgspec
 import sqlalchemy as sql
 from prometheus_client import start_http_server
 
+from edge_agent.site import MB
 from edge_agent.status import Status
 from firmware_bridge.links.mqtt import SESSION_EXPIRY_S, Client, Delivery
-from spanward.archive.arrival import Arrival, Message, read_message
+from spanward.archive.arrival import KINDS, Arrival, read_message
 from spanward.archive.filing import BATCH, editing, file_messages
 from spanward.archive.profiles import HEARTBEAT_MS, file_heartbeat, file_profile, read_profile
 from spanward.archive.schema import archive_name, cause
-from spanward.archive.times import DAY_MS, MINUTE_MS, now_ms
+from spanward.archive.times import DAY_MS, HOUR_MS, MINUTE_MS, now_ms
 from spanward.hub import dispatch, notices
 from spanward.hub.calls import Calls
 from spanward.hub.dispatch import Outgoing
 from spanward.hub.hearing import Hearing
-from spanward.hub.metrics import Metrics
+from spanward.hub.metrics import HubMetrics
 from spanward.hub.resend import Asker
 from spanward.hub.settings import HubSettings
 from spanward.hub.webhook import Caller, Watchdog
@@ -38,7 +39,6 @@ WINDOW = 2500
 MAX_WAITING_BYTES = 256 << 20
 _LULL_S, _GATHER_S, _ROUNDS_S = 0.02, 1.0, 0.5
 _DETAILS_MS = MINUTE_MS  # for the message of an alarm that a status lists, before the call goes without it
-_KINDS = [*(kind.__struct_config__.tag for kind in get_args(Message)), *dispatch.TOPICS]
 _Filing = Callable[[sql.Connection], list[Outgoing] | None]
 Outcome = TypeVar("Outcome")
 
@@ -47,7 +47,7 @@ class Hub:
     def __init__(self, settings: HubSettings, engine: sql.Engine) -> None:
         settings.broker.check_files()
         self.stopping = threading.Event()
-        self.metrics = Metrics(engine, settings.retired)
+        self.metrics = HubMetrics(engine, settings.retired)
         self._settings, self._engine = settings, engine
         self._caller = Caller(settings.webhook, engine, self.metrics) if settings.webhook else None
         self._calls = Calls(settings, engine, self.metrics) if settings.notify else None
@@ -85,7 +85,7 @@ class Hub:
         return Client(
             self._settings.broker,
             f"{name}-{secrets.token_hex(4)}" if shared else name,
-            topics=[f"{prefix}spanward/+/{kind}" for kind in _KINDS]
+            topics=[f"{prefix}spanward/+/{kind}" for kind in (*KINDS, *dispatch.TOPICS)]
             + ["spanward/+/profile"],  # retained, so not shared
             on_delivery=self._hear,
             persistent=True,
@@ -159,7 +159,7 @@ class Hub:
                 return partial(file_profile, profile=read_profile(delivery.payload, site))
             if kind in dispatch.TOPICS:
                 return dispatch.read(kind, site, delivery.payload, arrived_ms)
-            arrival = read_message(delivery.payload, arrived_ms, site)
+            arrival = read_message(delivery.payload, arrived_ms, site, any_schema=True)
             if arrival.message.__struct_config__.tag != kind:
                 raise ValueError("its type is not its topic's")
         except ValueError as error:
@@ -193,6 +193,8 @@ class Hub:
         now, silence_ms = now_ms(), round(self._settings.silence_s * 1000)
         for warning in self._certificate_warnings(now):
             log.warning("%s", warning)
+        if self._is_due("exports", HOUR_MS):
+            self._commit(lambda database: dispatch.remove_old_exports(database, now, self._settings.exports_mb * MB))
         if not self._client.connected:
             self._hearing.interrupt()
             if self._connected_ms is not None and now - self._connected_ms > silence_ms:

@@ -173,6 +173,8 @@ def _write_export(engine: sql.Engine, command_id: str, out: IO[bytes]) -> None:
         raise InputError(f"command {command_id} is {issued.state} and has brought no file. {issued.detail}".strip())
     with engine.connect() as database:
         out.writelines(attachments.read_from(database, command_id))
+    if not out.tell():
+        raise InputError(f"command {command_id} has no file. {issued.detail}")
 
 
 @contextmanager

@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sql
 
-from edge_agent.remote.messages import MAX_CHUNK_BYTES, MAX_COMMAND_BYTES, Attachment, Chunk, Pull, Reply
+from edge_agent.remote.messages import MAX_CHUNK_BYTES, MAX_COMMAND_BYTES, Attachment, CommandReply, FileChunk, Pull
 from spanward.archive import attachments
 from spanward.archive.arrival import NAME
 from spanward.archive.filing import decode_record
 from spanward.archive.record import Record
 from spanward.archive.schema import commands, sites, storable
+from spanward.archive.times import DAY_MS
 from spanward.hub.resend import retry_delay_ms
 
 TOPICS = ("reply", "export")
 PULL_BYTES = 32 * MAX_CHUNK_BYTES
 _MAX_DETAIL = 2000
+_TO_COLLECT_MS = 7 * DAY_MS
+_REMOVED = "The hub has since removed the file, to stay within exports_mb. Ask for it again."
 _OFFLINE = "The gateway is offline. The command waits for it."
 _EXPIRED = "No answer came in time. If the command did run, the audit trail will show it."
 _NO_KEYS = "the gateway takes no commands; list the key under remote.keys in its site file, and upgrade it from 0.1"
@@ -36,6 +39,7 @@ class _Download(msgspec.Struct):
     holds: str
     received: int = 0  # without a hole
     pulled: int = 0
+    done_ms: int = 0
 
 
 def read(topic: str, site: str, payload: bytes, now_ms: int) -> Callable[[sql.Connection], list[Outgoing]]:
@@ -44,8 +48,8 @@ def read(topic: str, site: str, payload: bytes, now_ms: int) -> Callable[[sql.Co
         raise ValueError("its site is no site's name, or it is too long")
     try:
         if topic == "reply":
-            return partial(_file_reply, site=site, reply=msgspec.json.decode(payload, type=Reply), now_ms=now_ms)
-        return partial(_file_chunk, site=site, chunk=msgspec.msgpack.decode(payload, type=Chunk), now_ms=now_ms)
+            return partial(_file_reply, site=site, reply=msgspec.json.decode(payload, type=CommandReply), now_ms=now_ms)
+        return partial(_file_chunk, site=site, chunk=msgspec.msgpack.decode(payload, type=FileChunk), now_ms=now_ms)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)[:200]) from None
 
@@ -66,7 +70,19 @@ def due(database: sql.Connection, now_ms: int) -> list[Outgoing]:
     return outgoing
 
 
-def _file_reply(database: sql.Connection, site: str, reply: Reply, now_ms: int) -> list[Outgoing]:
+def remove_old_exports(database: sql.Connection, now_ms: int, most_bytes: float) -> None:
+    """Keeps the newest that fit, and all that are too new to have been collected. Segments stay, as results do."""
+    held = commands.c.action == "export", commands.c.state == "done", commands.c.subject == ""
+    query = sql.select(commands.c.id, commands.c.download).where(*held, commands.c.download.is_not(None))
+    for row in database.execute(query.order_by(commands.c.issued_ms.desc())).all():
+        download = msgspec.json.decode(row.download, type=_Download)
+        most_bytes -= download.export.size
+        if most_bytes < 0 and now_ms - download.done_ms > _TO_COLLECT_MS:
+            _update(database, row, detail=_REMOVED, download=None)
+            attachments.remove(database, row.id)
+
+
+def _file_reply(database: sql.Connection, site: str, reply: CommandReply, now_ms: int) -> list[Outgoing]:
     row, detail = _locked(database, site, reply.id), storable(reply.detail[:_MAX_DETAIL])
     # `done` may follow an expiry, or the refusal of a second gateway with this name.
     if row is None or (row.state != "queued" and reply.state != "done"):
@@ -81,11 +97,11 @@ def _file_reply(database: sql.Connection, site: str, reply: Reply, now_ms: int) 
         offset, length = reply.wanted
         if data := next(attachments.read_from(database, row.id, offset), b"")[:length]:
             _update(database, row, tries=0, due_ms=now_ms + retry_delay_ms(0))
-            return [_transfer(site, Chunk(row.id, offset, data))]
+            return [_transfer(site, FileChunk(row.id, offset, data))]
     return []
 
 
-def _file_chunk(database: sql.Connection, site: str, chunk: Chunk, now_ms: int) -> list[Outgoing]:
+def _file_chunk(database: sql.Connection, site: str, chunk: FileChunk, now_ms: int) -> list[Outgoing]:
     row = _locked(database, site, chunk.id)
     download = _download(row) if row and row.state == "queued" else None
     if not download or not download.received < chunk.offset + len(chunk.data) <= download.pulled:
@@ -125,6 +141,8 @@ def _carry_on(database: sql.Connection, row: Any, download: _Download, now_ms: i
             digest.update(piece)
         if digest.hexdigest() != download.export.sha256:
             return _end(database, row, "refused", "the export was damaged on its way; ask for it again")
+        download.done_ms = now_ms
+        _update(database, row, download=msgspec.json.encode(download).decode())
         return _end(database, row, "done", f"The hub holds {download.holds}.", keep_file=True)
     if pull:
         download.pulled = min(download.received + PULL_BYTES, size)
@@ -158,5 +176,5 @@ def _download(row: Any) -> _Download | None:
     return msgspec.json.decode(row.download, type=_Download) if row.download else None
 
 
-def _transfer(site: str, message: Pull | Chunk) -> Outgoing:
+def _transfer(site: str, message: Pull | FileChunk) -> Outgoing:
     return Outgoing(f"spanward/{site}/transfer", msgspec.msgpack.encode(message))

@@ -15,7 +15,7 @@ from spanward.archive.schema import calls, commands, notices
 from spanward.archive.times import now_ms
 
 
-class Metrics:
+class HubMetrics:
     def __init__(self, engine: sql.Engine, retired: Collection[str] = ()) -> None:
         self.registry = registry = CollectorRegistry()
         self.messages = Counter("spanward_hub_messages", "Messages received", ["outcome"], registry=registry)

@@ -46,7 +46,7 @@ def silence_notices(database: sql.Connection, now_ms: int, before_ms: int, retir
                 if site not in retired:
                     notices.append(_silence_notice(site, record, record.seeing_ms, now_ms))
                     record.silence_notice = notices[-1].id
-                record.seeing_ms = None
+                record.note_silence_announced(now_ms)
     return notices
 
 
@@ -120,9 +120,8 @@ def _silence_notice(site: str, record: Record, since_ms: int, now_ms: int) -> No
     since = rfc3339(since_ms * 1_000_000)
     what = "its gateway has not been heard"
     if record.is_fresh(now_ms) and not record.has_data:
-        groups = record.status.groups if record.status else {}
-        silent = [name for name, group in groups.items() if group.silent or group.state == "no_data"]
-        what = f"the sensors of {', '.join(silent)}" if 0 < len(silent) < len(groups) else "its sensors"
+        silent = record.silent_groups(now_ms)
+        what = f"the sensors of {', '.join(silent)}" if silent else "its sensors"
         what += " have sent nothing"
     elif record.online and now_ms - record.status_arrived_ms <= record.stale_ms:
         what = "its gateway's clock or link has run late"

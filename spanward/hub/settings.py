@@ -35,7 +35,7 @@ class _Address(Settings, frozen=True):
             raise InputError(f"{self.url_file}: {problem}; check url_file, and that the hub may read it") from None
 
 
-class Route(_Address, frozen=True):
+class CallRoute(_Address, frozen=True):
     """Who is called, about what, and when."""
 
     sites: tuple[str, ...] = ()  # all by default
@@ -94,11 +94,12 @@ class HubSettings(Settings, frozen=True):
     database: Path | None = None  # an SQLite file
     postgresql: str | None = None  # a URL
     signing_key_file: Path | None = None
-    notify: tuple[Route, ...] = ()
+    notify: tuple[CallRoute, ...] = ()
     pages_url: str | None = None  # where people reach `spanward serve`, for the link in a call
     webhook: Webhook | None = None
     heartbeat: HeartbeatUrl | None = None
     silence_s: float = 900.0
+    exports_mb: float = 2000.0  # of fetched periods and baselines in the database
     expected: tuple[str, ...] = ()  # sites that count as silent even if they were never heard
     retired: tuple[str, ...] = ()  # sites that do not
     positions: dict[str, Position] | None = None  # for the map, in place of those in the site files
@@ -106,6 +107,7 @@ class HubSettings(Settings, frozen=True):
 
     def __post_init__(self) -> None:
         check_range("silence_s", self.silence_s, 1, _MONTH_S)
+        check_range("exports_mb", self.exports_mb, 0, 1e7)
         if self.pages_url is not None and not self.pages_url.startswith(("https://", "http://")):
             raise SettingError("pages_url", "is not a web address; write it as https://host")
         if self.metrics_port is not None:

@@ -13,7 +13,7 @@ import sqlalchemy as sql
 from firmware_bridge.errors import InputError
 from spanward.archive.schema import calls, cause, notices
 from spanward.archive.times import MINUTE_MS, now_ms
-from spanward.hub.metrics import Metrics
+from spanward.hub.metrics import HubMetrics
 from spanward.hub.settings import HubSettings, Webhook
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class Endpoint:
 
 
 class Caller:
-    def __init__(self, webhook: Webhook, engine: sql.Engine, metrics: Metrics) -> None:
+    def __init__(self, webhook: Webhook, engine: sql.Engine, metrics: HubMetrics) -> None:
         self._endpoint, self._engine, self._metrics = Endpoint(webhook), engine, metrics
 
     def run(self, stopping: threading.Event) -> None:

@@ -53,7 +53,7 @@ class HubSource(Source):
         return "The command is queued. It takes effect when the gateway has received it."
 
     def silence_calls(self, record: Record) -> SilenceCalls | None:
-        if record.seeing_ms is not None or not record.silence_notice:
+        if not record.silence_notice:
             return None
         alive = calls.c.due_ms.is_not(None) | calls.c.answer.is_not(None)
         with self.engine.connect() as database:

@@ -12,8 +12,8 @@ from spanward.cli import main as cli
 from spanward.hub import notices
 from spanward.hub.calls import Calls, answer_notice
 from spanward.hub.commands import Commander
-from spanward.hub.metrics import Metrics
-from spanward.hub.settings import HeartbeatUrl, HubSettings, Route
+from spanward.hub.metrics import HubMetrics
+from spanward.hub.settings import CallRoute, HeartbeatUrl, HubSettings
 from tests.broker import wait_until
 from tests.in_process import refusal, spanward
 from tests.spanward.hubs import running, send
@@ -29,9 +29,9 @@ class Rota:
 
     def __init__(self, archive, hook, **routes):
         self.archive, self.hook = archive, hook
-        notify = tuple(Route(f"json://{hook.address}/{name}", **keys) for name, keys in routes.items())
+        notify = tuple(CallRoute(f"json://{hook.address}/{name}", **keys) for name, keys in routes.items())
         settings = HubSettings(Broker(url="mqtt://127.0.0.1:1"), notify=notify)
-        self.calls = Calls(settings, archive.engine, Metrics(archive.engine))
+        self.calls = Calls(settings, archive.engine, HubMetrics(archive.engine))
         with archive.engine.begin() as database:
             self.calls.follow_settings(database)
 
@@ -98,6 +98,24 @@ def test_calls_about_one_silent_group_in_alarm_go_on_until_it_is_heard_or_someon
     assert rota.called(20) == []
 
 
+@pytest.mark.parametrize(
+    ("later", "words"),
+    [(None, "its gateway has not been heard"), ("ab", "the sensors of a, b have"), ("abc", "its sensors"), ("a", None)],
+)
+def test_a_dead_group_does_not_hide_that_more_has_fallen_silent(archive, later, words):
+    def told(minute, silent):
+        at_ms = NOW + minute * MINUTE_MS
+        if silent is not None:
+            groups = {name: GroupStatus(state="no_data" if name in silent else "normal") for name in "abc"}
+            file(archive, status(time_ms=at_ms, groups=groups), at_ms=at_ms)
+        with archive.engine.begin() as database:
+            return [each.text for each in notices.silence_notices(database, at_ms, at_ms - 15 * MINUTE_MS, ())]
+
+    assert [len(told(*each)) for each in ((0, ""), (30, "a"), (60, "a"))] == [0, 1, 0]
+    assert [words in text for text in told(90, later)] == [True] * bool(words)
+    assert told(120, later) == []
+
+
 def test_a_failed_call_is_tried_again_also_by_a_mended_route(archive, hook, caplog):
     rota = Rota(archive, hook, secret={})
     hook.answers += [503, 307]
@@ -110,8 +128,8 @@ def test_a_failed_call_is_tried_again_also_by_a_mended_route(archive, hook, capl
 
 
 def test_text_from_a_gateway_stays_text_in_a_mail(archive, smtp):
-    settings = HubSettings(Broker(url="mqtt://127.0.0.1:1"), notify=(Route(smtp.url("anna@example.org")),))
-    calls = Calls(settings, archive.engine, Metrics(archive.engine))
+    settings = HubSettings(Broker(url="mqtt://127.0.0.1:1"), notify=(CallRoute(smtp.url("anna@example.org")),))
+    calls = Calls(settings, archive.engine, HubMetrics(archive.engine))
     new = file(archive, alarm(1, site="Łódź", explanation=Explanation(summary="<!channel> a & b fell")))
     with archive.engine.begin() as database:
         calls.queue(database, notices.alarm_notices(archive.records(), new, NOW), NOW)
@@ -122,7 +140,7 @@ def test_text_from_a_gateway_stays_text_in_a_mail(archive, smtp):
 
 def test_a_newer_gateways_alarm_and_two_gateways_with_one_name_are_kept_and_called(either, broker, hook):
     client, began = broker.client(), now_ms()
-    with running(either, broker.settings, notify=(Route(f"json://{hook.address}/"),)):
+    with running(either, broker.settings, notify=(CallRoute(f"json://{hook.address}/"),)):
         novel = {
             "state": "settling",
             "clock": "gnss",
@@ -131,7 +149,10 @@ def test_a_newer_gateways_alarm_and_two_gateways_with_one_name_are_kept_and_call
         }
         body = json.dumps(json.loads(encode(result(1, "elm"))) | novel)
         client.publish("spanward/elm/result", body.encode()).result(60)
-        send(client, alarm(2, site="elm", time_ms=began, cause="scour"), status("elm", state="settling"))
+        later = json.loads(encode(alarm(2, site="elm", time_ms=began, cause="scour"))) | {"schema": 2, "waveform": "x"}
+        later["explanation"]["modes"] = {"first": 3.8}
+        client.publish("spanward/elm/alarm", json.dumps(later).encode()).result(60)
+        send(client, status("elm", state="settling", schema=2))
         for seq in range(1, 13):
             for stream, di in ("a", 2.0), ("b", 3.0 if seq < 7 else 2.0):
                 twin = result(seq, stream=stream, di=di)
@@ -141,6 +162,9 @@ def test_a_newer_gateways_alarm_and_two_gateways_with_one_name_are_kept_and_call
     assert sum(day.segments for _, _, day in either.days(EVER, "ash")) == 24
     assert [day.states for _, _, day in either.days(EVER, "elm")] == [{"settling": 1}]
     assert either.case("elm", "a1").first.cause == "scour"
+    with either.engine.connect() as database:
+        kept = json.loads(database.execute(schema.alarms.select()).one().body)
+    assert (kept["unread_waveform"], kept["explanation"]["unread_modes"]) == ("x", {"first": 3.8})
     assert "scour" in get(either, "/bridge/elm?days=all").text.lower()
     with either.engine.connect() as database:
         assert database.execute(schema.results.select().filter_by(site="elm")).one().body == body
@@ -158,7 +182,7 @@ def test_the_heartbeat_stops_with_the_broker_and_with_calls_that_do_not_get_thro
         hub.stopping.wait(0.3)
         return len(hook.calls) > before
 
-    settings = {"heartbeat": HeartbeatUrl(hook.url, every_s=0.1), "notify": (Route(f"json://{hook.address}"),)}
+    settings = {"heartbeat": HeartbeatUrl(hook.url, every_s=0.1), "notify": (CallRoute(f"json://{hook.address}"),)}
     with running(archive, broker.settings, **settings) as hub:
         wait_until(beats)
         stuck = {"notice": "n", "route": "r", "body": "", "made_ms": 0, "due_ms": now_ms(), "tries": 10, "sent": 0}

@@ -9,10 +9,12 @@ import pytest
 
 from edge_agent.admin import copies
 from edge_agent.admin.control import Request
-from edge_agent.remote.messages import Chunk, Order, Pull
+from edge_agent.remote.messages import FileChunk, Order, Pull
 from edge_agent.storage.models import model_files
 from firmware_bridge.errors import InputError
-from spanward.archive.times import DAY_MS, EVER
+from spanward.archive import schema
+from spanward.archive.times import DAY_MS, EVER, now_ms
+from spanward.hub import dispatch
 from spanward.hub.commands import Commander, fetched_segment, issued_command, issued_commands, unpack_export
 from tests.broker import wait_until
 from tests.edge_agent import gateway
@@ -189,8 +191,8 @@ def test_a_model_that_was_changed_on_its_way_or_names_a_path_is_not_installed(jo
     def change(payload):
         if b"chunk" not in payload[:8]:
             return [payload]
-        chunk = msgspec.msgpack.decode(payload, type=Chunk)
-        return [msgspec.msgpack.encode(Chunk(chunk.id, chunk.offset, chunk.data[::-1]))]
+        chunk = msgspec.msgpack.decode(payload, type=FileChunk)
+        return [msgspec.msgpack.encode(FileChunk(chunk.id, chunk.offset, chunk.data[::-1]))]
 
     joined.spoil = change
     assert (
@@ -223,6 +225,21 @@ def test_an_export_gives_way_to_results_and_cannot_be_pulled_for_ever(joined):
     pull = msgspec.msgpack.encode(Pull(issued.id, 0, 10**9))
     reply = next(reply for _ in range(1000) if (reply := joined.deliver(pull, "transfer")))
     assert "times over" in reply["detail"]
+
+
+def test_the_oldest_exports_make_room_once_there_was_time_to_collect_them(joined, tmp_path):
+    joined.feed(gateway.packets(35))
+    joined.report()
+    _, result = list(joined.archive.results("test", EVER))[1]
+    segment = joined.outcome(joined.commander.fetch_segment("test", result.id, "Anna"))
+    old, new = (joined.outcome(joined.commander.send("test", BASELINE)) for _ in range(2))
+    room_bytes = 1.5 * len(fetched_segment(joined.archive.engine, new.id)[1])
+    for days, kept in (6, {segment.id, old.id, new.id}), (8, {segment.id, new.id}):
+        with joined.archive.engine.begin() as database:
+            dispatch.remove_old_exports(database, now_ms() + days * DAY_MS, room_bytes)
+            assert {row.command for row in database.execute(schema.chunks.select())} == kept
+    with pytest.raises(InputError, match="within exports_mb"):
+        unpack_export(joined.archive.engine, old.id, tmp_path / "out")
 
 
 def test_a_segment_is_fetched_from_the_ring_or_from_what_was_kept(joined):

@@ -17,7 +17,7 @@ from spanward.archive.reading import Archive
 from spanward.archive.times import DAY_MS, HOUR_MS, MINUTE_MS
 from spanward.hub import notices
 from spanward.hub.hearing import Hearing
-from spanward.hub.metrics import Metrics
+from spanward.hub.metrics import HubMetrics
 from spanward.hub.resend import MAX_AWAITED, ROUND_MESSAGES, Asker
 from spanward.hub.settings import Webhook, load_hub
 from spanward.hub.webhook import Caller
@@ -154,7 +154,10 @@ def test_time_spent_listening_adds_up_across_short_breaks():
 
 
 def test_an_alarm_that_only_a_status_names_is_one_call_too(either, hook):
-    caller, listing = Caller(Webhook(hook.url), either.engine, Metrics(either.engine)), status(open_alarms=("a1", "a2"))
+    caller, listing = (
+        Caller(Webhook(hook.url), either.engine, HubMetrics(either.engine)),
+        status(open_alarms=("a1", "a2")),
+    )
     listed = notices.listed_alarm_notices([read_message(encode(listing), NOW)])
     with either.engine.begin() as database:
         notices.store(database, listed, NOW + MINUTE_MS, replace=False)
@@ -192,7 +195,7 @@ def test_the_webhook_is_retried_under_one_key_and_follows_no_redirect(archive, h
     new = file(archive, alarm(1, explanation=Explanation(summary="<!channel> fell")))
     with archive.engine.begin() as database:
         notices.store(database, notices.alarm_notices(archive.records(), new, NOW), NOW, replace=True)
-    caller = Caller(Webhook(hook.url, token_file=tmp_path / "token"), archive.engine, Metrics(archive.engine))
+    caller = Caller(Webhook(hook.url, token_file=tmp_path / "token"), archive.engine, HubMetrics(archive.engine))
     assert [s for s in range(10) if caller.call_next(NOW + 1000 * s)] == [0, 1, 3]
     assert [call[:2] for call in hook.calls] == [(code, "/hook?key=secret") for code in (503, 307, 200)]
     body = hook.calls[-1][-1]
