@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from edge_agent.site import Site as Site
     from spanward.api.frames import read as read
     from spanward.api.frames import to_frame as to_frame
+    from spanward.api.least_loss import SensitivityReport as SensitivityReport
+    from spanward.api.least_loss import sensitivity as sensitivity
     from spanward.api.modal import ComparisonReport as ComparisonReport
     from spanward.api.modal import ModalReport as ModalReport
     from spanward.api.modal import compare as compare
@@ -28,6 +30,7 @@ else:
     _NAMES = {
         "edge_agent.site": ["Site"],
         "spanward.api.frames": ["read", "to_frame"],
+        "spanward.api.least_loss": ["SensitivityReport", "sensitivity"],
         "spanward.api.modal": ["ComparisonReport", "ModalReport", "compare", "modes"],
         "spanward.api.monitoring": ["Model", "load_model", "load_site", "replay", "train"],
         "spanward.api.pipeline": ["Pipeline"],

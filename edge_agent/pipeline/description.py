@@ -2,6 +2,7 @@
 
 import msgspec
 
+from edge_agent.pipeline.least_loss import LeastLoss, least_losses
 from edge_agent.pipeline.model import Model
 from edge_agent.pipeline.settings import Monitoring
 
@@ -17,13 +18,6 @@ class ModeShape(msgspec.Struct, frozen=True):
     group: str
     baseline_hz: float  # as in a result's `modes`
     shape: dict[str, float]  # by channel, of unit length
-
-
-class LeastLoss(msgspec.Struct, frozen=True):
-    """The least loss of stiffness over 5 % of a span that would alarm here. None if no loss would."""
-
-    at_m: float
-    loss_percent: float | None
 
 
 class SlowGauge(msgspec.Struct, frozen=True):
@@ -58,4 +52,5 @@ def describe(site: Monitoring, model: Model | None) -> Description:
         nodes=nodes,
         slow={name: SlowGauge(each.role, each.unit, each.low, each.high) for name, each in site.slow.items()},
         modes=tuple(modes),
+        along=least_losses(site, model) if model else (),
     )

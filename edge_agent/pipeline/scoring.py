@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances
 from edge_agent.pipeline.detection.detector import Channels, Detector, Finding
+from edge_agent.pipeline.detection.location.places import Locator
+from edge_agent.pipeline.detection.location.signatures import signatures_of
 from edge_agent.pipeline.detection.rule import History, Verdict
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
 from edge_agent.pipeline.features.remounting import as_before, fit_mounting, turned_back
 from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.messages import ChannelLevels, Clock, Fault, Result, figures, message_id
+from edge_agent.pipeline.messages import ChannelLevels, Clock, Fault, Place, Result, figures, message_id
 from edge_agent.pipeline.model import GroupModel, Model
 from edge_agent.pipeline.prediction.predictor import Predictor
 from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, diagnose, measure
@@ -188,7 +191,20 @@ class Scorer:
             "senses": {sense: round(squared / total, 2) for sense, squared in by_sense.items() if total},
             "tilt": {node: round(mrad, 2) for node, mrad in tilts.items() if math.isfinite(mrad)},
             "detectable_percent": self._detector.detectable_percent,
+            "places": self._places(finding),
         }
+
+    def _places(self, finding: Finding) -> tuple[Place, ...]:
+        if self.memory.verdict.level == "normal" or not self._locator:
+            return ()
+        rule, history = self._detector.rule, self.memory.history
+        return self._locator.recent_places(rule, history, finding.judgement.window, finding.tilt)
+
+    @cached_property
+    def _locator(self) -> Locator | None:
+        """Made when it is first needed, which on most bridges is seldom."""
+        decks = signatures_of(self._site, self._layout, self._group) if self._group else []
+        return Locator(decks) if decks else None
 
 
 def detector_for(site: Monitoring, layout: Layout, group: GroupModel | None) -> Detector:

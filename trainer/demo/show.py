@@ -29,7 +29,6 @@ from firmware_bridge.virtual.embedded_broker import EmbeddedBroker
 from firmware_bridge.virtual.player import MqttNodes, Outlet, Played, SerialNodes, play
 from trainer.baseline.training import Progress, train
 from trainer.demo.plot import plot_indices
-from trainer.simulation.skidtrask import LENGTH_M, SENSORS_M
 from trainer.simulation.stream import FIRST_OF_MAY_2024_S, Damage, Scenario, simulate
 
 HEALTHY_TRAINS, DAMAGED_TRAINS = 10, 12
@@ -174,9 +173,6 @@ def _batches(scenario: Scenario, start_ns: int) -> Iterator[list[Event]]:
 def _describe() -> dict[str, Any]:
     description: dict[str, Any] = LIVE.site() | {"site": "demo"}
     description["nodes"]["north"] |= {"address": 1234, "unit": "m/s2"}
-    for node, at_m, across_m in zip(description["nodes"].values(), SENSORS_M, (2.2, -2.2), strict=False):
-        node |= {"at_m": float(at_m), "across_m": across_m}
-    description["structure"] = {"spans_m": [float(LENGTH_M)]}
     return description
 
 

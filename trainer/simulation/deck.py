@@ -15,7 +15,7 @@ RATE_HZ = 64
 MODES = 3  # the fourth lies far above what 64 Hz can hold
 RING_DOWN = 24 * RATE_HZ  # samples, after which the first mode is at 0.02 % of its amplitude
 
-_NODES_M, _NODE_SIDES_M = SENSORS_M[:2], np.array([2.2, -2.2])
+NODES_M, NODE_SIDES_M = SENSORS_M[:2], np.array([2.2, -2.2])
 _NODE_DEPTH_M = 1.0  # below the neutral axis
 _GYRATION_RADIUS_M = 2.5
 _SWAY_STIFFNESS_RATIO = 3.0
@@ -35,12 +35,12 @@ def respond(loads: Floats, crack: Crack, stiffness: float) -> Floats:
     sway_hz, twist_hz = healthy.frequencies_hz * np.sqrt(_SWAY_STIFFNESS_RATIO), _TWIST_HZ * np.arange(1, MODES + 1)
     natural_hz = np.concatenate([bending.frequencies_hz, sway_hz, twist_hz]) * np.sqrt(stiffness)
 
-    shapes = np.zeros((len(_NODES_M), 3, 3, MODES), np.float32)  # node, axis, motion, mode
-    shapes[:, 0, 0] = _NODE_DEPTH_M * bending.shapes(_NODES_M, 1)
-    shapes[:, 2, 0] = bending.shapes(_NODES_M)
-    shapes[:, 1, 1] = healthy.shapes(_NODES_M)
+    shapes = np.zeros((len(NODES_M), 3, 3, MODES), np.float32)  # node, axis, motion, mode
+    shapes[:, 0, 0] = _NODE_DEPTH_M * bending.shapes(NODES_M, 1)
+    shapes[:, 2, 0] = bending.shapes(NODES_M)
+    shapes[:, 1, 1] = healthy.shapes(NODES_M)
     shapes[:, 1, 2] = shapes[:, 1, 1] * _NODE_DEPTH_M / _GYRATION_RADIUS_M
-    shapes[:, 2, 2] = shapes[:, 1, 1] * _NODE_SIDES_M[:, None] / _GYRATION_RADIUS_M
+    shapes[:, 2, 2] = shapes[:, 1, 1] * NODE_SIDES_M[:, None] / _GYRATION_RADIUS_M
 
     length = fft.next_fast_len(len(loads) + RING_DOWN, real=True)
     frequency_hz = fft.rfftfreq(length, 1 / RATE_HZ)

@@ -89,11 +89,13 @@ class Scenario:
     def site(self) -> dict[str, Any]:
         """The content of a site file for this stream."""
         segments = {"mode": "window", "window_s": min(self.take_s, 120)} if self.traffic == "road" else {}
+        places = zip(NODES, deck.NODES_M.tolist(), deck.NODE_SIDES_M.tolist(), strict=True)
         return {
             "site": "simulated",
             "rate_hz": RATE_HZ,
             "unit": "m/s2",
-            "nodes": {node: {"channels": list(channels)} for node, channels in NODES.items()},
+            "nodes": {node: {"channels": list(NODES[node]), "at_m": at, "across_m": side} for node, at, side in places},
+            "structure": {"spans_m": [LENGTH_M]},
             "temperature": "temperature",
             "segments": {"mode": "passage"} | segments,
         }

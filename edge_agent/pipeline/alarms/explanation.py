@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 
 from edge_agent.pipeline.alarms.shocks import Strike
-from edge_agent.pipeline.messages import Explanation, Fault, Result, Waveform, figures
+from edge_agent.pipeline.messages import Explanation, Fault, Place, Result, Waveform, figures
 from firmware_bridge.samples import Floats, rfc3339
 
 _TOLD_TILT_MRAD = 0.5
@@ -32,9 +32,20 @@ def of_change(result: Result, since_ns: int, channels: tuple[str, ...]) -> Expla
         parts.append(f"Frequencies against the baseline: {', '.join(told)}.")
     if tilts := [f"{node} by {mrad:.1f} mrad" for node, mrad in result.tilt.items() if mrad >= _TOLD_TILT_MRAD]:
         parts.append(f"Tilted: {', '.join(tilts)}.")
+    if result.places:
+        parts.append(f"It would fit {', or '.join(map(_place_in_words, result.places))}.")
     if channels:
         parts.append(f"It shows most in {', '.join(channels)}.")
     return explain(result, " ".join(parts), channels)
+
+
+def _place_in_words(place: Place) -> str:
+    changes = {
+        "stiffness": "a loss of stiffness",
+        "support": "a moved or softer support",
+        "bearing": "a seized bearing",
+    }
+    return f"{changes[place.kind]} between {place.from_m:.1f} and {place.to_m:.1f} m"
 
 
 def of_strike(strike: Strike) -> Explanation:

@@ -4,36 +4,44 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edge_agent.pipeline.detection.averaging import WINDOWS
-from edge_agent.pipeline.detection.expectation import Residual
-from edge_agent.pipeline.detection.rule import History, Rule
+from edge_agent.pipeline.detection.averaging import WINDOWS, Mean
+from edge_agent.pipeline.detection.rule import Distances, History, Rule
+from edge_agent.pipeline.features.reading import Sense
 from firmware_bridge.samples import Floats
 
-_HALVINGS = 10
+Changes = dict[Sense, Floats]  # by feature; one that is NaN stays as it was
 
 
-def evidence_of(rule: Rule, shifts: Floats) -> float:
-    """Of these changes of the log frequencies, measured with the usual errors."""
-    none, history = np.zeros(len(shifts)), History()
-    residual = Residual(shifts, rule.baseline.scatters["modes"].usual_errors, none, none)
-    history.recent["modes"] = np.tile(list(vars(residual).values()), (WINDOWS[-1], 1, 1))
-    scale = rule.baseline.calibration.scales.get("modes", [1.0])[-1]
-    return float(np.sqrt(scale * rule.distance("modes", rule.mean(history, "modes", WINDOWS[-1])).whole))
+def standing_means(rule: Rule, changes: Changes) -> dict[Sense, Mean]:
+    """Of these changes, measured with the usual errors."""
+    history, scatters = History(), rule.baseline.scatters
+    for sense in (sense for sense in changes if sense in scatters):
+        history.recent[sense] = np.zeros((WINDOWS[-1], 4, len(changes[sense])))
+        history.recent[sense][:, :2] = np.nan_to_num(changes[sense]), scatters[sense].usual_errors
+    return {sense: rule.mean(history, sense, WINDOWS[-1]) for sense in history.recent}
 
 
-def least_size(rule: Rule, shifts_of: Callable[[float], Floats], limit: float, most: float) -> float | None:
+def evidence_of(rule: Rule, changes: Changes) -> float:
+    distances: Distances = [{} for _ in WINDOWS]
+    distances[-1] = {sense: rule.distance(sense, mean) for sense, mean in standing_means(rule, changes).items()}
+    return rule.judge(History(), distances, 0.0, rule.baseline.calibration.scales).evidence
+
+
+def least_size(
+    rule: Rule, changes_of: Callable[[float], Changes], limit: float, most: float, halvings: int
+) -> float | None:
     """The least size of a change whose evidence passes the limit. None if `most` does not."""
     low, high = 0.0, most
-    if evidence_of(rule, shifts_of(high)) <= limit:
+    if evidence_of(rule, changes_of(high)) <= limit:
         return None
-    for _ in range(_HALVINGS):
+    for _ in range(halvings):
         middle = (low + high) / 2
-        low, high = (low, middle) if evidence_of(rule, shifts_of(middle)) > limit else (middle, high)
+        low, high = (low, middle) if evidence_of(rule, changes_of(middle)) > limit else (middle, high)
     return high
 
 
 def least_fall_percent(rule: Rule, mode: int, limit: float) -> float | None:
     """Of one frequency alone. None if a fall of a fifth would not pass the limit."""
     alone = np.eye(len(rule.baseline.longest_misses))[mode]
-    fall = least_size(rule, lambda fall: np.log1p(-fall) * alone, limit, 0.2)
+    fall = least_size(rule, lambda fall: {"modes": np.log1p(-fall) * alone}, limit, 0.2, 10)
     return fall and round(100 * fall, 2)

@@ -1,0 +1,159 @@
+"""The stretches of the bridge where a change would give what the senses have lately measured.
+
+Each trial gets its likelihood under the healthy covariance and the beam's own error. The places are the fewest that
+together hold most of the probability, so mirror places that fit alike are both given.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.pipeline.detection.averaging import Mean
+from edge_agent.pipeline.detection.evidence import chi_square_limit
+from edge_agent.pipeline.detection.location.signatures import Signatures
+from edge_agent.pipeline.detection.location.trials import trials_of
+from edge_agent.pipeline.detection.rule import History, Rule
+from edge_agent.pipeline.detection.tilt import Tilt
+from edge_agent.pipeline.features.reading import Sense
+from edge_agent.pipeline.messages import Place, PlaceKind
+from firmware_bridge.samples import Bools, Floats, Ints
+
+_KIND_CHANCES: dict[PlaceKind, float] = {"stiffness": 0.5, "support": 0.25, "bearing": 0.25}
+# The beam's error, as a share of the measured change: of a feature, and of those that it goes with.
+_MODEL_ERROR = 0.1
+_SIZE_ERROR = 0.25  # between the sizes that are tried
+_FADED_TILT = 2.0  # times its error: the reference takes up a tilt of a few standard deviations
+_STRAY_MODE = 40.0  # as a chi-square, the price of supposing that one mode was taken for another pole
+_LEAST_GAIN = 6.0  # as a chi-square, by which a change must fit better than none
+_MOST_MISFIT = 1.5  # times what chance gives: beyond it, nothing fits
+_HELD = 0.9  # of the probability
+_ALIKE = 0.8  # a place this nearly as likely as the last one taken, such as its mirror image, is taken too
+_WIDEST = 0.5  # of the modelled length: places that cover more tell nothing
+
+
+@dataclass(frozen=True)
+class _Misfit:
+    """Of some senses. Both arrays are by trial."""
+
+    squares: Floats
+    costs: Floats  # -2 log likelihood
+    unchanged: float  # the squares if nothing had changed
+    freedom: int
+
+
+class Locator:
+    def __init__(self, decks: list[Signatures]) -> None:
+        trials = [each for deck in decks for each in trials_of(deck)]
+        numbers = {place: number for number, place in enumerate(dict.fromkeys(each.place for each in trials))}
+        self._places, self._channels = list(numbers), decks[0].channels
+        self._length_m = sum(np.ptp(deck.beam.supports_m) for deck in decks)
+        self._place_of = np.repeat([numbers[each.place] for each in trials], [len(each.chances) for each in trials])
+        totals = {kind: sum(each.chances.sum() for each in trials if each.place.kind == kind) for kind in _KIND_CHANCES}
+        shares = {kind: chance / totals[kind] for kind, chance in _KIND_CHANCES.items()}
+        self._chances = np.concatenate([each.chances * shares[each.place.kind] for each in trials])
+        changes = {sense: np.concatenate([each.changes[sense] for each in trials]) for sense in trials[0].changes}
+        changes["tilt"] = np.concatenate([each.tilts for each in trials])
+        # What one deck models, a change on another leaves still.
+        self._modelled = {
+            sense: np.isfinite(rows).reshape(-1, rows.shape[-1]).any(0) for sense, rows in changes.items()
+        }
+        self._changes = {sense: np.nan_to_num(rows) for sense, rows in changes.items()}
+        # The higher a mode, the less a real deck's shape follows a beam's.
+        self._orders = np.zeros(len(self._modelled.get("modes", ())))
+        for deck in (signatures.deck for signatures in decks):
+            self._orders[deck.modes] = deck.fit.partners / (len(deck.supports_m) - 1)
+
+    def recent_places(self, rule: Rule, history: History, window: int, tilt: Tilt) -> tuple[Place, ...]:
+        means = {sense: rule.mean(history, sense, window) for sense in self._changes if sense in history.recent}
+        sizes = means["tilt"]  # in standard deviations
+        errors = tilt.error_mrad[sizes.measured]
+        means["tilt"] = Mean(sizes.measured, sizes.values * errors, sizes.covariance * np.outer(errors, errors))
+        return self.places(means)
+
+    def places(self, means: dict[Sense, Mean]) -> tuple[Place, ...]:
+        """Takes the recent residuals of each sense, with tilt in mrad. The likeliest stretch comes first."""
+        known = {sense: _narrowed(mean, self._modelled[sense]) for sense, mean in means.items()}
+        known = {sense: mean for sense, mean in known.items() if len(mean.values)}
+        misfits = [self._of_tilt(known.pop("tilt"))] if "tilt" in known else []
+        misfits += [self._of_vibration(known)] if known else []
+        if not misfits:
+            return ()
+        costs = np.sum([misfit.costs for misfit in misfits], axis=0)
+        best = costs.argmin()
+        gain = sum(misfit.unchanged - misfit.squares[best] for misfit in misfits)
+        if gain < _LEAST_GAIN or any(
+            misfit.squares[best] > _MOST_MISFIT * chi_square_limit(misfit.freedom) for misfit in misfits
+        ):
+            return ()
+        chances = np.bincount(self._place_of, self._chances * np.exp((costs[best] - costs) / 2))
+        ranked = np.sort(chances)[::-1]
+        least = ranked[np.searchsorted(np.cumsum(ranked), _HELD * chances.sum())]
+        found = _joined([(self._places[at], chances[at]) for at in np.flatnonzero(chances >= _ALIKE * least)])
+        return found if sum(place.to_m - place.from_m for place in found) <= _WIDEST * self._length_m else ()
+
+    def _of_vibration(self, means: dict[Sense, Mean]) -> _Misfit:
+        whitening, modes = [], []
+        for sense, mean in means.items():
+            features = np.flatnonzero(mean.measured)
+            mode_of = {"modes": features, "shapes": features // self._channels}.get(sense, np.full(len(features), -1))
+            errors = _model_errors(mean.values, mode_of if sense == "shapes" else 0 * features)
+            if sense == "shapes":
+                errors *= np.sqrt(1 + self._orders[mode_of])
+            whitening.append(np.linalg.inv(np.linalg.cholesky(mean.covariance + np.diag(errors**2))).T)
+            modes.append(mode_of)
+        whiten, mode_of = _block_diagonal(whitening), np.concatenate(modes)
+        values = np.concatenate([mean.values for mean in means.values()]) @ whiten
+        moves = np.hstack([self._changes[sense][:, mean.measured] for sense, mean in means.items()]) @ whiten
+        whole = float(values @ values), moves @ values, np.sum(moves**2, axis=1)
+        (squares, costs), unchanged = _sized(*whole), whole[0]
+        # Leaving a mode out is the same as letting its features take any value.
+        for mode in sorted(set(mode_of[mode_of >= 0])):
+            free = np.linalg.qr(whiten[mode_of == mode].T).Q
+            part, parts, price = values @ free, moves @ free, _STRAY_MODE + free.shape[1]
+            left = whole[0] - float(part @ part), whole[1] - parts @ part, whole[2] - np.sum(parts**2, axis=1)
+            squares_left, costs_left = _sized(*left)
+            squares = np.where(costs_left + price < costs, squares_left + free.shape[1], squares)
+            costs, unchanged = np.minimum(costs, costs_left + price), min(unchanged, left[0] + price)
+        return _Misfit(squares, costs, float(unchanged), len(values))
+
+    def _of_tilt(self, mean: Mean) -> _Misfit:
+        together = np.zeros(len(mean.values), int)
+        errors = np.hypot(_FADED_TILT * np.sqrt(np.diag(mean.covariance)), _model_errors(mean.values, together))
+        values, patterns = mean.values / errors, self._changes["tilt"][:, :, mean.measured] / errors
+        spread, pull = np.eye(2) + patterns @ patterns.swapaxes(1, 2), patterns @ values
+        squares = values @ values - np.sum(pull * np.linalg.solve(spread, pull[:, :, None])[:, :, 0], axis=1)
+        return _Misfit(squares, squares + np.log(np.linalg.det(spread)), float(values @ values), len(values))
+
+
+def _narrowed(mean: Mean, modelled: Bools) -> Mean:
+    kept = modelled[mean.measured]
+    return Mean(mean.measured & modelled, mean.values[kept], mean.covariance[np.ix_(kept, kept)])
+
+
+def _model_errors(values: Floats, sets: Ints) -> Floats:
+    usual = np.bincount(sets, values**2) / np.bincount(sets).clip(1)
+    errors: Floats = _MODEL_ERROR * np.sqrt(values**2 + usual[sets])
+    return errors
+
+
+def _sized(measured: float, products: Floats, modelled: Floats) -> tuple[Floats, Floats]:
+    """Squares and costs of trials whose size may be a little off, from the inner products of whitened changes."""
+    spread = 1 + _SIZE_ERROR**2 * modelled
+    squares = measured - 2 * products + modelled - _SIZE_ERROR**2 * (products - modelled) ** 2 / spread
+    return squares, squares + np.log(spread)
+
+
+def _block_diagonal(blocks: list[Floats]) -> Floats:
+    return np.block([[a if a is b else np.zeros((len(a), len(b))) for b in blocks] for a in blocks])
+
+
+def _joined(likely: list[tuple[Place, float]]) -> tuple[Place, ...]:
+    """Neighbours of one kind become one stretch."""
+    stretches: list[tuple[Place, float]] = []
+    for place, chance in sorted(likely, key=lambda each: (each[0].kind, each[0].from_m)):
+        from_m = round(place.from_m, 2)
+        if stretches and (stretches[-1][0].kind, stretches[-1][0].to_m) == (place.kind, from_m):
+            earlier, more = stretches.pop()
+            from_m, chance = earlier.from_m, chance + more
+        stretches.append((Place(from_m, round(place.to_m, 2), place.kind), chance))
+    return tuple(place for place, _ in sorted(stretches, key=lambda each: -each[1]))

@@ -1,0 +1,130 @@
+"""The evidence here is that of textbook beams, worked out by hand."""
+
+from functools import cache
+
+import msgspec
+import numpy as np
+import pytest
+
+from edge_agent.pipeline.detection.averaging import Mean
+from edge_agent.pipeline.detection.location.decks import fit_decks
+from edge_agent.pipeline.detection.location.places import Locator
+from edge_agent.pipeline.detection.location.signatures import Signatures
+from edge_agent.pipeline.features.modes import ModeSet
+from edge_agent.pipeline.features.senses import Senses
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.settings import Monitoring
+
+SPAN_M, NODES_M, ORDERS = 30.0, np.array([6.0, 17.0, 23.0]), np.arange(1, 4)[:, None]
+LEVEL = np.eye(3)
+# Each row is one of a node's axes, as along, across and up.
+MOUNTINGS = {
+    "level": [LEVEL] * 3,
+    "one faces back": [LEVEL, np.diag([-1, -1, 1]), LEVEL],
+    "all quarter turned": [[[0, 1, 0], [-1, 0, 0], [0, 0, 1]]] * 3,
+    "upside down and on their sides": [np.diag([1, -1, -1]), [[1, 0, 0], [0, 0, 1], [0, -1, 0]], LEVEL[[2, 0, 1]]],
+}
+
+
+def site_of(at_m, **structure):
+    nodes = {f"n{n}": {"channels": [f"n{n}.{axis}" for axis in "xyz"], "at_m": at} for n, at in enumerate(at_m)}
+    settings = {"site": "beam", "rate_hz": 128, "unit": "m/s2", "nodes": nodes, "structure": structure or None}
+    return msgspec.convert(settings, Monitoring)
+
+
+def as_read(vectors, mounting):
+    """From along, across and up, by node, to channels."""
+    return np.einsum("nij,...nj->...ni", np.array(MOUNTINGS[mounting]), vectors).reshape(*vectors.shape[:-2], -1)
+
+
+def sines(mounting="level"):
+    angles = np.pi * ORDERS * NODES_M / SPAN_M
+    slopes = np.pi * ORDERS / SPAN_M * np.cos(angles)
+    shapes = as_read(np.stack([-0.8 * slopes, 0 * angles, np.sin(angles)], axis=-1), mounting)
+    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True)
+    return ModeSet(3.0 * ORDERS[:, 0] ** 2, shapes, 0 * shapes, np.zeros(3, bool), np.ones(3, bool))
+
+
+def decks_of(site, modes, mounting="level"):
+    return fit_decks(site, Layout.of(site, "all"), modes, as_read(np.tile([0, 0, 9.8], (3, 1)), mounting))
+
+
+@cache
+def locator(mounting="level", spans=1, with_modes=True):
+    """The nodes are on the last of these simply supported spans."""
+    site = site_of((NODES_M + (spans - 1) * SPAN_M).tolist(), spans_m=[SPAN_M] * spans, width_m=6, continuous=False)
+    modes = sines(mounting) if with_modes else None
+    return Locator([Signatures(deck, Senses(modes), 9) for deck in decks_of(site, modes, mounting)])
+
+
+def measured(values, error):
+    return Mean(np.ones(len(values), bool), np.array(values, float), error**2 * np.eye(len(values)))
+
+
+def cracked(at_m, loss=0.4):
+    """Rayleigh's quotient: each frequency falls with its squared curvature there."""
+    return {"modes": measured(-0.05 * loss / (1 - loss) * np.sin(np.pi * ORDERS[:, 0] * at_m / SPAN_M) ** 2, 5e-4)}
+
+
+def leaning(shares, mounting="level"):
+    return {"tilt": measured(as_read(4 * np.outer(shares, [0, 1, 0]), mounting), 0.1)}
+
+
+def holds(places, at_m, kind="stiffness"):
+    return any(place.kind == kind and place.from_m <= at_m <= place.to_m for place in places)
+
+
+@pytest.mark.parametrize("at_m", [5.2, 8.3, 11.2, 24.7])
+def test_frequencies_alone_give_the_place_and_its_mirror_image(at_m):
+    places = locator().places(cracked(at_m))
+    assert holds(places, at_m) and holds(places, SPAN_M - at_m)
+    assert sum(place.to_m - place.from_m for place in places) <= 0.3 * SPAN_M
+
+
+def test_places_count_from_the_first_support_of_the_bridge():
+    assert holds(locator(spans=3).places(cracked(8.3)), 2 * SPAN_M + 8.3)
+
+
+@pytest.mark.parametrize("mounting", MOUNTINGS)
+def test_a_lean_that_dies_away_along_the_span_names_its_support_however_the_nodes_are_mounted(mounting):
+    (place,) = locator(mounting).places(leaning(NODES_M / SPAN_M, mounting))
+    assert holds([place], SPAN_M, "support")
+
+
+def test_tilt_needs_no_modes():
+    assert holds(locator(with_modes=False).places(leaning(1 - NODES_M / SPAN_M)), 0, "support")
+
+
+def test_frequencies_that_rise_as_towards_a_clamped_end_are_a_bearing():
+    places = locator().places({"modes": measured([0.085, 0.025, 0.012], 2e-3)})
+    assert {place.kind for place in places} == {"bearing"} and len(places) == 2
+
+
+@pytest.mark.parametrize(
+    "means",
+    [
+        {},
+        {"modes": measured([0, 0, 0], 5e-4)},
+        {"modes": measured([0.08, 0.08, 0.08], 5e-4)},
+        {"modes": measured([0.02, -0.02, 0.02], 5e-4)},
+        leaning([1, -1, 1]),
+        {"modes": measured([-0.002, -0.002, -0.002], 1e-3)},
+    ],
+    ids=["nothing measured", "no change", "all up alike", "up and down", "nodes turned apart", "too faint to place"],
+)
+def test_there_is_no_place_where_nothing_fits(means):
+    assert locator().places(means) == ()
+
+
+def test_a_continuous_beam_reaches_one_span_beyond_the_nodes():
+    (deck,) = decks_of(site_of((NODES_M + 5 * SPAN_M).tolist(), spans_m=[SPAN_M] * 40), None)
+    assert deck.supports_m.tolist() == [120, 150, 180, 210]
+
+
+@pytest.mark.parametrize(
+    "site",
+    [site_of(NODES_M.tolist()), site_of([None] * 3, spans_m=[30]), site_of([5, 300, 900], spans_m=[30] * 40)],
+    ids=["no structure", "no positions", "too many spans"],
+)
+def test_there_is_no_beam_without_geometry_that_it_can_take(site):
+    assert decks_of(site, sines()) == []
