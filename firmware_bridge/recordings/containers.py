@@ -16,6 +16,7 @@ from firmware_bridge.recordings.file import RecordingFile, scratch_file
 
 # Measurements shrink by less than twenty times.
 FREE_BYTES, MAX_RATIO = 100_000_000, 100
+MAX_SHEET_BYTES = 500_000_000  # unpacked: calamine holds a whole sheet in memory
 
 
 @dataclass
@@ -94,7 +95,11 @@ def workbook_sheets(file: RecordingFile, allowance: Allowance) -> Iterator[Recor
     import python_calamine as calamine
 
     if zipfile.is_zipfile(file.on_disk):
-        allowance.spend(sum(member.file_size for member in _archive(file).infolist()))
+        sizes = [member.file_size for member in _archive(file).infolist()]
+        allowance.spend(sum(sizes))
+        if max(sizes) > MAX_SHEET_BYTES:
+            problem = f"has a sheet of {max(sizes) // 10**6} MB unpacked, over the limit of {MAX_SHEET_BYTES // 10**6}"
+            raise InputError(f"{file.path}: {problem}; divide it among several sheets, or save it as CSV")
     options = replace(file.options, encoding="utf-8")
     with file.on_disk.open("rb") as stream, calamine.load_workbook(stream) as book:
         for sheet in book.sheets_metadata:

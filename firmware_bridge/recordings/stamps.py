@@ -18,6 +18,7 @@ from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Ints
 Cells = NDArray[Any]
 DAY_NS = 86_400 * NS_PER_S
 _QUARTER_HOUR_NS = 900 * NS_PER_S
+_OUT_OF_TURN_NS = 60 * NS_PER_S  # a row may be this early without the clocks having gone back
 _LATEST_NS = 7_258_118_400 * NS_PER_S  # the year 2200
 _LONGEST_STAMP = 64
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -127,6 +128,7 @@ class DateStamps:
     dated: bool
     zoned: bool
     _latest_ns: int = -_LATEST_NS
+    _turned_back_ns: int = -_LATEST_NS  # the last local time that showed the clocks to have gone back
 
     @classmethod
     def of(cls, place: str, samples: Sequence[str], options: ReadOptions, order: str | None = None) -> "DateStamps":
@@ -225,10 +227,12 @@ class DateStamps:
         quarters, index = np.unique(local_ns // _QUARTER_HOUR_NS, return_inverse=True)
         moments = [datetime(1970, 1, 1, tzinfo=zone) + timedelta(minutes=15 * quarter) for quarter in quarters.tolist()]
         first, second = (np.array([_offset_ns(m.replace(fold=fold)) for m in moments])[index] for fold in (0, 1))
-        # In the hour that comes twice, a time belongs to the second pass once a later one has been seen.
+        # In the hour that comes twice, a time belongs to the second pass from the row at which the clocks went back.
         latest_ns = np.maximum.accumulate(np.maximum(local_ns, self._latest_ns))
-        self._latest_ns = int(latest_ns[-1])
-        utc_ns: Ints = local_ns - np.where(local_ns < latest_ns, second, first)
+        turned = (first != second) & (local_ns < latest_ns - _OUT_OF_TURN_NS)
+        turned_back_ns = np.maximum.accumulate(np.where(turned, local_ns, self._turned_back_ns))
+        self._latest_ns, self._turned_back_ns = int(latest_ns[-1]), int(turned_back_ns[-1])
+        utc_ns: Ints = local_ns - np.where(local_ns < turned_back_ns + DAY_NS, second, first)
         return utc_ns
 
 

@@ -17,6 +17,7 @@ from firmware_bridge.recordings.table import Chunk, Column, NotARecording, Table
 from firmware_bridge.samples import YEAR_2000_NS, Floats, Ints
 
 MAX_DEVICES = 64
+_WRAPPED_WIDTHS = range(3, 21)
 _TAIL = 1 << 13
 
 _Stamps = NumberStamps | DateStamps | Callable[[int, int], Ints]
@@ -26,7 +27,7 @@ def open_csv(file: RecordingFile) -> list[Table]:
     sheet = find_sheet(file)
     headings = guess_headings(sheet)
     bare = not headings.time and (sheet.separator == " " or headings.columns[0].name == "ch1")
-    if bare and len(headings.signals) > 2 and _is_wrapped(next(_pieces(sheet, headings)).numbers):
+    if bare and len(headings.signals) in _WRAPPED_WIDTHS and _is_wrapped(next(_pieces(sheet, headings)).numbers):
         problem = f"seems to be one channel written {len(headings.signals)} values to a line"
         raise InputError(f"{file.path}: {problem}; save it with one value to a line, or add a column of times")
     return text_tables("text", sheet, headings)
@@ -41,9 +42,21 @@ def text_tables(kind: str, sheet: Sheet, headings: Headings) -> list[Table]:
 
 
 def _is_wrapped(values: Floats) -> bool:
-    """Whether each row carries on from the end of the row before, rather than from the values above it."""
-    steps = (np.var(values[1:, a] - values[:-1, b]) for a, b in ((0, -1), (0, 0), (-1, -1)))
-    return len(values) > 20 and bool(next(steps) < 0.3 * min(steps))
+    """Whether the values, rows by columns, are one series in reading order.
+
+    The covariance of two values then depends only on how far apart they are in that order, so each column seems to
+    lead the one before it. Noise adds to neither that lead nor, in a long file, to the misfit.
+    """
+    rows, width = values.shape
+    if rows <= 20:
+        return False
+    values, lags = values - values.mean(), np.arange(min(8, rows // 10) + 1)
+    # Lags in rows, by columns, by columns.
+    covariance = np.array([values[: rows - lag].T @ values[lag:] / (rows - lag) for lag in lags])
+    apart = np.abs(width * lags[:, None, None] + np.arange(width) - np.arange(width)[:, None])
+    fitted = (np.bincount(apart.ravel(), covariance.ravel()) / np.bincount(apart.ravel()))[apart]
+    lead = (fitted - fitted.transpose(0, 2, 1))[1:] / 2
+    return bool(np.mean(lead**2) > 3 * np.mean((covariance - fitted) ** 2))
 
 
 def _pieces(

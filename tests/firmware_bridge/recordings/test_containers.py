@@ -179,6 +179,11 @@ def test_every_workbook_reads_as_the_clean_one(tmp_path, layout):
     read(path).assert_is_signal()
 
 
+def test_a_sheet_too_large_for_memory_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr(containers, "MAX_SHEET_BYTES", 15_000)
+    assert "divide it among several sheets" in refused(workbook(tmp_path / "r.xlsx", data=table()))
+
+
 def test_durations_in_a_workbook(tmp_path):
     read(workbook(tmp_path / "r.xlsx", deck=table([timedelta(seconds=s) for s in SECONDS]))).assert_is_signal(0)
 

@@ -219,6 +219,8 @@ def test_another_encoding_is_named_by_an_option(tmp_path):
         "Sampling interval,20ms",
         "dt = .02",
         "Time step (µs): 2E4",
+        "Sample rate,50,50",
+        "Sample rate: 50 Hz\ndt = 0.0199",
     ],
 )
 def test_a_rate_or_step_that_the_header_states(tmp_path, line):
@@ -226,7 +228,14 @@ def test_a_rate_or_step_that_the_header_states(tmp_path, line):
     read(save(tmp_path / "r.csv", line, "Start time,2024-03-15,14:30:00", *untimed)).assert_is_signal()
 
 
-@pytest.mark.parametrize("line", ["Baud rate: 9600", "Sampling interval: 20", "Rate: 5 mm/h", "Data rate: 250 kbps"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("Baud rate: 9600", "Sampling interval: 20", "Rate: 5 mm/h", "Data rate: 250 kbps"),
+        *("Sample rate: 1,000 Hz", '"Sample rate: 1,000 Hz"', "Sample rate: 1 000 Hz", "Sample rate: 12,5 Hz"),
+        *("Sample rate: 2'000", '"Sample rate: 1,024.0 Hz"', "Sample rate: 50 Hz\nGPS data rate: 1 Hz"),
+    ],
+)
 def test_other_numbers_in_the_header_are_no_rate(tmp_path, line):
     untimed = (line.partition(",")[2] for line in CLEAN)
     assert "--rate HZ" in refused(save(tmp_path / "r.csv", line, *untimed))
@@ -251,6 +260,17 @@ def test_one_channel_wrapped_over_a_line_is_never_read_as_several(tmp_path, acro
         assert f"one channel written {across} values to a line" in refused(tmp_path / "r.txt", ["ch1"], **options)
     np.savetxt(tmp_path / "r.txt", np.outer(wave, np.linspace(1, 0.1, across)))
     assert len(read(tmp_path / "r.txt", ["ch1"], rate_hz=100).samples) == 600
+
+
+@pytest.mark.parametrize("across", [3, 5, 8])
+def test_a_wrapped_channel_is_seen_through_noise_and_quick_swings(tmp_path, across):
+    noise = np.random.default_rng(across).normal(0, 1, (2, 1200 * across))
+    wave = np.sin(np.arange(1200 * across) * 1.3)
+    np.savetxt(tmp_path / "r.txt", (wave + noise[0]).reshape(-1, across))
+    assert "values to a line" in refused(tmp_path / "r.txt", ["ch1"], rate_hz=100)
+    for shared in wave[:1200, None], 0:
+        np.savetxt(tmp_path / "r.txt", shared + noise[1].reshape(-1, across))
+        assert len(read(tmp_path / "r.txt", ["ch1"], rate_hz=100).samples) == 1200
 
 
 def test_a_comma_before_three_digits_needs_the_option(tmp_path):

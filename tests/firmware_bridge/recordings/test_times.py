@@ -8,7 +8,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from firmware_bridge.recordings.cadence import Cadence
-from firmware_bridge.recordings.table import Chunk
+from firmware_bridge.recordings.stamps import DateStamps
+from firmware_bridge.recordings.table import Chunk, ReadOptions
 from tests.firmware_bridge.recordings.signals import MOMENTS, SECONDS, START_S, Heard, read, refused, rows, save
 
 
@@ -108,6 +109,15 @@ def test_local_times_pass_the_end_of_summer_time(tmp_path):
     path = save(tmp_path / "r.csv", "time,a,b", *rows(times))
     read(path, timezone="Europe/Berlin").assert_is_signal(datetime.fromisoformat("2024-10-27T00:59:58Z").timestamp())
     assert "--timezone is 'Berlin'" in refused(path, timezone="Berlin")
+
+
+@pytest.mark.parametrize("pieces", [1, 8])
+def test_each_row_of_the_hour_that_comes_twice_is_in_its_own_pass(pieces):
+    clocks = ["02:10:01", "02:10:00", "02:30:00", "02:20:00", "02:30:00", "02:50:00", "03:00:00"]
+    cells = np.array([*(f"2024-10-27 {clock}" for clock in clocks), "2025-10-26 02:00:00"])
+    stamps = DateStamps.of("r.csv", cells, ReadOptions(timezone="Europe/Berlin"))
+    t_ns = np.concatenate([stamps.parse(part) for part in np.split(cells, pieces)])
+    assert (t_ns // 10**9 % 86400).tolist() == [601, 600, 1800, 4800, 5400, 6600, 7200, 0]
 
 
 @pytest.mark.parametrize(
