@@ -223,10 +223,16 @@ def _levels(channels: list[str], levels: Floats) -> tuple[float, dict[str, Chang
 
 def _tilts(nodes: dict[str, list[int]], means: Floats, in_si: bool) -> dict[str, Change]:
     """The angle through which gravity has turned. Without a unit, it may read 1 as well as 9.81."""
-    angles = {}
+    angles, drifts = {}, []
     for node, columns in nodes.items():
         lengths = np.linalg.norm(means[:, :, columns], axis=2, keepdims=True)
         if len(columns) == 3 and any(np.allclose(lengths, g, rtol=0.1) for g in [GRAVITY_M_S2] + [1] * (not in_si)):
             change, errors = _difference(means[:, :, columns] / lengths)
             angles[node] = 2000 * np.arcsin(np.linalg.norm(change) / 2), 1000 * np.linalg.norm(errors)
-    return {node: _judged(angle, float(error), len(angles)) for node, (angle, error) in angles.items()}
+            drifts.append(1000 * _difference(np.log(lengths))[0].item())
+    if not angles:
+        return {}
+    # No tilt alters the length of gravity, so its change shows how far these sensors' offsets drifted in between.
+    # The two axes across gravity drift as much, which makes their squared angle twice an F ratio.
+    drift = np.sqrt(2 * special.fdtri(2, len(drifts), 0.95) * np.mean(np.square(drifts)))
+    return {node: _judged(angle, float(np.hypot(error, drift)), len(angles)) for node, (angle, error) in angles.items()}

@@ -73,8 +73,7 @@ def _summary(comparison: Comparison) -> list[str]:
     if not pairs:
         lines.append("No mode is found in both recordings, so they cannot say whether the structure has changed.")
     elif not kinds:
-        finest = min(pair.frequency_percent.error for pair in pairs)
-        lines.append(f"No change exceeds its scatter. The best known frequency is compared to within {finest:.2g} %.")
+        lines.append("No change exceeds its scatter.")
     told = {
         "frequency": [
             f"{p.before_hz:.3g} Hz by {p.frequency_percent.change:+.2g} %"
@@ -94,7 +93,21 @@ def _summary(comparison: Comparison) -> list[str]:
     if "tilt" in kinds:
         tilts = [f"{node} by {t.change:.2g} mrad" for node, t in comparison.tilts_mrad.items() if t.beyond_scatter]
         lines.append(f"The tilt changed: {listing(tilts, 6)}. A sensor's offset also drifts with heat and age.")
-    return lines + [_temperature(comparison)] * bool(pairs)
+    return [*lines, *_unsettled(pairs), _temperature(comparison)] if pairs else lines
+
+
+def _unsettled(pairs: list[Pair]) -> list[str]:
+    """What the recordings are too coarse to show. An unmarked frequency is not an unchanged one."""
+    lowest, lines = min(pairs, key=lambda pair: pair.before_hz), []
+    if not (shift := lowest.frequency_percent).beyond_scatter:
+        most = max(shift.error - shift.change, 0)
+        lines.append(f"The lowest paired mode, at {lowest.before_hz:.3g} Hz, may have fallen by up to {most:.2g} %.")
+    near = [
+        f"{pair.before_hz:.3g} Hz by {shift.change:+.2g} %"
+        for pair in pairs
+        if abs((shift := pair.frequency_percent).change) > shift.error and not shift.beyond_scatter
+    ]
+    return lines + [f"Close to the limit: {listing(near, 6)}. Longer recordings would settle that."] * bool(near)
 
 
 def _temperature(comparison: Comparison) -> str:

@@ -9,6 +9,7 @@ import pytest
 import spanward
 from tests.in_process import spanward as command
 from tests.vibration import sine_shapes, vibrate
+from trainer.modal import comparison, findings
 
 NAMES = ["north.x", "north.y", "north.z", "south.x", "south.y", "south.z"]
 TRUE_HZ, SHAPES, UPRIGHT = np.array([3.8, 6.9, 11.3]), sine_shapes(3, 6), np.array([0, 0, 9.81] * 2)
@@ -41,6 +42,26 @@ def test_each_kind_of_change_is_named_and_measured(kind):
     shifts = [pair["frequency_percent"]["change"] for pair in facts["pairs"]]
     assert shifts == pytest.approx([-1 * (kind == "frequency")] * 3, abs=0.4)
     assert facts["tilts_mrad"]["north"]["change"] == pytest.approx(float(kind == "tilt"), abs=0.05)
+
+
+def test_offsets_that_drift_on_every_axis_are_no_tilt():
+    rng, columns = np.random.default_rng(0), {"north": [0, 1, 2], "south": [3, 4, 5]}
+
+    def marked(tilt_mrad):
+        means = UPRIGHT + rng.normal(0, 0.005, (2, 1, 6)) + rng.normal(0, 1e-4, (2, comparison.STRETCHES, 6))
+        means[1, :, 0] += 9.81e-3 * tilt_mrad
+        return any(tilt.beyond_scatter for tilt in comparison._tilts(columns, means, True).values())
+
+    assert sum(marked(0) for _ in range(200)) <= 20 and sum(marked(10) for _ in range(200)) >= 180
+
+
+def test_a_fall_that_the_scatter_could_hide_is_told():
+    def pair(hz, change):
+        shift, none = comparison._judged(change, 3.8, 7), comparison.Change(0, 1)
+        return comparison.Pair(hz, hz, 0.01, 0.01, shift, None, none, 1, none, "north.z", False)
+
+    lowest, near = findings._unsettled([pair(3.86, -3.9), pair(5.5, -1.1)])
+    assert "3.86 Hz, may have fallen by up to 7.7 %" in lowest and "3.86 Hz by -3.9 %." in near
 
 
 SENSORS = {
