@@ -35,6 +35,7 @@ class Pipeline:
         check_site(site)
         model = site.model if model is None else model
         self._site, self._seq = site, count(1)
+        self._last_blocks: dict[str, Block] = {}
         self._pipeline = pipeline.Pipeline(site, None if model is None else model_for(site, model))
 
     def feed(self, node: str, start: Time, samples: ArrayLike, rate_hz: float | None = None) -> list[Message]:
@@ -50,7 +51,10 @@ class Pipeline:
         if not (slowest_hz := self._site.rate_hz / MAX_UPSAMPLING) <= rate_hz <= MAX_RATE_HZ:
             raise InputError(f"rate_hz is {rate_hz:g}; it must be from {slowest_hz:g} to {MAX_RATE_HZ}")
         block = Block(node, _t_ns(start), rate_hz, _rows(node, samples, len(self._site.nodes[node].channels)))
-        return self._take(block, Settled(node)) if len(block.samples) else []
+        if not len(block.samples):
+            return []
+        self._check_order(block)
+        return self._take(block, Settled(node))
 
     def feed_temperature(self, time: Time, celsius: float) -> list[Message]:
         """Takes a reading of the site's thermometer, which holds until the next."""
@@ -64,12 +68,21 @@ class Pipeline:
 
     def flush(self) -> list[Message]:
         """Closes the open segment and scores all that waits. Call it when the source ends or falls silent."""
+        self._last_blocks.clear()
         return self._take(Silence())
 
     @property
     def states(self) -> dict[str, str]:
         """By group, as of the last samples. Unlike the agent, it cannot tell that samples have stopped coming."""
         return {group: view.state for group, view in self._pipeline.views().items()}
+
+    def _check_order(self, block: Block) -> None:
+        """Times in seconds or milliseconds would otherwise pile the blocks on one another, and nothing be scored."""
+        last = self._last_blocks.get(block.node)
+        if last and (after_s := (block.t_ns - last.t_ns) / NS_PER_S) < 0.01 * len(last.samples) / last.rate_hz:
+            problem = f"a block of {block.node} starts {after_s:.3g} s after the start of the one before"
+            raise InputError(f"{problem}; feed blocks in order, and give a whole number of nanoseconds, not seconds")
+        self._last_blocks[block.node] = block
 
     def _take(self, *events: Event) -> list[Message]:
         outcomes = self._pipeline.feed(events)

@@ -149,6 +149,9 @@ MISTAKES = {
     "several columns are named 'temp'": lambda site: spanward.read(recording(9, 0)[["temp", "temp"]]),
     "use north, south": lambda site: spanward.Pipeline(site).feed("west", START, [[0, 0]]),
     r"give \(samples, 2\)": lambda site: spanward.Pipeline(site).feed("north", START, np.zeros((2, 64))),
+    "nanoseconds, not seconds": lambda site: list(
+        map(spanward.Pipeline(site).feed, ["south"] * 2, [1_700_000_000, 1_700_000_001], np.zeros((2, 64)))
+    ),
     "with a zone": lambda site: spanward.Pipeline(site).feed("south", START.timestamp(), [0]),
 }
 
