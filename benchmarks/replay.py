@@ -1,6 +1,9 @@
 """Replay's speed beside bare onnxruntime and a per-sample loop, and how time and memory grow. CPU time, one thread.
 
-Run from the checkout: python -m benchmarks.replay
+Run from the checkout: python -m benchmarks.replay [RELEASE [SITE BASELINE]]
+
+RELEASE is a checkout of release 0.1.0, whose predictor's graph then serves as the reference. With a site file and a
+long healthy recording too, it times `train` beside the release's, and `replay` on one core and on all.
 """
 
 import os
@@ -21,6 +24,7 @@ from threadpoolctl import threadpool_limits
 from edge_agent.pipeline.prediction.predictor import open_session
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.replay import replay
+from edge_agent.workers import cores
 from trainer.baseline.training import train
 from trainer.networks.network import fit_network
 from trainer.networks.onnx_export import export_predictor
@@ -60,8 +64,8 @@ def per_sample_loop(samples, lags=10):
     return loop
 
 
-def speed(site, model, takes):
-    session, batches = open_session(model.files["all.onnx"]), [take.events() for take in takes]
+def speed(site, model, graph, takes):
+    session, batches = open_session(graph), [take.events() for take in takes]
     windows = [take.samples - take.samples.mean(axis=0) for take in takes]
     jobs = {
         "replay": (lambda: list(replay(site, batches, model)), len(takes)),
@@ -74,10 +78,11 @@ def speed(site, model, takes):
         print(f"{name:18}{rate / 1e6:7.3f} million values a second; replay is {rates[0] / rate:.3g} times it")
 
 
-def command(*arguments):
+def command(*arguments, checkout=None):
     """CPU seconds and peak megabytes."""
     before = os.times()
-    done = subprocess.run([sys.executable, "-c", WITH_PEAK, *map(str, arguments)], capture_output=True, check=True)
+    line = [sys.executable, "-c", WITH_PEAK, *map(str, arguments)]
+    done = subprocess.run(line, cwd=checkout, capture_output=True, check=True)
     after = os.times()
     return after.children_user + after.children_system - before.children_user - before.children_system, int(
         done.stderr.split()[-1]
@@ -122,14 +127,43 @@ def start_up():
     print(f"\nspanward --help: {np.median(spent_s):.2f} s on the clock")
 
 
-def main():
+def released_graph(release, takes):
+    with tempfile.TemporaryDirectory() as name:
+        site_file, recording = write_site(folder := Path(name), takes, 1, 1)
+        command("train", site_file, recording, "--out", folder / "model", checkout=release)
+        return (folder / "model/g0.onnx").read_bytes()
+
+
+def archive(release, site_file, recording):
+    with tempfile.TemporaryDirectory() as name:
+        for version, checkout in ("released", release), ("current", None):
+            spent_s, peak_mb = command("train", site_file, recording, "--out", Path(name, version), checkout=checkout)
+            print(f"train, {version}: {spent_s:.1f} s of CPU, {peak_mb:.0f} MB")
+        line = [sys.executable, "-m", "spanward", "replay", site_file, recording, "--model", Path(name, "current")]
+        printed, clock_s = set(), []
+        for count in 1, os.cpu_count():
+            os.environ["LOKY_MAX_CPU_COUNT"], started_s = str(count), time.perf_counter()
+            printed.add(subprocess.run(line, capture_output=True, check=True).stdout)
+            clock_s.append(time.perf_counter() - started_s)
+    same, share = "same" if len(printed) == 1 else "OTHER", clock_s[0] / clock_s[1] / cores()
+    print(
+        f"replay: {clock_s[0]:.1f} s on one core, {clock_s[1]:.1f} s on {cores()}: {share:.2f} of linear, {same} lines"
+    )
+
+
+def main(release=None, *long_archive):
+    os.environ["LOKY_MAX_CPU_COUNT"] = "1"
+    if long_archive:
+        return archive(release, *long_archive)
     site, takes = msgspec.convert(ROAD.site(), Monitoring), list(simulate(ROAD))
     with threadpool_limits(1):
         model = train(site, lambda: (take.events() for take in takes), max_iterations=3).model
-        speed(site, model, list(simulate(replace(ROAD, start_s=ROAD.start_s + ROAD.duration_s))))
+        graph = released_graph(release, takes) if release else model.files["all.onnx"]
+        print(f"Bare onnxruntime runs the graph of {release or 'this version'}")
+        speed(site, model, graph, list(simulate(replace(ROAD, start_s=ROAD.start_s + ROAD.duration_s))))
     growth(takes)
     start_up()
 
 
 if __name__ == "__main__":
-    main()
+    main(*(Path(argument).resolve() for argument in sys.argv[1:]))
