@@ -19,7 +19,7 @@ from tests.in_process import spanward
 
 INDICES = ("di", "di_rmse", "evidence")
 VERDICTS = ("id", "type", "state", "event", "cause", "reason", "outside")
-TOLERANCE = 1e-3  # relative, or absolute below 1: the predictor and the frequencies' fit work in single precision
+TOLERANCE = 1e-3  # relative, or absolute below 1: the predictor works in single precision
 
 # qemu would show the real processor's file, on which onnxruntime's import crashes.
 CPUINFO = """processor\t: {}
