@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from edge_agent.site import Site as Site
+    from spanward.api.first_site import init_site as init_site
     from spanward.api.frames import read as read
     from spanward.api.frames import to_frame as to_frame
     from spanward.api.least_loss import SensitivityReport as SensitivityReport
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from spanward.api.monitoring import replay as replay
     from spanward.api.monitoring import train as train
     from spanward.api.pipeline import Pipeline as Pipeline
+    from spanward.api.reporting import report as report
     from spanward.errors import InputError as InputError
     from spanward.errors import MissingExtra as MissingExtra
     from spanward.errors import SpanwardError as SpanwardError
@@ -29,11 +31,13 @@ if TYPE_CHECKING:
 else:
     _NAMES = {
         "edge_agent.site": ["Site"],
+        "spanward.api.first_site": ["init_site"],
         "spanward.api.frames": ["read", "to_frame"],
         "spanward.api.least_loss": ["SensitivityReport", "sensitivity"],
         "spanward.api.modal": ["ComparisonReport", "ModalReport", "compare", "modes"],
         "spanward.api.monitoring": ["Model", "load_model", "load_site", "replay", "train"],
         "spanward.api.pipeline": ["Pipeline"],
+        "spanward.api.reporting": ["report"],
         "spanward.errors": ["InputError", "MissingExtra", "SpanwardError", "SystemFailure"],
     }
     __all__ = sorted(name for names in _NAMES.values() for name in names)

@@ -9,7 +9,7 @@ from edge_agent.baseline_settings import MOST_MODES
 from edge_agent.pipeline.features.identification import Modes, mac
 from edge_agent.pipeline.features.modes import MOST_ERROR, ModeSet
 from edge_agent.pipeline.features.poles import Poles
-from edge_agent.pipeline.features.ring_down import Complexes
+from edge_agent.pipeline.features.subspace import Complexes
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Bools, Floats, Ints
 from trainer.baseline.mode_choice import Candidates
@@ -43,7 +43,7 @@ class _Pool:
         self.errors = np.concatenate([poles.error[mask] for poles, mask in kept])
         self.dampings = np.concatenate([poles.damping_ratio[mask] for poles, mask in kept])
         self.amplitudes = np.concatenate([poles.amplitude_m_s2[mask] for poles, mask in kept])
-        self.shapes = np.concatenate([poles.shapes[mask] for poles, mask in kept])
+        self.shapes = np.concatenate([poles.shapes[mask] for poles, mask in kept]).astype(np.complex128)
         self.free = np.ones(len(self.segment), bool)  # no mode has taken it
 
     def one_per_segment(self, among: Bools, apart: Floats) -> Ints:
@@ -103,7 +103,7 @@ def _recurring(pool: _Pool) -> Iterator[_Mode]:
 def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz: float) -> str | None:
     """Adds an identified mode, unless it is there already. Or says why it cannot be tracked."""
     shifts = np.abs(np.log([mode.frequency_hz / hz for mode in modes]))
-    alike = np.array([mac(shape[None], mode.shape[None]).item() > _SAME_MAC for mode in modes], bool)
+    alike = mac(shape[None], np.reshape([mode.shape for mode in modes], (-1, len(shape))))[0] > _SAME_MAC
     if (alike & (shifts < _CORE_SHIFT)).any():
         return None
     if (alike & (shifts < _SAME_SHIFT)).any():

@@ -4,8 +4,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from firmware_bridge.atomic import write_atomically
-from firmware_bridge.errors import InputError
 from spanward.cli.reading import as_arguments, reading_options
 
 if TYPE_CHECKING:
@@ -27,21 +25,12 @@ def command(
     recordings: tuple[Path, ...], out: Path, name: str | None, scale: float | None, reading: "ReadOptions"
 ) -> None:
     """Write a site file that suits a recording, ready for `train` and `replay`."""
+    from spanward.api.first_site import write_site_file
     from trainer.baseline.survey import LEAST_SEGMENTS
-    from trainer.inspection.contents import read_contents
     from trainer.inspection.description import printable
-    from trainer.inspection.findings import examine
-    from trainer.inspection.site_file import site_text
 
-    if scale and not reading.unit:
-        raise InputError("--scale needs --unit, such as --scale 10 --unit g for 0.1 V/g")
-    if out.exists():
-        raise InputError(f"{out}: already exists; remove it or give --out another name")
-    contents = read_contents(recordings, reading)
-    findings = examine(contents)
-    text = site_text(contents, findings, name, scale)
-    write_atomically(out, text.encode())
-    click.echo(text, nl=False)
+    contents, findings = write_site_file(list(recordings), reading, out, name, scale)
+    click.echo(out.read_text(encoding="utf-8"), nl=False)
     for note in contents.notes:
         click.echo(printable(f"Note: {note}"), err=True)
     if findings.segments < LEAST_SEGMENTS:

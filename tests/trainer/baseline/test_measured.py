@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 from pyoma2.functions import ssi
 
+import spanward as api
 from edge_agent.pipeline.features.modes import vibration_of
 from edge_agent.pipeline.features.poles import find_poles
 from edge_agent.pipeline.settings import Monitoring, Predictor, Segments
@@ -17,8 +18,6 @@ from firmware_bridge.nodes import Node
 from firmware_bridge.recordings.folder import open_recording
 from firmware_bridge.recordings.table import ReadOptions
 from firmware_bridge.samples import NS_PER_S
-from spanward import load_site, train
-from spanward import replay as replay_by_api
 from tests.in_process import spanward
 from trainer.baseline.passes import segments
 from trainer.evaluation.roc import auc
@@ -114,13 +113,12 @@ def test_the_dead_channel_of_the_viaduct_is_named_with_no_model(shared, rate_hz)
 
 def test_haywards_broken_channel_is_not_learned_and_is_not_blamed_once_mended(shared, tmp_path):
     june, october = (shared / f"data/hayward/{day}.npz" for day in ("20210624", "20211007"))
-    spanward("init", june, "--unit", "m/s2", "--out", tmp_path / "site.yaml")
-    site = replace(load_site(tmp_path / "site.yaml"), predictor=Predictor("linear"))
-    model = train(site, june)
+    site = replace(api.init_site(june, tmp_path / "site.yaml", unit="m/s2"), predictor=Predictor("linear"))
+    model = api.train(site, june)
     assert "Left out ch22: it is faulty throughout (noise" in str(model)
     identified_hz = np.array(re.findall(r"[\d.]+", re.search("Identified modes at (.*) Hz", str(model))[1]), float)
     assert all(np.abs(identified_hz / hz - 1).min() < 0.03 for hz in (0.93, 1.24, 2.85, 3.27))
-    before, after = (list(replay_by_api(site, day, model)) for day in (june, october))
+    before, after = (list(api.replay(site, day, model)) for day in (june, october))
     assert {(one["state"], *(fault["channel"] for fault in one["faults"])) for one in before} == {
         ("sensor_fault", "ch22")
     }
@@ -141,3 +139,5 @@ def test_the_truss_goes_from_its_files_to_a_model_and_a_report(shared, tmp_path)
     (tmp_path / "results.jsonl").write_text(spanward("replay", site, files, "--model", model))
     spanward("report", tmp_path / "results.jsonl", "--out", tmp_path / "report.html")
     assert "not being watched" not in (tmp_path / "report.html").read_text()
+    api.report(api.replay(api.load_site(site), files, model), tmp_path / "again.html")
+    assert (tmp_path / "again-results.csv").read_text() == (tmp_path / "report-results.csv").read_text()
