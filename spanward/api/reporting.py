@@ -25,10 +25,13 @@ def report(source: Iterable[Message] | Location, path: Location, *, replace: boo
         raise InputError(f"the report is {out}; name an .html file, and the CSV files go beside it")
     with TemporaryDirectory() as scratch:
         if isinstance(source, str | PathLike):
-            held = path_of(source, "the source")
+            if not (held := path_of(source, "the source")).exists():
+                raise InputError(f"{held}: no such file or folder; check the path")
         else:
             with (held := Path(scratch, "messages.jsonl")).open("wb") as file:
                 file.writelines(map(_line, source))
+            if not held.stat().st_size:
+                raise InputError("there are no messages; to use a replay's twice, keep them in a list")
         with open_source([held]) as archive:
             return write_report(archive, out, replace=replace)
 

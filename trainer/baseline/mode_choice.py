@@ -10,6 +10,7 @@ from firmware_bridge.errors import InputError
 
 _NAMED_SHIFT = 0.05  # between a named frequency and the mode that it means
 _UNSTEADY = "from one segment to the next they are too often lost, or scatter too much"
+_IMPRECISE = "single segments measure none of them well enough for the modes to lead"
 _UNNAMED = "baseline.modes_hz does not name them"
 
 
@@ -37,7 +38,9 @@ class Candidates:
         """The reason for each mode that is not tracked, by frequency. Refuses to go on without a named one."""
         found_hz, wanted = self.modes.frequency_hz, self.named(group, named_hz).tracked
         reliable = trained.tracked if trained else np.zeros(len(found_hz), bool)
-        unsteady = dict.fromkeys(found_hz[wanted & ~reliable].tolist(), _UNSTEADY)
+        unsteady = dict.fromkeys(
+            found_hz[wanted & ~reliable].tolist(), _UNSTEADY if trained or named_hz else _IMPRECISE
+        )
         if named_hz and unsteady:
             hz = min(named_hz, key=lambda hz: abs(hz - min(unsteady)))
             raise self._error(group, hz, unsteady, found_hz[reliable | ~wanted].tolist())

@@ -22,7 +22,7 @@ from trainer.baseline.sense_choice import level_axes
 
 _UNITS = (86400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds")
 _WHY_NOT: dict[Sense, str] = {
-    "modes": "no mode came back reliably, so the predictor leads, and a new kind of traffic can look like damage",
+    "modes": "no mode is precise enough, so the predictor leads, and a new kind of traffic can look like damage",
     "shapes": "they need modes and two channels",
     "rotation": "no level axis shows the load above its noise",
     "tilt": "no tri-axial node feels gravity",

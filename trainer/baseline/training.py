@@ -116,9 +116,10 @@ def train(
         progress("Calibrating", done, len(layouts))
         survey, layout = surveys[group], layouts[group]
         check_enough(site, group, survey, len(measured.examples), measured.rejected)
-        model = groups[group] = _group_model(site, layout, fitted[group], measured)
+        named_hz = settings.group_modes_hz(group)
+        model = groups[group] = _group_model(site, layout, fitted[group], measured, bool(named_hz))
         modes = model.baseline.senses.modes
-        untracked = candidates[group].untracked(group, settings.group_modes_hz(group), modes)
+        untracked = candidates[group].untracked(group, named_hz, modes)
         choice = Choice(periods.record(survey.left_out), survey.faulty, candidates[group].identified_hz, untracked)
         summaries[group] = summarise(site, layout, model, survey.found, measured, choice)
     progress("Calibrating", len(layouts), len(layouts))
@@ -136,7 +137,9 @@ def _sound_predictor(settings: Predictor, layout: Layout, survey: Survey) -> Pre
     return msgspec.structs.replace(settings, **chosen)
 
 
-def _group_model(site: Monitoring, layout: Layout, fitted: list[Fitted], measured: Measurement) -> GroupModel:
+def _group_model(
+    site: Monitoring, layout: Layout, fitted: list[Fitted], measured: Measurement, modes_named: bool
+) -> GroupModel:
     predictors = tuple(error_baseline(one, measured.errors(number), layout) for number, one in enumerate(fitted))
     sensors = replace(measured.sensors, least_load=measured.loads[0], most_load=measured.loads[1])
     starts_ns, ends_ns = np.array(measured.times_ns).T
@@ -145,7 +148,9 @@ def _group_model(site: Monitoring, layout: Layout, fitted: list[Fitted], measure
     # The examples hold only the named modes. The others stay in the model to claim their own poles.
     candidates = measured.senses.modes
     senses = replace(measured.senses, modes=candidates and only_tracked(candidates))
-    baseline = fit_baseline(measured.examples, senses, layout, explaining, 365 * len(starts_ns) / days)
+    # Named modes are tracked also where constant traffic would otherwise leave the lead to the predictor.
+    examples = [replace(one, quiet_share=0.0) for one in measured.examples] if modes_named else measured.examples
+    baseline = fit_baseline(examples, senses, layout, explaining, 365 * len(starts_ns) / days)
     if candidates and (reliable := baseline.senses.modes):
         modes = replace(candidates, tracked=np.isin(candidates.frequency_hz, reliable.tracked_hz))
         baseline = replace(baseline, senses=replace(baseline.senses, modes=modes))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pyoma2.functions import ssi
 
 import spanward as api
+from edge_agent.baseline_settings import BaselineSettings
 from edge_agent.pipeline.features.modes import vibration_of
 from edge_agent.pipeline.features.poles import find_poles
 from edge_agent.pipeline.settings import Monitoring, Predictor, Segments
@@ -21,6 +22,9 @@ from firmware_bridge.samples import NS_PER_S
 from tests.in_process import spanward
 from trainer.baseline.passes import segments
 from trainer.evaluation.roc import auc
+
+# As `spanward modes` finds them at the files' own 200 Hz.
+TRUSS_HZ = 2.71, 4.46, 6.86, 8.73, 10.69, 11.55, 12.73, 15.19, 17.94, 20.56
 
 
 def site_for(path, mode="passage", rate_hz=64):
@@ -111,13 +115,17 @@ def test_the_dead_channel_of_the_viaduct_is_named_with_no_model(shared, rate_hz)
     )
 
 
+def identified(summary, wanted_hz, within):
+    found_hz = np.array(re.search("Identified modes at (.*) Hz", summary)[1].split(","), float)
+    return all(np.abs(found_hz / hz - 1).min() < within for hz in wanted_hz)
+
+
 def test_haywards_broken_channel_is_not_learned_and_is_not_blamed_once_mended(shared, tmp_path):
     june, october = (shared / f"data/hayward/{day}.npz" for day in ("20210624", "20211007"))
     site = replace(api.init_site(june, tmp_path / "site.yaml", unit="m/s2"), predictor=Predictor("linear"))
     model = api.train(site, june)
     assert "Left out ch22: it is faulty throughout (noise" in str(model)
-    identified_hz = np.array(re.findall(r"[\d.]+", re.search("Identified modes at (.*) Hz", str(model))[1]), float)
-    assert all(np.abs(identified_hz / hz - 1).min() < 0.03 for hz in (0.93, 1.24, 2.85, 3.27))
+    assert identified(str(model), [0.93, 1.24, 2.85, 3.27], 0.03)
     before, after = (list(api.replay(site, day, model)) for day in (june, october))
     assert {(one["state"], *(fault["channel"] for fault in one["faults"])) for one in before} == {
         ("sensor_fault", "ch22")
@@ -130,14 +138,19 @@ def test_the_truss_goes_from_its_files_to_a_model_and_a_report(shared, tmp_path)
     files, site, model = shared / "data/truss", tmp_path / "site.yaml", tmp_path / "model"
     spanward("init", files, "--out", site)
     told = spanward("train", site, files, "--out", model)
-    tracked_hz = np.array(re.findall(r"Mode at ([\d.]+) Hz", told), float)
-    # As `spanward modes` finds them at the files' own 200 Hz.
-    for hz in 2.71, 4.46, 6.86, 8.73, 10.69, 11.55, 12.73, 15.19, 17.94, 20.56:
-        assert np.abs(tracked_hz / hz - 1).min() < 0.01
-    assert max(map(float, re.findall(r"about ([\d.]+) %", told))) <= 20
+    assert identified(told, TRUSS_HZ, 0.01)
     assert "extrapolated from 211 seconds of samples.\n" in told
     (tmp_path / "results.jsonl").write_text(spanward("replay", site, files, "--model", model))
     spanward("report", tmp_path / "results.jsonl", "--out", tmp_path / "report.html")
     assert "not being watched" not in (tmp_path / "report.html").read_text()
     api.report(api.replay(api.load_site(site), files, model), tmp_path / "again.html")
     assert (tmp_path / "again-results.csv").read_text() == (tmp_path / "report-results.csv").read_text()
+
+
+def test_the_truss_tracks_the_ten_modes_that_its_site_names(shared, tmp_path):
+    site = api.init_site(files := shared / "data/truss", tmp_path / "site.yaml")
+    told = str(
+        api.train(replace(site, predictor=Predictor("linear"), baseline=BaselineSettings(modes_hz=TRUSS_HZ)), files)
+    )
+    assert list(map(float, re.findall(r"Mode at ([\d.]+) Hz", told))) == pytest.approx(TRUSS_HZ, rel=0.01)
+    assert max(map(float, re.findall(r"about ([\d.]+) %", told))) <= 20
