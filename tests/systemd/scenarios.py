@@ -275,7 +275,7 @@ def test_no_number_was_used_twice(heard):
 
 def test_installing_after_a_removal_starts_what_was_enabled(guest):
     # The scripts as dpkg calls them, without the minutes of unpacking.
-    guest.run("/var/lib/dpkg/info/spanward.prerm remove")
+    guest.run(f"systemctl start {AGENT}; /var/lib/dpkg/info/spanward.prerm remove")
     assert guest.show(AGENT, "ActiveState") == "inactive"
     guest.run("/var/lib/dpkg/info/spanward.postinst configure 0.1.0")
     eventually(lambda: guest.show(AGENT, "ActiveState") == "active")
