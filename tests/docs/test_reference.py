@@ -51,7 +51,8 @@ def test_the_settings_are_those_of_the_site_file():
     named, opened = first_column(table("Site file", "Storage", "Timing"))
     assert named == keys(Site, opened).keys()
     # Only sections with a table or a page of their own may be left unopened.
-    assert {name for name, kind in keys(Site, opened).items() if fields(kind)} == {"nodes", "slow", "sources", "uplink"}
+    unopened = {name for name, kind in keys(Site, opened).items() if fields(kind)}
+    assert unopened == {"nodes", "slow", "sources", "uplink", "baseline.leave_out"}
 
 
 def test_the_settings_of_a_node_are_there():
