@@ -52,13 +52,15 @@ class ModelStore:
         draft.mkdir(parents=True)
         try:
             for name, content in files.items():
-                write_atomically(draft / Path(name).name, content)
+                (draft / Path(name).name).write_bytes(content)
             model = load_checked(draft, settings)
             place = self._folder / model.id
             place.mkdir(exist_ok=True)
             for path in draft.iterdir():
+                sync(path)
                 path.replace(place / path.name)
             sync(place)
+            sync(self._folder)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         return model
