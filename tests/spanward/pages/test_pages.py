@@ -197,6 +197,9 @@ def test_a_passage_shows_its_values_against_what_was_expected(either):
     ):
         assert words in page.text
     assert links(page, "/bridge/ash/passage/") == ["r1", "r3", "r1"]
+    polled = get(either, f"/bridge/ash/passage/r2?have={page.values('data-edition')[0]}")
+    assert "Now: Alarm" in polled.text
+    assert "Waveform" not in polled.text
 
 
 def test_the_healthy_passage_is_from_like_weather_before_any_sign_of_the_change(archive):
