@@ -203,7 +203,8 @@ class Scorer:
     @cached_property
     def _locator(self) -> Locator | None:
         """Made when it is first needed, which on most bridges is seldom."""
-        decks = signatures_of(self._site, self._layout, self._group) if self._group else []
+        group = self._group
+        decks = signatures_of(self._site, self._layout, group.baseline.senses, group.sensors.mean) if group else []
         return Locator(decks) if decks else None
 
 

@@ -7,7 +7,7 @@ from edge_agent.pipeline.arrays import decode_array
 from edge_agent.pipeline.detection.rule import History
 from firmware_bridge.samples import Floats
 
-_AVERAGED = 8  # segments that its running sums stood for
+_AVERAGED = 14  # segments of equal weight that its running sums were worth
 
 
 class _Sums(msgspec.Struct):

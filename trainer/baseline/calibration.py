@@ -24,7 +24,7 @@ _FOLDS, _MOST_BLOCKS, _LEAST_BLOCK = 4, 16, 40
 _LEAST_WANDER = 2e-4  # less is not believed of a ratio or a frequency, and a change within it would not matter
 # A frequency that scatters by more than this, beyond its own standard errors, follows the traffic and is no mode.
 _MOST_SCATTER = 0.008
-# Where the load never leaves the deck, the modes lead only if one is precise. Otherwise the predictor sees more.
+# Where a capture ends with the load still on the deck, the modes lead only if one is precise.
 _NEVER_QUIET, _MOST_FORCED_ERROR = 0.5, 0.002
 _LEAST_PRESENCE = 0.3
 _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
@@ -98,10 +98,8 @@ def _with_reliable_modes(
     expectation = fit_expectation(readings["modes"], terms)
     floors = np.sqrt(expectation.error_model[1])
     tracked = (floors < _MOST_SCATTER) & (np.isfinite(readings["modes"].values).mean(axis=0) > _LEAST_PRESENCE)
-    errors = np.ma.median(
-        np.ma.masked_where(np.isnan(readings["modes"].values), expectation.errors(readings["modes"])), 0
-    )
-    if forced and not np.any(tracked & (errors.filled(1) < _MOST_FORCED_ERROR)):
+    precise = np.isfinite(readings["modes"].values) & (expectation.errors(readings["modes"]) < _MOST_FORCED_ERROR)
+    if forced and not np.any(tracked & (precise.mean(axis=0) > 0.5)):
         tracked[:] = False
     kept: dict[Sense, Bools] = {"modes": tracked, "shapes": np.repeat(tracked, senses.modes.shapes.shape[1])}
     readings = dict(readings)

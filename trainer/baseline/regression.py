@@ -50,7 +50,7 @@ def fit_scatter(values: Floats, errors: Floats, least_wander: float) -> Scatter:
 
     steps = np.diff(values, axis=0) / np.hypot(errors[1:], errors[:-1]) * (present[1:] & present[:-1])
     steps = steps.clip(-_OUTLIER, _OUTLIER)
-    correlation = steps.T @ steps + _LEAST_INDEPENDENT * count * np.eye(steps.shape[1])
+    correlation: Floats = steps.T @ steps + _LEAST_INDEPENDENT * count * np.eye(steps.shape[1])
     correlation = _steadied(correlation, np.diag(np.sqrt(np.diag(correlation))), count)
     correlation /= np.sqrt(np.outer(np.diag(correlation), np.diag(correlation)))
     noise = np.linalg.cholesky(correlation) * usual_errors[:, None]

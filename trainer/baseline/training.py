@@ -148,8 +148,9 @@ def _group_model(
     # The examples hold only the named modes. The others stay in the model to claim their own poles.
     candidates = measured.senses.modes
     senses = replace(measured.senses, modes=candidates and only_tracked(candidates))
-    # Named modes are tracked also where constant traffic would otherwise leave the lead to the predictor.
-    examples = [replace(one, quiet_share=0.0) for one in measured.examples] if modes_named else measured.examples
+    # Windows hold random traffic, which shows the modes even if it never stops. Named modes are tracked in any case.
+    forced = site.segments.mode == "capture" and not modes_named
+    examples = measured.examples if forced else [replace(one, quiet_share=0.0) for one in measured.examples]
     baseline = fit_baseline(examples, senses, layout, explaining, 365 * len(starts_ns) / days)
     if candidates and (reliable := baseline.senses.modes):
         modes = replace(candidates, tracked=np.isin(candidates.frequency_hz, reliable.tracked_hz))

@@ -88,7 +88,8 @@ class Detector:
         clear_sighted = not outside and (measured or not baseline.scatters)
         verdict.update(segment.t_ns, judgement.evidence, self.watch, self.alarm, clear_sighted)
 
-        faults += sensor_faults.timing_faults(seen) if seen else []
+        if seen and np.any(np.abs(residuals["modes"].values) < sensor_faults.SAME_MODE_SHIFT):
+            faults += sensor_faults.timing_faults(seen)
         faults += self._slow_faults(judgement, tilt, history, verdict)
         far = np.bincount(layout.node_numbers, np.nan_to_num(tilt.mrad / tilt.error_mrad) ** 2) > _FAR_TILT
         standing = verdict.level != "normal" or bool(faults) or history.excused

@@ -45,7 +45,7 @@ def along_damage(mean: Mean, directions: Floats, nodes: int) -> Distance:
     squared = squares.max() + 2 * math.log(np.mean(np.exp((squares - squares.max()) / 2)))
     # What no direction foresaw still counts, once it is far beyond chance.
     squared = max(squared, float(mean.values @ pull) / 2 - chi_square_limit(len(pull)))
-    return Distance(squared, np.full(nodes, squared), 1)
+    return Distance(float(squared), np.full(nodes, squared), 1)
 
 
 def plain(mean: Mean, node_of: Ints | None, nodes: int) -> Distance:

@@ -34,6 +34,7 @@ _PREDICTOR_ALONE, _PREDICTOR_GROSS, _PREDICTOR_SHARE = 1.0, 10.0, 0.05
 # As a chi-square: how much less likely it is that a sensor fails just now than that it does not. A fault that has been
 # named is no coincidence any more, and is free.
 _SENSOR_PRICE = 7.0
+_FILLED = 0.75
 _RELEASE = 0.7  # a state is left well below where it was entered, so that it does not flicker
 
 Distances = list[dict[Sense, Distance]]  # by window
@@ -123,15 +124,16 @@ class Rule:
         for sense in self._scatters:
             history.recent[sense] = remember(history.recent.get(sense), residuals[sense])
             means = window_means(history.recent[sense], WINDOWS, self._scatters[sense], self._steady[sense])
-            for by_sense, mean in zip(found, means, strict=True):
-                if len(mean.values):
+            for by_sense, window, mean in zip(found, WINDOWS, means, strict=True):
+                # The scales are those of a full window, so one that is still filling has no say.
+                if len(mean.values) and len(history.recent[sense]) >= _FILLED * window:
                     by_sense[sense] = self.distance(sense, mean)
         if self.leading != "modes":
             return found, 0.0
         missed, longest = np.isnan(residuals["modes"].values), self.baseline.longest_misses
         history.misses = missed * (audible + (np.zeros(len(missed)) if history.misses is None else history.misses))
         lost = np.clip((history.misses - 2 * longest - 1) / (longest + 1), 0, 1)
-        return found, max(lost.mean(), lost.max() * _ONE_LOST / _ALL_LOST)
+        return found, float(max(lost.mean(), lost.max() * _ONE_LOST / _ALL_LOST))
 
     def distance(self, sense: Sense, mean: Mean) -> Distance:
         if sense == "modes":

@@ -11,6 +11,8 @@ from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
 from firmware_bridge.samples import Bools, Floats
 
+# No clock is further off than this, and a pole that is may be another mode, with another mode's phases.
+SAME_MODE_SHIFT = 0.05
 _CERTAIN = 20.0  # as a chi-square
 # Smaller faults are allowed for, and not named.
 _LEAST_SKEW_SAMPLES, _LEAST_GAIN_ERROR, _LEAST_RATE_ERROR, _LEAST_TURN_MRAD = 0.5, 0.08, 0.004, 2.0
@@ -107,7 +109,10 @@ def rate_faults(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools,
         precision = 1 / (1 / weights[row] + 1 / their_weights)
         apart = np.average(shifts[row] - theirs, weights=precision)
         scatter = precision @ (shifts[row] - theirs - apart) ** 2
-        certain = apart**2 * precision.sum() > max(1.5 * _CERTAIN, 3 * scatter) and abs(apart) > _LEAST_RATE_ERROR
+        certain = (
+            apart**2 * precision.sum() > max(1.5 * _CERTAIN, 3 * scatter)
+            and _LEAST_RATE_ERROR < abs(apart) < SAME_MODE_SHIFT
+        )
         repeated = np.sum(apart**2 * precision > 4) >= min(2, len(expected_hz))
         if certain and repeated and np.average(np.abs(theirs), weights=precision) < abs(apart) / 2:
             faults.append(Fault(node, None, "rate", f"it hears every mode {apart:+.1%} from the other nodes"))

@@ -31,6 +31,7 @@ def sharpen(
     start = _nearest_peaks(samples, ticks, exponents[at], error[at], units)
     # Two poles that were drawn to one peak would share it.
     twins = (np.abs(start.imag / start.imag[:, None] - 1) < 0.02) & (np.abs(units.conj() @ units.T) > 0.6)
+    twins |= start.imag == start.imag[:, None]
     single = ~np.tril(twins, -1).any(axis=1)
     at, start = at[single], start[single]
     if not len(at):

@@ -15,7 +15,6 @@ from edge_agent.pipeline.detection.location.updating import folded
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.model import GroupModel
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import GRAVITY_M_S2, Floats
 
@@ -171,8 +170,7 @@ class Signatures:
         return found
 
 
-def signatures_of(site: Monitoring, layout: Layout, group: GroupModel) -> list[Signatures]:
+def signatures_of(site: Monitoring, layout: Layout, senses: Senses, gravity_m_s2: Floats) -> list[Signatures]:
     """Of each deck that the group's nodes stand on."""
-    senses = group.baseline.senses
-    decks = fit_decks(site, layout, senses.modes, group.sensors.mean)
+    decks = fit_decks(site, layout, senses.modes, gravity_m_s2)
     return [Signatures(deck, senses, len(layout.channels)) for deck in decks]

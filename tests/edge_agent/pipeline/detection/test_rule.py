@@ -92,6 +92,21 @@ def test_a_lean_of_one_node_only_lowers_the_bar_and_not_once_it_is_named():
     assert evidence([slight | lean] * 16, history=History(excused=True))[-1] == pytest.approx(alone)
 
 
+def test_the_first_segments_after_a_start_are_judged_only_as_a_pair():
+    made, history = rule(), History()
+    residuals = {sense: Residual(*np.zeros((4, size)) + [[0], [1], [0], [0]]) for sense, size in SIZES.items()}
+    residuals["modes"] = Residual(*np.zeros((4, 4)) + [[-3 * ERROR], [ERROR], [0], [0]])
+    found = [made.step(history, residuals).evidence for _ in range(3)]
+    assert (found[0], found[1] < ALARM < found[2]) == (0, True)
+
+
+def test_a_judgement_holds_plain_numbers_also_when_modes_are_lost():
+    made, history = rule(), History()
+    residuals = {sense: Residual(*np.zeros((4, size)) + [[np.nan], [1], [0], [0]]) for sense, size in SIZES.items()}
+    judgements = [made.step(history, residuals) for _ in range(4)]
+    assert {type(share) for share in judgements[-1].by_sense.values()} == {float}
+
+
 def test_leaving_a_node_out_is_the_distance_of_the_other_features():
     rng = np.random.default_rng(0)
     root, values, node_of = rng.normal(size=(6, 9)), rng.normal(size=6), np.array([0, 1, 0, 1, 1, 0])
