@@ -9,7 +9,7 @@ broker:                       # the same keys as a gateway's `uplink`
 
 database: /var/lib/spanward-hub/hub.db      # SQLite, for one hub; by default hub.db beside this file
 # Or PostgreSQL, for any number of hubs. The password goes in the file that `passfile` names.
-# postgresql: postgresql://spanward@db.example.org/fleet?sslmode=verify-full&passfile=/etc/spanward/pgpass
+# postgresql: postgresql://spanward@db.example.org/fleet?sslmode=verify-full&passfile=/etc/spanward-hub/pgpass
 
 # signing_key_file: operator.key      # from spanward key new; signs commands to gateways (docs/remote.md)
 

@@ -94,15 +94,17 @@ def test_a_lean_of_one_node_only_lowers_the_bar_and_not_once_it_is_named():
 
 def test_the_first_segments_after_a_start_are_judged_only_as_a_pair():
     made, history = rule(), History()
-    residuals = {sense: Residual(*np.zeros((4, size)) + [[0], [1], [0], [0]]) for sense, size in SIZES.items()}
-    residuals["modes"] = Residual(*np.zeros((4, 4)) + [[-3 * ERROR], [ERROR], [0], [0]])
+    residuals = {sense: Residual(*np.ones((4, size)) * np.array([[0], [1], [0], [0]])) for sense, size in SIZES.items()}
+    residuals["modes"] = Residual(*np.ones((4, 4)) * np.array([[-3 * ERROR], [ERROR], [0], [0]]))
     found = [made.step(history, residuals).evidence for _ in range(3)]
     assert (found[0], found[1] < ALARM < found[2]) == (0, True)
 
 
 def test_a_judgement_holds_plain_numbers_also_when_modes_are_lost():
     made, history = rule(), History()
-    residuals = {sense: Residual(*np.zeros((4, size)) + [[np.nan], [1], [0], [0]]) for sense, size in SIZES.items()}
+    residuals = {
+        sense: Residual(*np.ones((4, size)) * np.array([[np.nan], [1], [0], [0]])) for sense, size in SIZES.items()
+    }
     judgements = [made.step(history, residuals) for _ in range(4)]
     assert {type(share) for share in judgements[-1].by_sense.values()} == {float}
 
