@@ -9,12 +9,14 @@ from edge_agent.pipeline.detection.conditions import Circumstances, Conditions
 from edge_agent.pipeline.detection.expectation import Expectation, Residual, Scatter
 from edge_agent.pipeline.detection.tilt import Gravity, Tilt
 from edge_agent.pipeline.features.reading import Reading, Sense
+from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.features.senses import Senses
 from firmware_bridge.samples import Floats
 
 # Unseen weather that moves all frequencies by 1 % may move each by this much more or less, and any other feature of the
 # vibration by its usual standard error.
 _UNEVEN = 0.003
+_PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 _PER_UNSEEN_C = 0.0003  # of each frequency, either way: bearings and members have their own answers to heat
 
 
@@ -62,8 +64,13 @@ class Baseline:
         found |= {sense: expected.residual(readings[sense], *terms) for sense, expected in self.expectations.items()}
         for sense, (shapes, columns) in self.senses.ratios().items():
             if sense in found:
-                moved = np.tile(tilt.moved[columns], len(shapes))
-                found[sense] = replace(found[sense], lasting=np.hypot(found[sense].lasting, moved))
+                unheard = np.linalg.norm(shapes * np.isnan(found[sense].values).reshape(shapes.shape), axis=1)
+                doubt = np.hypot(tilt.moved[columns], _PARTIAL_BIAS * unheard[:, None]).ravel()
+                found[sense] = replace(found[sense], lasting=np.hypot(found[sense].lasting, doubt))
+        if self.senses.predictor:
+            # An axis that has turned hears other modes.
+            doubt = np.repeat(tilt.moved[self.senses.predictor.channels], LAGS)
+            found["predictor"] = replace(found["predictor"], lasting=np.hypot(found["predictor"].lasting, doubt))
         if not (modes := self.senses.modes):
             return found, 0.0
         shifts, foldable = found["modes"], modes.foldable[modes.tracked]

@@ -79,7 +79,7 @@ def test_a_singular_covariance_is_named():
 def test_without_modes_the_predictor_leads_and_training_says_so():
     settings = site(segments=Segments("window", 10))
     training = train(settings, lambda: [[noise("north", 0, 300), replace(noise("south", 1, 300), t_ns=START_NS)]])
-    assert "No sense of modes: no mode came back" in str(training)
+    assert "No sense of modes: no mode is precise enough, so the predictor leads" in str(training)
     results, _ = split(replay(settings, [[noise("north", 900, 20), noise("south", 899, 21)]], training.model))
     assert (results[1].state, list(results[1].senses)) == ("normal", ["predictor", "tilt"])
 

@@ -107,6 +107,13 @@ def test_a_node_that_was_moved_or_replaced_asks_for_attention_and_no_more(nodes,
     assert [fault.kind for fault in results[-1].faults] == ["orientation"] * len(nodes)
 
 
+@pytest.mark.parametrize("node", [NORTH, SOUTH])
+def test_a_node_on_its_side_moves_neither_the_other_nodes_shapes_nor_the_predictor(node):
+    results, alarms = run(turned(later(30), [node], [1570, 0, 0]))
+    assert ({result.state for result in results}, causes(alarms)) == ({"sensor_fault"}, ["attention"])
+    assert max(r.senses.get("shapes", 0) + r.senses.get("predictor", 0) for r in results[1:]) == 0
+
+
 def test_one_node_that_leans_and_moves_more_is_a_soft_support():
     def soften(samples):
         samples[:, 5] += 0.35 * (samples[:, 5] - samples[:, 5].mean())
