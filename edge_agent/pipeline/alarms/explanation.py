@@ -15,7 +15,7 @@ _WAVEFORM_CHANNELS = 6
 _LASTING = {
     "watch": "The response has differed a little from the baseline for weeks",
     "sensor_fault": "A sensor has been at fault for a week",
-    "outside_baseline": "Conditions have been outside the baseline for a week, so small changes go unseen",
+    "outside_baseline": "Conditions have been outside the baseline for weeks, so small changes go unseen",
 }
 
 

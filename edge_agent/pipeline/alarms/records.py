@@ -15,8 +15,8 @@ from firmware_bridge.samples import NS_PER_S, SlowReading, parse_rfc3339, rfc333
 from firmware_bridge.slow_channels import SlowChannel
 
 _WEEK_NS = 7 * 86400 * NS_PER_S
-# A healthy bridge wanders for a week or two at a time, so a watch must stand for longer before anyone is asked.
-_LONG_WATCH_NS = 4 * _WEEK_NS
+# A healthy bridge's wander, or a heat wave, lasts a week or two. Only a sensor's fault is told sooner than this.
+_LONG_UNEASE_NS = 4 * _WEEK_NS
 _UNEASY = "watch", "sensor_fault", "outside_baseline"
 _MOST_OPEN = 200
 # A fault or a watch that comes and goes is still one: only this many normal results in a row end it.
@@ -41,7 +41,7 @@ class Records:
     struck_ns: int = 0
     uneasy_since_ns: int | None = None
     calm: int = 0
-    watched_ns: int = 0  # of that unease, the time in `watch`
+    watched_ns: int = 0  # of that unease, the time without a sensor's fault
     judged_ns: int | None = None  # the start of the last segment
     forgotten: int = 0  # open records beyond the bound
     beyond_ns: dict[str, tuple[int, int]] = field(default_factory=dict)  # by slow channel, its latest time past a limit
@@ -103,12 +103,12 @@ class Alarms:
             state.uneasy_since_ns = None
         elif state.uneasy_since_ns is None and result.state in _UNEASY:
             state.uneasy_since_ns, state.watched_ns = segment.t_ns, 0
-        elif result.state == "watch" and not result.faults:
+        elif result.state in _UNEASY and not result.faults:
             state.watched_ns += step_ns
         lasting = state.uneasy_since_ns is not None and "lasting" in state.active
         if state.uneasy_since_ns is not None and result.state in _UNEASY:
             uneasy_ns = segment.t_ns - state.uneasy_since_ns
-            lasting |= uneasy_ns >= _LONG_WATCH_NS or uneasy_ns - state.watched_ns >= _WEEK_NS
+            lasting |= uneasy_ns >= _LONG_UNEASE_NS or uneasy_ns - state.watched_ns >= _WEEK_NS
         # A turned node that falls silent has not turned back.
         earlier = state.active["tilt"].explanation.faults if "tilt" in state.active else ()
         turned = {fault.node for fault in earlier if fault.kind == "orientation"}

@@ -25,7 +25,8 @@ from firmware_bridge.samples import Bools, Floats, Ints
 
 # How many times its healthy 99th percentile a sense must reach before it adds to the evidence of the leading one.
 _MARGINS: dict[Sense, float] = {"modes": 0, "shapes": 1.2, "rotation": 1.5, "predictor": 1.5, "slow": 1, "tilt": 0.5}
-_PAIR = 0.4  # of the lesser squared distance of two segments in a row: what counts as evidence
+# Shares of the lesser and the greater squared distance of two segments in a row. The evidence never passes the lesser.
+_PAIR, _PAIR_GROSS = 0.4, 0.05
 # As a chi-square, what modes that no longer show are worth: one is a watch, and all are an alarm.
 _ONE_LOST, _ALL_LOST = 12.0, 60.0
 # The predictor also hears a new kind of train, up to ten times its healthy limit. So while the modes show, it adds no
@@ -158,7 +159,9 @@ class Rule:
                 squared = excess.get("modes", (0.0,))[0] + lost * _ALL_LOST
                 excess["modes"] = squared, np.full(len(self._nodes), squared)
             totals.append(add_up(excess, 0.0 if history.excused else _SENSOR_PRICE))
-        squares = [_PAIR * min(totals[0].squared, history.last_squared), *(total.squared for total in totals[1:])]
+        lesser, greater = sorted([totals[0].squared, history.last_squared])
+        pair = min(max(_PAIR * lesser, _PAIR_GROSS * greater), lesser)
+        squares = [pair, *(total.squared for total in totals[1:])]
         history.last_squared = totals[0].squared
         at = int(np.argmax(squares))
         return Judgement(

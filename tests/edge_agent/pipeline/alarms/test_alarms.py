@@ -62,6 +62,13 @@ def test_frost_that_the_baseline_never_saw_is_outside_it_and_large_damage_still_
     assert watch(passages(12, loss=0.7, day=260))[0][-1].state == "alarm"
 
 
+def test_unseen_weather_asks_for_attention_after_four_weeks():
+    takes = passages(12, day=260)
+    spread = [replace(take, t_ns=takes[0].t_ns + 3 * at * 86400 * NS_PER_S) for at, take in enumerate(takes)]
+    results, (alarm,) = watch(spread)
+    assert (alarm.cause, alarm.time) == ("attention", results[10].end)
+
+
 def test_a_week_of_a_fault_asks_for_attention_once():
     takes = spoilt(passages(10), lambda x: x[:, 5].fill(9.8))
     daily = [replace(take, t_ns=takes[0].t_ns + day * 86400 * NS_PER_S) for day, take in enumerate(takes)]

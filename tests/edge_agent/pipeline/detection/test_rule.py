@@ -55,6 +55,8 @@ def test_one_wild_segment_is_nothing_and_two_in_a_row_are_an_alarm():
     wild = {"modes": [-200, 0, 0, 0]}
     assert max(evidence([wild, {}, {}, {}])) < WATCH
     assert evidence([wild, wild])[-1] > ALARM
+    clear = {"modes": -2.6}
+    assert evidence([clear, clear])[-1] < ALARM < evidence([clear, wild])[-1]
 
 
 def test_outliers_such_as_the_baseline_had_count_for_little_until_they_last():
