@@ -11,7 +11,7 @@ from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances
 from edge_agent.pipeline.detection.detector import Channels, Detector, Finding
-from edge_agent.pipeline.detection.location.places import Locator
+from edge_agent.pipeline.detection.location.places import Locator, beams_to_try
 from edge_agent.pipeline.detection.location.signatures import signatures_of
 from edge_agent.pipeline.detection.rule import History, Verdict
 from edge_agent.pipeline.detection.tilt import Gravity
@@ -94,7 +94,8 @@ class Scorer:
         now = Circumstances(segment.t_ns, fresh(self.weather, segment.t_ns), segment.slow)
         load = group.sensors.load(levels, trusted) if group else 1.0
         memory.history.excused = bool(faults or memory.held)
-        channels = Channels(usable, trusted, not group or load >= group.sensors.least_load)
+        loaded = not group or load >= group.sensors.least_load
+        channels = Channels(usable, trusted, loaded, rate_in_doubt=len(held) < len(memory.held))
         finding = self._detector.examine(
             segment, now, levels.rest, channels, (memory.gravity, memory.history, memory.verdict)
         )
@@ -203,8 +204,10 @@ class Scorer:
     @cached_property
     def _locator(self) -> Locator | None:
         """Made when it is first needed, which on most bridges is seldom."""
-        group = self._group
-        decks = signatures_of(self._site, self._layout, group.baseline.senses, group.sensors.mean) if group else []
+        if not (group := self._group):
+            return None
+        site, senses = self._site, group.baseline.senses
+        decks = signatures_of(site, self._layout, senses, group.sensors.mean, beams_to_try(site, senses))
         return Locator(decks) if decks else None
 
 

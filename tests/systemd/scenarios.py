@@ -268,7 +268,7 @@ def test_the_hub_and_the_pages_run_under_their_units(guest):
 def test_no_number_was_used_twice(heard):
     first = {}
     for message in heard:
-        if message["type"] != "status" and message["seq"]:
+        if "seq" in message and message.get("type") != "status":
             assert first.setdefault((message["stream"], message["seq"]), message) == message
     assert first
 

@@ -28,9 +28,9 @@ class Candidates:
             return self.modes
         found_hz, tracked = self.modes.frequency_hz, np.zeros(len(self.modes.frequency_hz), bool)
         for hz in named_hz:
-            apart = np.abs(np.log(found_hz / hz))
+            apart = np.where(self.modes.tracked, np.abs(np.log(found_hz / hz)), np.inf)
             if not (apart < _NAMED_SHIFT).any() or tracked[apart.argmin()]:
-                raise self._error(group, hz, self.refused, found_hz.tolist())
+                raise self._error(group, hz, self.refused, self.modes.tracked_hz.tolist())
             tracked[apart.argmin()] = True
         return replace(self.modes, tracked=tracked)
 
@@ -38,13 +38,14 @@ class Candidates:
         """The reason for each mode that is not tracked, by frequency. Refuses to go on without a named one."""
         found_hz, wanted = self.modes.frequency_hz, self.named(group, named_hz).tracked
         reliable = trained.tracked if trained else np.zeros(len(found_hz), bool)
+        unnamed = self.modes.tracked & ~wanted
         unsteady = dict.fromkeys(
             found_hz[wanted & ~reliable].tolist(), _UNSTEADY if trained or named_hz else _IMPRECISE
         )
         if named_hz and unsteady:
             hz = min(named_hz, key=lambda hz: abs(hz - min(unsteady)))
-            raise self._error(group, hz, unsteady, found_hz[reliable | ~wanted].tolist())
-        return dict(sorted((self.refused | unsteady | dict.fromkeys(found_hz[~wanted].tolist(), _UNNAMED)).items()))
+            raise self._error(group, hz, unsteady, found_hz[reliable | unnamed].tolist())
+        return dict(sorted((self.refused | unsteady | dict.fromkeys(found_hz[unnamed].tolist(), _UNNAMED)).items()))
 
     @staticmethod
     def _error(group: str, hz: float, reasons: dict[float, str], offered_hz: list[float]) -> InputError:
@@ -57,7 +58,9 @@ class Candidates:
 
 
 def only_tracked(modes: ModeSet) -> ModeSet:
-    return ModeSet(*(part[modes.tracked] for part in vars(modes).values()))
+    *by_mode, ringing_samples = vars(modes).values()
+    frequency_hz, shapes, phases_rad, foldable, tracked = (part[modes.tracked] for part in by_mode)
+    return ModeSet(frequency_hz, shapes, phases_rad, foldable, tracked, ringing_samples)
 
 
 def hertz(frequencies_hz: Sequence[float]) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 
 from edge_agent.baseline_settings import MOST_MODES
 from edge_agent.pipeline.features.identification import Modes, mac
-from edge_agent.pipeline.features.modes import MOST_ERROR, ModeSet
-from edge_agent.pipeline.features.poles import Poles
+from edge_agent.pipeline.features.modes import MOST_ERROR, WEATHER_SHIFT, ModeSet
+from edge_agent.pipeline.features.poles import MOST_LAGS, Poles
 from edge_agent.pipeline.features.subspace import Complexes
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Bools, Floats, Ints
@@ -16,9 +16,9 @@ from trainer.baseline.mode_choice import Candidates
 
 _MOST_RECURRING = 10
 _LEAST_SHARE = 0.3  # of segments in which a mode must show
+_SELDOM = f"under {_LEAST_SHARE * 100:.0f} % of single segments show them clearly"
 _CORE_SHIFT, _CORE_MAC = 0.025, 0.9
-# Frost moves a mode this far; such poles are the same mode, not another.
-_SAME_SHIFT, _SAME_MAC = 0.15, 0.7
+_SAME_MAC = 0.7
 _LEAST_DAMPING, _MOST_DAMPING = 0.0015, 0.12  # less is a machine, or the rhythm of the coaches
 _MOST_POLES = 3000
 _FOLDABLE_SHARE = 0.42  # of the rate: where a usual anti-alias filter begins to let the far side through
@@ -28,6 +28,7 @@ class _Mode(NamedTuple):
     frequency_hz: float
     shape: Complexes
     amplitude_m_s2: float
+    damping_ratio: float
 
 
 class _Pool:
@@ -57,7 +58,8 @@ class _Pool:
 
     def mode(self, poles: Ints) -> _Mode:
         shape = _mean_shape(self.shapes[poles], self.errors[poles])
-        return _Mode(float(np.exp(np.median(self.log_hz[poles]))), shape, float(np.median(self.amplitudes[poles])))
+        log_hz, *others = np.median([self.log_hz[poles], self.amplitudes[poles], self.dampings[poles]], axis=1).tolist()
+        return _Mode(float(np.exp(log_hz)), shape, *others)
 
 
 def find_modes(
@@ -67,17 +69,22 @@ def find_modes(
     pool = _Pool(by_segment)
     recurring = list(_recurring(pool))
     modes = [mode for mode in recurring if not any(_echoes(mode, other) for other in recurring)]
-    refused = {}
+    refused, faint = {}, []
     for at in np.argsort(-identified.prominence):
         hz = float(identified.frequency_hz[at])
         if reason := _join(modes, hz, identified.shapes[at], pool, rate_hz):
             refused[hz] = reason
+            # Now and then such a mode does show, and would be taken for a tracked one that has moved far.
+            faint += [_Mode(hz, identified.shapes[at], 0.0, 0.0)] * (reason == _SELDOM)
+    ringing = max((rate_hz / (2 * np.pi * one.frequency_hz * one.damping_ratio) for one in modes), default=MOST_LAGS)
+    modes += faint
     modes.sort(key=lambda mode: mode.frequency_hz)
     shapes = np.zeros((len(modes), len(sound)), complex)
     shapes[:, sound] = np.reshape([mode.shape for mode in modes], (-1, sound.sum()))
     parts = np.array([_real_and_phase(shape, layout) for shape in shapes]).reshape(-1, 2, len(sound))
     found_hz = np.array([mode.frequency_hz for mode in modes])
-    found = ModeSet(found_hz, parts[:, 0], parts[:, 1], found_hz > _FOLDABLE_SHARE * rate_hz, found_hz > 0)
+    foldable, tracked = found_hz > _FOLDABLE_SHARE * rate_hz, ~np.isin(found_hz, list(refused))
+    found = ModeSet(found_hz, parts[:, 0], parts[:, 1], foldable, tracked, round(ringing))
     return Candidates(found, tuple(identified.frequency_hz.tolist()), refused)
 
 
@@ -91,7 +98,9 @@ def _recurring(pool: _Pool) -> Iterator[_Mode]:
         if count == _MOST_RECURRING or not votes.any():
             break
         seed = np.argmax((near @ votes) * (votes > 0))
-        same = pool.one_per_segment((votes > 0) & (alike[seed] > _SAME_MAC) & (apart[seed] < _SAME_SHIFT), apart[seed])
+        same = pool.one_per_segment(
+            (votes > 0) & (alike[seed] > _SAME_MAC) & (apart[seed] < WEATHER_SHIFT), apart[seed]
+        )
         core = same[near[seed, same] > 0]
         votes[same] = 0
         # A bridge that is frozen half the year shows each mode in two places.
@@ -106,7 +115,7 @@ def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz:
     alike = mac(shape[None], np.reshape([mode.shape for mode in modes], (-1, len(shape))))[0] > _SAME_MAC
     if (alike & (shifts < _CORE_SHIFT)).any():
         return None
-    if (alike & (shifts < _SAME_SHIFT)).any():
+    if (alike & (shifts < WEATHER_SHIFT)).any():
         return "one segment cannot tell them from a neighbour of like shape"
     if hz > _FOLDABLE_SHARE * rate_hz:
         return "they are so near half the sampling rate that they may be aliases"
@@ -115,7 +124,7 @@ def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz:
         pool.free & (apart < _CORE_SHIFT) & (mac(shape[None], pool.shapes)[0] > _SAME_MAC), apart
     )
     if len(own) < pool.least:
-        return f"under {_LEAST_SHARE * 100:.0f} % of single segments show them clearly"
+        return _SELDOM
     if not pool.decays(own):
         return "they hardly decay, like a machine or the rhythm of coaches"
     if any(_echoes(pool.mode(own), other) for other in modes):
@@ -130,7 +139,7 @@ def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz:
 def _echoes(mode: _Mode, other: _Mode) -> bool:
     """A slightly non-linear mode brings faint overtones, and weaker poles of its own shape beside it."""
     ratio = mode.amplitude_m_s2 / other.amplitude_m_s2
-    beside = abs(np.log(mode.frequency_hz / other.frequency_hz)) < _SAME_SHIFT
+    beside = abs(np.log(mode.frequency_hz / other.frequency_hz)) < WEATHER_SHIFT
     return bool(ratio < 0.005 or (ratio < 0.5 and beside and abs(np.vdot(mode.shape, other.shape)) ** 2 > 0.9))
 
 

@@ -120,7 +120,7 @@ class Survey:
     def senses(self, modes: ModeSet) -> Senses:
         layout, sensors, specimens = self._layout, self.sensors(), self.specimens
         return Senses(
-            modes if len(modes.shapes) else None,
+            modes if modes.tracked.any() else None,
             fit_score_test([one.lagged for one in specimens], sensors, layout),
             fit_rotation([one.slow for one in specimens], level_axes(sensors, layout)),
             tuple(name for name, slow in self._site.group_slow(layout.group).items() if slow.role == "watched"),

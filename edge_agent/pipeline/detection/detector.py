@@ -44,6 +44,7 @@ class Channels:
     usable: Bools  # frequencies and tilt
     trusted: Bools  # ratios too: its gain and direction are right
     loaded: bool = True  # the vibration is no fainter than any of the baseline's
+    rate_in_doubt: bool = False  # a node's was wrong just before
 
 
 class Detector:
@@ -90,7 +91,8 @@ class Detector:
 
         if seen and np.any(np.abs(residuals["modes"].values) < sensor_faults.SAME_MODE_SHIFT):
             faults += sensor_faults.timing_faults(seen)
-        faults += self._slow_faults(judgement, tilt, history, verdict)
+        # Shapes that were turned back from a wrong clock are too rough to tell a gain.
+        faults += self._slow_faults(judgement, tilt, history, verdict, fine_shapes=not faults)
         far = np.bincount(layout.node_numbers, np.nan_to_num(tilt.mrad / tilt.error_mrad) ** 2) > _FAR_TILT
         standing = verdict.level != "normal" or bool(faults) or history.excused
         gravity.follow(
@@ -107,7 +109,7 @@ class Detector:
         readings, seen = baseline.senses.measure(segment, layout, channels.usable, channels.trusted)
         residuals, common = baseline.residuals(readings, now, tilt)
         faults = []
-        if seen and baseline.senses.modes and self.rule.surprising(residuals):
+        if seen and baseline.senses.modes and (channels.rate_in_doubt or self.rule.surprising(residuals)):
             expected_hz = seen.frequency_hz / np.exp(residuals["modes"].values)
             expected_hz = np.where(np.isnan(expected_hz), baseline.senses.modes.tracked_hz, expected_hz)
             faults = sensor_faults.rate_faults(segment, layout, baseline.senses.modes, channels.usable, expected_hz)
@@ -122,7 +124,9 @@ class Detector:
         shares = modes.shapes[modes.tracked] ** 2 @ (channels.trusted & ~mistimed) if modes else np.zeros(0)
         return channels.loaded & (shares > _AUDIBLE_SHARE)
 
-    def _slow_faults(self, judgement: Judgement, tilt: Tilt, history: History, verdict: Verdict) -> list[Fault]:
+    def _slow_faults(
+        self, judgement: Judgement, tilt: Tilt, history: History, verdict: Verdict, fine_shapes: bool
+    ) -> list[Fault]:
         """A sensor is blamed for what several segments show only while the bridge is not."""
         layout, short, modes = self._layout, judgement.short, self.baseline.senses.modes
         quiet = verdict.level != "alarm" and sum(short.by_sense.values()) < self.alarm**2 / 2
@@ -133,7 +137,7 @@ class Detector:
         )
         faults = sensor_faults.mounting_faults(tilt, layout, turned)
         if quiet and modes and len(history.recent["modes"]) >= WINDOWS[1] - 1:
-            if "shapes" in history.recent:
+            if fine_shapes and "shapes" in history.recent:
                 mean = self.rule.mean(history, "shapes", WINDOWS[1])
                 faults += sensor_faults.gain_faults(mean, modes.shapes[modes.tracked], layout)
             if clock_in_doubt(self.baseline.scatters, layout):

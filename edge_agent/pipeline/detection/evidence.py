@@ -80,8 +80,7 @@ def add_up(excess: dict[Sense, tuple[float, Floats]], price: float) -> Total:
     """Takes each sense's evidence, whole and without each node.
 
     One fault may be supposed, at a `price`: a node has turned, or it misreads the vibration. That removes only what
-    it explains, so two nodes that tilt, or a tilt with a change in the dynamics, remain the bridge's. The
-    price is paid only as far as other evidence bears it out.
+    it explains, so two nodes that tilt, or a tilt with a change in the dynamics, remain the bridge's.
     """
     whole = {sense: both[0] for sense, both in excess.items()}
     best, suspect, explained = whole, None, 0.0
@@ -93,4 +92,7 @@ def add_up(excess: dict[Sense, tuple[float, Floats]], price: float) -> Total:
             best = whole | {sense: float(excess[sense][1][node]) for sense in affected}
             suspect, explained = (node, turned), float(gain)
     rest = sum(best.values())
-    return Total(rest + min(explained, price, 2 * rest), best, suspect, explained)
+    # Offsets creep, so a turned node costs only as much as other evidence bears out. A crack beside a node looks
+    # much like its misreading, which therefore costs the whole price: a watch.
+    borne_out = 2 * rest if suspect and suspect[1] else price
+    return Total(rest + min(explained, price, borne_out), best, suspect, explained)

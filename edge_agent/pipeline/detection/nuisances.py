@@ -11,7 +11,8 @@ from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Floats
 
-_GAIN, _TURN_RAD = 0.02, 0.003  # by which any sensor may age or settle, unnoticed
+# By which any sensor may age or settle unnoticed; and the share of that which a year's baseline has not already shown.
+_GAIN, _TURN_RAD, _AFTER_A_YEAR = 0.02, 0.003, 0.25
 # A year's wander of all frequencies together (twice that with no thermometer), of each, and of a ratio.
 _TOGETHER, _EACH, _RATIO = 0.005, 0.0012, 0.002
 _CLOCK = 0.01  # by which a lone node's rate may be off, with no other node to show it
@@ -19,7 +20,8 @@ _CLOCK = 0.01  # by which a lone node's rate may be off, with no other node to s
 _TRAFFIC: dict[Sense, float] = {"modes": 0.03, "shapes": 0.15, "rotation": 0.5, "predictor": 0.5}
 
 
-def allowances(scatters: dict[Sense, Scatter], senses: Senses, layout: Layout) -> dict[Sense, Floats]:
+def allowances(scatters: dict[Sense, Scatter], senses: Senses, layout: Layout, shortness: float) -> dict[Sense, Floats]:
+    unseen = _AFTER_A_YEAR + (1 - _AFTER_A_YEAR) * shortness
     steady = {
         sense: scatter.wander + _TRAFFIC.get(sense, 0) * scatter.usual_noise for sense, scatter in scatters.items()
     }
@@ -27,7 +29,9 @@ def allowances(scatters: dict[Sense, Scatter], senses: Senses, layout: Layout) -
         if sense in steady:
             shapes = np.zeros((len(chosen), len(layout.channels)))
             shapes[:, columns] = chosen
-            directions = _mounting(shapes, layout)[:, :, columns].reshape(-1, chosen.size)
+            directions = _mounting(shapes, layout, unseen * _GAIN, unseen * _TURN_RAD)[:, :, columns].reshape(
+                -1, chosen.size
+            )
             steady[sense] += directions.T @ directions
     if clock_in_doubt(scatters, layout):
         steady["modes"] += _CLOCK**2
@@ -51,12 +55,12 @@ def clock_in_doubt(scatters: dict[Sense, Scatter], layout: Layout) -> bool:
     return len(layout.nodes) == 1 and "modes" in scatters and len(scatters["modes"].reach) > 1
 
 
-def _mounting(shapes: Floats, layout: Layout) -> Floats:
+def _mounting(shapes: Floats, layout: Layout, gain: float, turn_rad: float) -> Floats:
     """Directions by modes by channels: each mode's arbitrary size, each channel's gain, and each node's turning."""
-    directions = [np.eye(len(shapes))[:, :, None] * shapes, _GAIN * np.eye(shapes.shape[1])[:, None] * shapes]
+    directions = [np.eye(len(shapes))[:, :, None] * shapes, gain * np.eye(shapes.shape[1])[:, None] * shapes]
     for x, y, z in layout.triaxial.values():
         for a, b in (x, y), (y, z), (z, x):
             turn = np.zeros((1, *shapes.shape))
-            turn[0, :, a], turn[0, :, b] = _TURN_RAD * shapes[:, b], -_TURN_RAD * shapes[:, a]
+            turn[0, :, a], turn[0, :, b] = turn_rad * shapes[:, b], -turn_rad * shapes[:, a]
             directions.append(turn)
     return np.concatenate(directions)

@@ -85,7 +85,8 @@ class Rule:
         self._scatters: dict[Sense, Scatter] = baseline.scatters | {
             "tilt": Scatter(np.diag(2 * half), np.diag(half), half, 0 * half)
         }
-        self._steady = allowances(self._scatters, baseline.senses, layout)
+        shortness = baseline.conditions.coverage.shortness if baseline.conditions else 1.0
+        self._steady = allowances(self._scatters, baseline.senses, layout, shortness)
         self._node_of: dict[Sense, Ints] = {
             sense: np.tile(layout.node_numbers[columns], len(shapes))
             for sense, (shapes, columns) in baseline.senses.ratios().items()

@@ -51,7 +51,8 @@ def mounting_faults(tilt: Tilt, layout: Layout, turned_alone: str | None) -> lis
 
 def gain_faults(mean: Mean, shapes: Floats, layout: Layout) -> list[Fault]:
     """The channel or node whose gain, wrong alike in every mode, best explains the shapes; both, if two tie."""
-    if np.abs(mean.values).max(initial=0) < _LEAST_GAIN_ERROR / 4:
+    least = _LEAST_GAIN_ERROR / np.sqrt(len(shapes))  # damage seldom moves several modes' shapes alike
+    if np.abs(mean.values).max(initial=0) < least / 4:
         return []
     parts: list[tuple[str, str | None]] = [(node, None) for node, columns in layout.nodes.items() if len(columns) > 1]
     parts += [(node, layout.channels[column]) for node, columns in layout.nodes.items() for column in columns]
@@ -65,7 +66,7 @@ def gain_faults(mean: Mean, shapes: Floats, layout: Layout) -> list[Fault]:
     explained = gains * (moves @ pull)
     best = explained.max()
     tied = np.flatnonzero(explained > 0.98 * best)
-    if best < _CERTAIN or np.abs(gains[tied]).min() < _LEAST_GAIN_ERROR:
+    if best < _CERTAIN or np.abs(gains[tied]).min() < least:
         return []
     if mean.values @ pull - best > max(best, chi_square_limit(len(pull))):
         return []

@@ -6,7 +6,7 @@ import numpy as np
 
 from edge_agent.pipeline.acquisition.costly import costly
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.features.poles import Poles, find_poles
+from edge_agent.pipeline.features.poles import MOST_LAGS, Poles, find_poles
 from edge_agent.pipeline.features.ring_down import Complexes
 from edge_agent.pipeline.features.shapes import Spectrum
 from edge_agent.pipeline.features.timing import Skew, find_skews
@@ -16,8 +16,9 @@ from firmware_bridge.samples import Bools, Floats, Ints
 # The modes that tell of a bridge's stiffness lie below half of this; faster samples are decimated towards it.
 _MODAL_RATE_HZ = 64
 MOST_ERROR = 0.02
-_MOST_SHIFT = 0.3  # a mode that has moved further counts as missing
-_LEAST_MAC = 0.7
+# Of the log frequency: as far as weather moves a mode, and where it counts as missing.
+WEATHER_SHIFT, _MOST_SHIFT = 0.15, 0.4
+_LEAST_MAC, _LEAST_FAR_MAC = 0.7, 0.5
 _LEAST_SEEN = 0.15  # of a shape's length, on the channels in use
 _SHAPE_DOUBT = 0.03  # frost or damage may turn a smaller part of a shape right round
 
@@ -29,6 +30,7 @@ class ModeSet:
     phases_rad: Floats  # of each channel's node, for modes that are not quite real and nodes with a steady skew
     foldable: Bools  # so near half the rate that it may be the alias of a higher mode, which moves the opposite way
     tracked: Bools  # the others proved unreliable, and are only here to claim their own poles
+    ringing_samples: int = MOST_LAGS  # in which the mode that rings longest falls to 1/e
 
     @property
     def tracked_hz(self) -> Floats:
@@ -69,7 +71,7 @@ def vibration_of(segment: Segment, channels: Bools, towards_hz: float = _MODAL_R
 @costly
 def observe(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> Observation:
     vibration, rate_hz = vibration_of(segment, usable)
-    poles = find_poles(vibration, rate_hz)
+    poles = find_poles(vibration, rate_hz, modes.ringing_samples)
     found, at = match(poles, layout, modes, usable, trusted)
     count, width = modes.shapes.shape
     values = np.full((4, count), np.nan)
@@ -107,6 +109,8 @@ def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: 
     cost -= np.log(poles.amplitude_m_s2 / poles.amplitude_m_s2.max(initial=0) + 0.01)
     seen = np.linalg.norm(modes.shapes[:, usable], axis=1, keepdims=True) > _LEAST_SEEN
     alike = seen & (np.abs(shifts) < _MOST_SHIFT) & (loose > _LEAST_MAC) & (poles.error < MOST_ERROR)
+    # With a phase for each node, bending and torsion look alike. So a far pole gets no excuse of a skewed clock.
+    alike &= (np.abs(shifts) < WEATHER_SHIFT) | (mac > _LEAST_FAR_MAC)
     # The best pair first, so that a mode whose pole is missing does not take its neighbour's.
     cost[~alike] = np.inf
     pairs = []

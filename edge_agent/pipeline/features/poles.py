@@ -15,7 +15,7 @@ from edge_agent.pipeline.prediction.predictor import whole_windows
 from firmware_bridge.samples import Floats, Ints
 
 _STATES = 72
-_MOST_LAGS = 32
+MOST_LAGS = 32
 _MOST_DIRECTIONS = 6
 _ROWS_PER_STATE = 4
 _REFITS = 5
@@ -46,11 +46,15 @@ class _Fit:
     weights: Floats
 
 
-def find_poles(vibration: Floats, rate_hz: float) -> Poles:
-    """Takes samples by channels about their mean. Rows with a NaN are left out."""
+def find_poles(vibration: Floats, rate_hz: float, ringing_samples: int = MOST_LAGS) -> Poles:
+    """Takes samples by channels about their mean. Rows with a NaN are left out.
+
+    A fit that remembers for longer than the bridge rings still hears the load when the ring-down is over.
+    """
     directions = _directions(vibration)
     width = directions.shape[1]
-    lags = min(math.ceil(_STATES / width), _MOST_LAGS, len(vibration) // (_ROWS_PER_STATE * width + 1))
+    lags = min(max(ringing_samples, math.ceil(_STATES / 2 / width)), math.ceil(_STATES / width), MOST_LAGS)
+    lags = min(lags, len(vibration) // (_ROWS_PER_STATE * width + 1))
     series, states = vibration @ directions, lags * width
     rows, starts = _lagged(series, lags)
     energies = np.einsum("ij,ij->i", rows[:, states:], rows[:, states:])

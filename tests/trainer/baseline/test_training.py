@@ -87,9 +87,10 @@ def test_without_modes_the_predictor_leads_and_training_says_so():
 def test_a_dropped_mode_still_takes_its_own_pole():
     """Or its neighbour would be given poles that it never had in training."""
     layout, everything = Layout.of(SITE, "all"), np.ones(6, bool)
-    first = {name: value[[0, 0]] for name, value in vars(model().groups["all"].baseline.senses.modes).items()}
+    trained = vars(model().groups["all"].baseline.senses.modes)
+    first = {name: value[[0, 0]] for name, value in trained.items() if name != "ringing_samples"}
     pair = ModeSet(**first | {"frequency_hz": first["frequency_hz"] * [1, 1.1], "tracked": np.array([False, True])})
-    neighbour = ModeSet(**{name: value[1:] for name, value in vars(pair).items()})
+    neighbour = ModeSet(**{name: value[1:] for name, value in vars(pair).items() if name in first})
     ((_, segment),) = segments(SITE, [passages(10)[0].events()])
     assert observe(segment, layout, neighbour, everything, everything).frequency_hz == pytest.approx([3.85], rel=0.02)
     assert observe(segment, layout, pair, everything, everything).frequency_hz != pytest.approx([3.85], rel=0.02)

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from edge_agent.pipeline.detection.location.beam import ACROSS, ALONG, UP, Beam, Probes
-from edge_agent.pipeline.detection.location.updating import Fit, Measured, fit_beam
+from edge_agent.pipeline.detection.location.updating import Fit, Measured, fit_beams
 from edge_agent.pipeline.features.modes import ModeSet, reduced_rate_hz
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.settings import Monitoring, Structure
@@ -24,8 +24,11 @@ class Deck:
     fit: Fit
 
 
-def fit_decks(site: Monitoring, layout: Layout, modes: ModeSet | None, mean_m_s2: Floats) -> list[Deck]:
-    """None without a structure and nodes with positions. A deck without modes gets the beam of a common bridge."""
+def fit_decks(site: Monitoring, layout: Layout, modes: ModeSet | None, mean_m_s2: Floats, beams: int = 1) -> list[Deck]:
+    """None without a structure and nodes with positions. A deck without modes gets the beam of a common bridge.
+
+    Each deck comes once for each of the `beams` that fit it.
+    """
     if not site.structure:
         return []
     hz = modes.tracked_hz if modes else np.zeros(0)
@@ -41,8 +44,9 @@ def fit_decks(site: Monitoring, layout: Layout, modes: ModeSet | None, mean_m_s2
         own = np.flatnonzero(np.sum(shapes[:, columns] ** 2, axis=1) > np.sum(shapes[:, placed] ** 2, axis=1) / 2)
         measured = Measured(hz[own], shapes[own][:, columns], layout.node_numbers[columns], folding_hz[own])
         listed = Probes(*(values[on] for values in astuple(probes)))
-        fit = fit_beam(Beam(supports_m, width_m / 2, _ELEMENTS_PER_SPAN), [listed, _quarter_turned(listed)], measured)
-        decks.append(Deck(supports_m, width_m / 2, columns, own[fit.paired], fit))
+        beam = Beam(supports_m, width_m / 2, _ELEMENTS_PER_SPAN)
+        fits = fit_beams(beam, [listed, _quarter_turned(listed)], measured, beams)
+        decks += [Deck(supports_m, width_m / 2, columns, own[fit.paired], fit) for fit in fits]
     return decks
 
 

@@ -4,6 +4,7 @@ Each trial gets its likelihood under the healthy covariance and the beam's own e
 together hold most of the probability, so mirror places that fit alike are both given.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,12 +16,15 @@ from edge_agent.pipeline.detection.location.trials import trials_of
 from edge_agent.pipeline.detection.rule import History, Rule
 from edge_agent.pipeline.detection.tilt import Tilt
 from edge_agent.pipeline.features.reading import Sense
+from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.messages import Place, PlaceKind
+from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Bools, Floats, Ints
 
 _KIND_CHANCES: dict[PlaceKind, float] = {"stiffness": 0.5, "support": 0.25, "bearing": 0.25}
 # The beam's error, as a share of the measured change: of a feature, and of those that it goes with.
-_MODEL_ERROR = 0.1
+_MODEL_ERROR = 0.07
+_BEAMS = 24  # for one span with one mode
 _SIZE_ERROR = 0.25  # between the sizes that are tried
 _FADED_TILT = 2.0  # times its error: the reference takes up a tilt of a few standard deviations
 _STRAY_MODE = 40.0  # as a chi-square, the price of supposing that one mode was taken for another pole
@@ -46,7 +50,7 @@ class Locator:
         trials = [each for deck in decks for each in trials_of(deck)]
         numbers = {place: number for number, place in enumerate(dict.fromkeys(each.place for each in trials))}
         self._places, self._channels = list(numbers), decks[0].channels
-        self._length_m = sum(np.ptp(deck.beam.supports_m) for deck in decks)
+        self._length_m = sum(place.to_m - place.from_m for place in numbers if place.kind == "stiffness")
         self._place_of = np.repeat([numbers[each.place] for each in trials], [len(each.chances) for each in trials])
         totals = {kind: sum(each.chances.sum() for each in trials if each.place.kind == kind) for kind in _KIND_CHANCES}
         shares = {kind: chance / totals[kind] for kind, chance in _KIND_CHANCES.items()}
@@ -123,6 +127,12 @@ class Locator:
         spread, pull = np.eye(2) + patterns @ patterns.swapaxes(1, 2), patterns @ values
         squares = values @ values - np.sum(pull * np.linalg.solve(spread, pull[:, :, None])[:, :, 0], axis=1)
         return _Misfit(squares, squares + np.log(np.linalg.det(spread)), float(values @ values), len(values))
+
+
+def beams_to_try(site: Monitoring, senses: Senses) -> int:
+    """Few modes leave much of a beam open, and that decides where a gross change seems to be."""
+    modes, spans = len(senses.modes.tracked_hz) if senses.modes else 0, site.structure.spans_m if site.structure else ()
+    return math.ceil(_BEAMS / max(modes * len(spans), 1)) if modes else 1
 
 
 def _narrowed(mean: Mean, modelled: Bools) -> Mean:

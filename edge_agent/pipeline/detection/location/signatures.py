@@ -170,7 +170,9 @@ class Signatures:
         return found
 
 
-def signatures_of(site: Monitoring, layout: Layout, senses: Senses, gravity_m_s2: Floats) -> list[Signatures]:
+def signatures_of(
+    site: Monitoring, layout: Layout, senses: Senses, gravity_m_s2: Floats, beams: int = 1
+) -> list[Signatures]:
     """Of each deck that the group's nodes stand on."""
-    decks = fit_decks(site, layout, senses.modes, gravity_m_s2)
+    decks = fit_decks(site, layout, senses.modes, gravity_m_s2, beams)
     return [Signatures(deck, senses, len(layout.channels)) for deck in decks]

@@ -51,13 +51,17 @@ def folded(hz: Floats, folding_hz: Floats) -> Floats:
     return np.minimum(hz, np.abs(2 * folding_hz - hz) + 1e-9)
 
 
-def fit_beam(beam: Beam, mountings: list[Probes], measured: Measured) -> Fit:
-    """Draws from the priors, and refines the best by Gauss-Newton. `mountings` are the ways the axes may lie."""
+def fit_beams(beam: Beam, mountings: list[Probes], measured: Measured, count: int) -> list[Fit]:
+    """The best beam, and then others that the modes allow as well. `mountings` are the ways the axes may lie.
+
+    Draws from the priors, and refines the best by Gauss-Newton. The others are refined towards random priors, which
+    samples what the modes leave open (Oliver, He and Reynolds, 1996).
+    """
     unknowns = len(_PRIORS) + 1 + 2 * len(beam.supports_m)
     if not len(measured.frequency_hz):
         none = np.zeros(0, int)
-        return Fit(_properties(beam, np.zeros(unknowns)), mountings[0], none, none, np.zeros(0), 0.0)
-    problems, fits = [_Problem(beam, probes, measured) for probes in mountings], list[tuple[Fit, Floats]]()
+        return [Fit(_properties(beam, np.zeros(unknowns)), mountings[0], none, none, np.zeros(0), 0.0)] * count
+    problems, fits = [_Problem(beam, probes, measured) for probes in mountings], list[tuple[Fit, Floats, _Problem]]()
     rng = np.random.default_rng(0)
     best: Floats = np.zeros(unknowns)
     for turn in range(_ROUNDS):
@@ -69,9 +73,10 @@ def fit_beam(beam: Beam, mountings: list[Probes], measured: Measured) -> Fit:
             modes = _lowest_modes(beam, draw)
             starts += [(*problem.start(draw, *modes), problem) for problem in problems]
         starts.sort(key=lambda start: start[0])
-        fits += [problem.refine(draw) for _, draw, problem in starts[:_STARTS]]
-        fit, best = min(fits, key=lambda each: each[0].cost)
-    return fit
+        fits += [(*problem.refine(draw, 0 * draw), problem) for _, draw, problem in starts[:_STARTS]]
+        fit, best, problem = min(fits, key=lambda each: each[0].cost)
+    others = [problem.refine(best, prior)[0] for prior in rng.normal(size=(count - 1, unknowns))]
+    return [fit, *(other if np.array_equal(other.paired, fit.paired) else fit for other in others)]
 
 
 def _properties(beam: Beam, draw: Floats) -> Properties:
@@ -113,7 +118,7 @@ class _Problem:
         totals = costs.min(axis=2).clip(max=_UNPAIRED).sum(axis=1) + sizes**2
         return totals.min() + draw @ draw / 4, np.r_[sizes[totals.argmin()], draw[1:]]
 
-    def refine(self, draw: Floats) -> tuple[Fit, Floats]:
+    def refine(self, draw: Floats, prior: Floats) -> tuple[Fit, Floats]:
         signs = None
         for errors in _SCHEDULE:
             hz, shapes = self._modes(draw)
@@ -122,7 +127,7 @@ class _Problem:
             miss = self._miss(hz, shapes, signs, (paired, partners), errors)
             nudged = [self._modes(draw + 1e-4 * step) for step in np.eye(len(draw))]
             slopes = (np.array([self._miss(*m, signs, (paired, partners), errors) for m in nudged]) - miss) / 1e-4
-            step = np.linalg.solve(slopes @ slopes.T + np.eye(len(draw)), slopes @ miss + draw)
+            step = np.linalg.solve(slopes @ slopes.T + np.eye(len(draw)), slopes @ miss + draw - prior)
             draw = draw - step / max(np.abs(step).max(), 1)
         assert signs is not None
         paired, partners, cost = _pair(self._costs(*self._modes(draw), signs, _CLOSE))

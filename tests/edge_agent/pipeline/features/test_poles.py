@@ -66,3 +66,15 @@ def test_a_lost_packet_in_the_ring_down_does_no_harm():
 @pytest.mark.parametrize("samples", [np.zeros((500, 3)), np.full((500, 3), np.nan), np.ones((9, 3))])
 def test_nothing_gives_no_poles(samples):
     assert len(find_poles(samples, 64).frequency_hz) == 0
+
+
+def test_a_short_memory_measures_a_deck_that_hardly_rings_more_closely():
+    rng, root, misses = np.random.default_rng(0), np.exp(2 * np.pi * 17 / 64 * (-0.08 + 0.9968j)), {8: [], 32: []}
+    for _ in range(30):
+        load = np.zeros(1000)
+        load[300:600] = signal.lfilter([1, 0.9, 0.6], [1], rng.normal(size=300))
+        modal = signal.lfilter([1], np.poly([root, root.conj()]).real, load)
+        samples = np.outer(modal, [0.1, 0, 0.6, 0.1, 0, 0.8]) + rng.normal(0, 0.003, (1000, 6))
+        for ringing_samples, found in misses.items():
+            found.append(np.abs(find_poles(samples, 64, ringing_samples).frequency_hz / 17 - 1).min(initial=1))
+    assert np.median(misses[8]) < min(0.7 * np.median(misses[32]), 0.01)

@@ -1,5 +1,6 @@
 """The evidence here is that of textbook beams, worked out by hand."""
 
+from dataclasses import replace
 from functools import cache
 
 import msgspec
@@ -7,8 +8,9 @@ import numpy as np
 import pytest
 
 from edge_agent.pipeline.detection.averaging import Mean
+from edge_agent.pipeline.detection.location.beam import Beam
 from edge_agent.pipeline.detection.location.decks import fit_decks
-from edge_agent.pipeline.detection.location.places import Locator
+from edge_agent.pipeline.detection.location.places import Locator, beams_to_try
 from edge_agent.pipeline.detection.location.signatures import Signatures
 from edge_agent.pipeline.features.modes import ModeSet
 from edge_agent.pipeline.features.senses import Senses
@@ -128,3 +130,15 @@ def test_a_continuous_beam_reaches_one_span_beyond_the_nodes():
 )
 def test_there_is_no_beam_without_geometry_that_it_can_take(site):
     assert decks_of(site, sines()) == []
+
+
+def test_the_beams_that_one_mode_allows_agree_on_it_and_differ_in_what_it_leaves_open():
+    site, every = site_of(NODES_M.tolist(), spans_m=[SPAN_M], width_m=6), sines()
+    first = replace(every, tracked=np.array([True, False, False]))
+    count = beams_to_try(site, Senses(first))
+    decks = fit_decks(site, Layout.of(site, "all"), first, np.tile([0, 0, 9.8], 3), count)
+    beam = Beam(decks[0].supports_m, 3.0, 4)
+    hz = [np.sqrt(beam.modes(deck.fit.properties)[0][deck.fit.partners[0]]) / (2 * np.pi) for deck in decks]
+    assert len(decks) == count > beams_to_try(site, Senses(every))
+    np.testing.assert_allclose(hz, 3.0, rtol=0.03)
+    assert np.std(np.log([deck.fit.properties.torsion for deck in decks])) > 0.8

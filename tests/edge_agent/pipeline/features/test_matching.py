@@ -1,0 +1,29 @@
+"""Which pole of a segment is which mode of the baseline."""
+
+import numpy as np
+import pytest
+
+from edge_agent.pipeline.features.modes import ModeSet, match
+from edge_agent.pipeline.features.poles import Poles
+from edge_agent.pipeline.layout import Layout
+from tests.edge_agent.pipeline.bridge import SITE
+
+BENDING, TORSION = np.array([[0, 0, 0.6, 0, 0, 0.8], [0, 0, -0.7, 0, 0, 0.7]])
+
+
+def matched(*found):
+    """The frequency that bending at 17 Hz is given, of these frequencies and shapes."""
+    hz, shapes = (np.array(part) for part in zip(*found, strict=True))
+    modes = ModeSet(np.array([17.0]), BENDING[None], np.zeros((1, 6)), np.zeros(1, bool), np.ones(1, bool))
+    poles, every = Poles(hz, 0 * hz + 0.05, 0 * hz + 0.003, 0 * hz + 0.1, shapes + 0j), np.ones(6, bool)
+    return hz[match(poles, Layout.of(SITE, "all"), modes, every, every)[1]].tolist()
+
+
+@pytest.mark.parametrize("hz", [16.0, 13.5, 11.6])
+def test_a_fallen_mode_is_followed_and_not_swapped_for_torsion(hz):
+    assert matched((hz, BENDING), (20.5, TORSION)) == [hz]
+
+
+def test_a_node_out_of_phase_excuses_a_near_pole_and_not_a_far_one():
+    assert matched((17.3, TORSION)) == [17.3]
+    assert matched((21.0, TORSION)) == []
