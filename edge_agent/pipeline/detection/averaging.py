@@ -27,8 +27,13 @@ def remember(recent: Floats | None, residual: Residual) -> Floats:
     return newest if recent is None else np.concatenate([newest, recent[: WINDOWS[-1] - 1]])
 
 
-def window_means(recent: Floats, windows: tuple[int, ...], scatter: Scatter, steady: Floats) -> list[Mean]:
-    """One for each window. `steady` is the covariance that no averaging reduces: the wander, and what is allowed."""
+def window_means(
+    recent: Floats, windows: tuple[int, ...], scatter: Scatter, steady: Floats, quorum: float
+) -> list[Mean]:
+    """One for each window. `steady` is the covariance that no averaging reduces: the wander, and what is allowed.
+
+    A feature is left out unless more than the share `quorum` of the window, and of the last few segments, measured it.
+    """
     values, errors, lasting, common = np.ascontiguousarray(recent[: max(windows)].swapaxes(0, 1))
     present = np.isfinite(values)
     values, own_wander = np.where(present, values, 0), scatter.wander.diagonal()
@@ -56,6 +61,8 @@ def window_means(recent: Floats, windows: tuple[int, ...], scatter: Scatter, ste
     noises, shares = weights * np.sqrt(capped), np.sqrt(weights) * common
     found = []
     for at, measured in enumerate(totals[:, 0] > 0):
+        if quorum:
+            measured &= np.isfinite(recent[: max(windows[at], WINDOWS[1]), 0]).mean(axis=0) > quorum
         noise, shared = noises[at, : windows[at]], shares[at, : windows[at]]
         covariance = steady + scatter.correlation * (noise.T @ noise) + shared.T @ shared
         covariance.flat[:: len(covariance) + 1] += own[at]

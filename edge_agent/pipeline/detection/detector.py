@@ -89,10 +89,13 @@ class Detector:
         clear_sighted = not outside and (measured or not baseline.scatters)
         verdict.update(segment.t_ns, judgement.evidence, self.watch, self.alarm, clear_sighted)
 
-        if seen and np.any(np.abs(residuals["modes"].values) < sensor_faults.SAME_MODE_SHIFT):
-            faults += sensor_faults.timing_faults(seen)
+        # A wrong clock lasts, and a pole that was taken for another mode does not.
+        in_place = seen and np.any(np.abs(residuals["modes"].values) < sensor_faults.SAME_MODE_SHIFT)
+        mistimed = sensor_faults.timing_faults(seen) if seen and in_place else []
+        faults += [fault for fault in mistimed if history.excused or fault.node in history.mistimed]
+        history.mistimed = tuple(fault.node for fault in mistimed)
         # Shapes that were turned back from a wrong clock are too rough to tell a gain.
-        faults += self._slow_faults(judgement, tilt, history, verdict, fine_shapes=not faults)
+        faults += self._slow_faults(judgement, tilt, history, verdict, fine_shapes=not (faults or mistimed))
         far = np.bincount(layout.node_numbers, np.nan_to_num(tilt.mrad / tilt.error_mrad) ** 2) > _FAR_TILT
         standing = verdict.level != "normal" or bool(faults) or history.excused
         gravity.follow(

@@ -47,6 +47,7 @@ class History:
     misses: Floats | None = None  # by mode, the segments in a row that have not shown it
     last_squared: float = 0.0  # the previous segment's own
     excused: bool = False  # a sensor's fault has been named
+    mistimed: tuple[str, ...] = ()  # the nodes that the previous segment found out of phase
 
     def forget(self, features: dict[Sense, Bools]) -> None:
         for sense in features.keys() & self.recent.keys():
@@ -99,7 +100,12 @@ class Rule:
         return self.judge(history, *self.distances(history, residuals, audible), self.baseline.calibration.scales)
 
     def mean(self, history: History, sense: Sense, window: int) -> Mean:
-        return window_means(history.recent[sense], (window,), self._scatters[sense], self._steady[sense])[0]
+        return self._means(history, sense, (window,))[0]
+
+    def _means(self, history: History, sense: Sense, windows: tuple[int, ...]) -> list[Mean]:
+        # One pole that was taken for a lost mode gives one odd frequency, but a whole odd shape.
+        quorum = 0.5 * (sense == "shapes")
+        return window_means(history.recent[sense], windows, self._scatters[sense], self._steady[sense], quorum)
 
     def features_of(self, node: str) -> dict[Sense, Bools]:
         """Those that its mounting can move."""
@@ -125,7 +131,7 @@ class Rule:
         found: Distances = [{} for _ in WINDOWS]
         for sense in self._scatters:
             history.recent[sense] = remember(history.recent.get(sense), residuals[sense])
-            means = window_means(history.recent[sense], WINDOWS, self._scatters[sense], self._steady[sense])
+            means = self._means(history, sense, WINDOWS)
             for by_sense, window, mean in zip(found, WINDOWS, means, strict=True):
                 # The scales are those of a full window, so one that is still filling has no say.
                 if len(mean.values) and len(history.recent[sense]) >= _FILLED * window:

@@ -210,3 +210,11 @@ def test_the_manifest_records_the_constants(tmp_path):
     assert constants["edge_agent.pipeline.detection.averaging"]["WINDOWS"] == [1, 4, 16]
     assert constants["edge_agent.pipeline.detection.rule"]["MARGINS"]["modes"] == 0
     assert constants["edge_agent.pipeline.features.poles"]["STATES"] == 72
+
+
+def test_a_load_unlike_any_of_the_baseline_is_outside_it():
+    def fade(samples):
+        rest = samples.mean(axis=0)
+        samples[:] = rest + 0.2 * (samples - rest) + np.random.default_rng(0).normal(0, 0.0013, samples.shape)
+
+    assert any("the vibration is 0." in (result.outside or "") for result in run(spoilt(later(6), fade))[0])

@@ -1,12 +1,15 @@
 """Which pole of a segment is which mode of the baseline."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from edge_agent.pipeline.features.modes import ModeSet, match
-from edge_agent.pipeline.features.poles import Poles
+from edge_agent.pipeline.features.modes import ModeSet, match, observe, vibration_of
+from edge_agent.pipeline.features.poles import Poles, find_poles
 from edge_agent.pipeline.layout import Layout
-from tests.edge_agent.pipeline.bridge import SITE
+from tests.edge_agent.pipeline.bridge import SITE, model, passages
+from trainer.baseline.passes import segments
 
 BENDING, TORSION = np.array([[0, 0, 0.6, 0, 0, 0.8], [0, 0, -0.7, 0, 0, 0.7]])
 
@@ -27,3 +30,11 @@ def test_a_fallen_mode_is_followed_and_not_swapped_for_torsion(hz):
 def test_a_node_out_of_phase_excuses_a_near_pole_and_not_a_far_one():
     assert matched((17.3, TORSION)) == [17.3]
     assert matched((21.0, TORSION)) == []
+
+
+def test_a_segment_is_fitted_with_the_memory_that_the_baseline_was():
+    ((_, segment),) = segments(SITE, [passages(10)[0].events()])
+    modes, every = model().groups["all"].baseline.senses.modes, np.ones(6, bool)
+    seen = observe(segment, Layout.of(SITE, "all"), replace(modes, ringing_samples=7), every, every).frequency_hz
+    found = find_poles(*vibration_of(segment, every), 7).frequency_hz
+    assert np.isfinite(seen).any() and np.isin(seen[np.isfinite(seen)], found).all()
