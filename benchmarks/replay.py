@@ -33,10 +33,9 @@ from trainer.simulation.stream import NODES, Scenario, simulate
 ROAD = Scenario(40 * 120, traffic="road", every_s=120)
 ROUNDS = 5
 # `ru_maxrss` would start from this process's peak.
-WITH_PEAK = """import atexit, sys
+WITH_PEAK = """import atexit, runpy, sys
 atexit.register(lambda: print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0], file=sys.stderr))
-from spanward.cli.main import main
-main()"""
+runpy.run_module("spanward", run_name="__main__")"""
 
 
 def cpu_s(job):
@@ -94,7 +93,8 @@ def write_site(folder, takes, groups, repeats):
     nodes = {f"{node}{g}": {"channels": [f"{c}{g}" for c in NODES[node]]} for g in range(groups) for node in NODES}
     names = [channel for node in nodes.values() for channel in node["channels"]]
     settings = {"nodes": nodes, "groups": {f"g{g}": [f"{node}{g}" for node in NODES] for g in range(groups)}}
-    (folder / "site.yaml").write_text(yaml.safe_dump(ROAD.site() | settings | {"temperature": None}, sort_keys=False))
+    plain = {key: value for key, value in ROAD.site().items() if key not in ("structure", "temperature")}
+    (folder / "site.yaml").write_text(yaml.safe_dump(plain | settings, sort_keys=False))
     samples = np.tile(np.vstack([take.samples for take in takes]), (repeats, groups))
     np.savez(
         folder / "recording.npz",

@@ -97,7 +97,8 @@ def test_modes_that_have_all_gone_are_a_measurement_unless_the_load_was_too_fain
 
 
 def test_one_of_many_modes_that_has_gone_is_a_watch():
-    assert examine([{"shifts": LAST_LOST[::-1]}] * 4)[1][-1] == "watch"
+    findings, levels = examine([{"shifts": LAST_LOST[::-1]}] * 4)
+    assert (levels[-1], findings[-1].judgement.evidence > 3.4) == ("watch", True)
 
 
 def test_only_a_lone_node_is_allowed_a_clock_that_is_off():

@@ -80,9 +80,9 @@ def test_a_short_memory_measures_a_deck_that_hardly_rings_more_closely():
     assert np.median(misses[8]) < min(0.7 * np.median(misses[32]), 0.01)
 
 
-def test_a_low_mode_in_a_noisy_ring_down_is_measured_within_a_tenth_of_a_percent():
+def test_a_low_mode_in_a_noisy_ring_down_is_measured_closely():
     misses = []
     for seed in range(12):
-        poles = find_poles(passage(seed) + np.random.default_rng(seed).normal(0, 0.1, (1300, 3)), 64)
+        poles = find_poles(passage(seed) + np.random.default_rng(seed).normal(0, 1, (1300, 3)), 64)
         misses.append(poles.frequency_hz[nearest(poles)[0]] / HZ[0] - 1)
-    assert np.sqrt(np.mean(np.square(misses))) < 0.001
+    assert np.sqrt(np.mean(np.square(misses))) < 0.0003
