@@ -3,8 +3,8 @@
 Run from the checkout: python -m benchmarks.detection [WORD]    (only the cases with WORD in their name)
 
 Each case trains with default settings and then watches a healthy stretch of time. At four points of it the run forks,
-and goes on with a local loss of stiffness. The other three detectors alarm when four segments in a row, the fewest
-that `di` needs, lie above the 99th percentile of their held-out baseline.
+and goes on with a local loss of stiffness. The other three detectors alarm when four segments in a row
+lie above the 99th percentile of their held-out baseline.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""Replay's speed beside bare onnxruntime and a per-sample loop, and how time and memory grow. CPU time, one thread.
+"""Replay's speed beside bare onnxruntime and a per-sample loop. CPU time, one thread.
 
 Run from the checkout: python -m benchmarks.replay [RELEASE [SITE BASELINE]]
 
@@ -21,6 +21,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal
 from threadpoolctl import threadpool_limits
 
+from benchmarks.commands import command
 from edge_agent.pipeline.prediction.predictor import open_session
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.replay import replay
@@ -32,10 +33,6 @@ from trainer.simulation.stream import NODES, Scenario, simulate
 
 ROAD = Scenario(40 * 120, traffic="road", every_s=120)
 ROUNDS = 5
-# `ru_maxrss` would start from this process's peak.
-WITH_PEAK = """import atexit, runpy, sys
-atexit.register(lambda: print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0], file=sys.stderr))
-runpy.run_module("spanward", run_name="__main__")"""
 
 
 def cpu_s(job):
@@ -77,47 +74,6 @@ def speed(site, model, graph, takes):
         print(f"{name:18}{rate / 1e6:7.3f} million values a second; replay is {rates[0] / rate:.3g} times it")
 
 
-def command(*arguments, checkout=None):
-    """CPU seconds and peak megabytes."""
-    before = os.times()
-    line = [sys.executable, "-c", WITH_PEAK, *map(str, arguments)]
-    done = subprocess.run(line, cwd=checkout, capture_output=True, check=True)
-    after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system, int(
-        done.stderr.split()[-1]
-    ) / 1000
-
-
-def write_site(folder, takes, groups, repeats):
-    """The same two nodes in each group, and the same samples over and over."""
-    nodes = {f"{node}{g}": {"channels": [f"{c}{g}" for c in NODES[node]]} for g in range(groups) for node in NODES}
-    names = [channel for node in nodes.values() for channel in node["channels"]]
-    settings = {"nodes": nodes, "groups": {f"g{g}": [f"{node}{g}" for node in NODES] for g in range(groups)}}
-    plain = {key: value for key, value in ROAD.site().items() if key not in ("structure", "temperature")}
-    (folder / "site.yaml").write_text(yaml.safe_dump(plain | settings, sort_keys=False))
-    samples = np.tile(np.vstack([take.samples for take in takes]), (repeats, groups))
-    np.savez(
-        folder / "recording.npz",
-        time=ROAD.start_s + np.arange(len(samples)) / 64,
-        **dict(zip(names, samples.T, strict=True)),
-    )
-    return folder / "site.yaml", folder / "recording.npz"
-
-
-def growth(takes):
-    print(
-        f"\n{'nodes':>5}{'hours':>7}{'train CPU s':>13}{'MB':>6}{'replay CPU s':>14}{'MB':>6}    (a linear predictor)"
-    )
-    for groups, repeats in (1, 1), (1, 10), (10, 1):
-        with tempfile.TemporaryDirectory() as name:
-            site_file, recording = write_site(folder := Path(name), takes, groups, repeats)
-            site_file.write_text(site_file.read_text() + "predictor: {kind: linear}\n")
-            train_s, train_mb = command("train", site_file, recording, "--out", folder / "model")
-            replay_s, replay_mb = command("replay", site_file, recording, "--model", folder / "model")
-        hours = repeats * len(takes) / 30
-        print(f"{2 * groups:5}{hours:7.1f}{train_s:13.1f}{train_mb:6.0f}{replay_s:14.1f}{replay_mb:6.0f}")
-
-
 def start_up():
     spent_s = []
     for _ in range(ROUNDS):
@@ -129,9 +85,14 @@ def start_up():
 
 def released_graph(release, takes):
     with tempfile.TemporaryDirectory() as name:
-        site_file, recording = write_site(folder := Path(name), takes, 1, 1)
-        command("train", site_file, recording, "--out", folder / "model", checkout=release)
-        return (folder / "model/g0.onnx").read_bytes()
+        folder, samples = Path(name), np.vstack([take.samples for take in takes])
+        nodes = {node: {"channels": list(channels)} for node, channels in NODES.items()}
+        plain = {key: value for key, value in ROAD.site().items() if key not in ("structure", "temperature")}
+        (folder / "site.yaml").write_text(yaml.safe_dump(plain | {"nodes": nodes}, sort_keys=False))
+        columns = dict(zip((name for names in NODES.values() for name in names), samples.T, strict=True))
+        np.savez(folder / "recording.npz", time=ROAD.start_s + np.arange(len(samples)) / 64, **columns)
+        command("train", folder / "site.yaml", folder / "recording.npz", "--out", folder / "model", checkout=release)
+        return (folder / "model/all.onnx").read_bytes()
 
 
 def archive(release, site_file, recording):
@@ -161,7 +122,6 @@ def main(release=None, *long_archive):
         graph = released_graph(release, takes) if release else model.files["all.onnx"]
         print(f"Bare onnxruntime runs the graph of {release or 'this version'}")
         speed(site, model, graph, list(simulate(replace(ROAD, start_s=ROAD.start_s + ROAD.duration_s))))
-    growth(takes)
     start_up()
 
 

@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 
-BENCHMARKS = "replay", "modes", "training", "reading", "intake", "live", "daily"
+BENCHMARKS = "features", "replay", "modes", "training", "reading", "intake", "live", "daily"
 
 if __name__ == "__main__":
     os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # a process's CPU time leaves out its workers'
