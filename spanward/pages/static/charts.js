@@ -35,6 +35,7 @@ function pointAt(chart, at) {
   for (const each of sharing(chart)) {
     const { plot, readout, points } = each;
     each.at = at;
+    each.leads = each === chart;
     const x = at === null ? null : each.xs[at];
     const y = at === null ? null : each.ys[at];
     const [left, top] = [x === null ? -10 : plot.valToPos(x, "x"), y === null ? -10 : plot.valToPos(y, "y")];
@@ -45,11 +46,25 @@ function pointAt(chart, at) {
     each.ring.style.translate = `${left}px ${top}px`;
     readout.replaceChildren();
     if (at === null) continue;
-    const own = each === chart;
+    const own = each.leads;
     const across = each.data.against && x !== null ? figure(x, each.data.against.unit) : "";
     readout.append([own && place(points, at), values(each, at), across, own && points.states[at]].filter(Boolean).join(" · "));
     if (own && points.address) readout.append(" ", Object.assign(document.createElement("a"), { href: address(points, at), textContent: "Open", tabIndex: -1 }));
   }
+}
+
+// Shows the cursor again on charts that were drawn anew.
+function pointAgain(chart) {
+  const leader = sharing(chart).find((each) => each.leads && each.at !== null);
+  if (leader) pointAt(leader, leader.at);
+}
+
+// Where the point under an old chart's cursor is among new points, which may have gained some and lost others.
+function carried(old, points) {
+  if (!old || old.at === null) return null;
+  const names = (each) => (each.keys?.length ? each.keys : each.xs);
+  const at = names(points).indexOf(names(old.points)[old.at]);
+  return at < 0 ? null : at;
 }
 
 const address = (points, at) => points.address + encodeURIComponent(points.keys[at]);
@@ -223,6 +238,7 @@ function draw(chart) {
   for (const name of ["rule", "ring"]) (chart[name] = add(chart.plot.over, "div", name)).hidden = true;
   chart.readout.ariaLive = document.activeElement === element ? "polite" : "off";
   listen(chart);
+  queueMicrotask(() => pointAgain(chart)); // uPlot sets its scales in a microtask too
 }
 
 // A chart is drawn when it first has room, as when its card is opened, and again when that changes.
@@ -254,7 +270,7 @@ export function drawCharts(show) {
     const data = JSON.parse(text);
     const xs = data.against?.xs ?? points.xs;
     const order = [...xs.keys()].filter((at) => xs[at] !== null).sort((a, b) => xs[a] - xs[b]);
-    const chart = { element, text, data, points, xs, ys: data.dots ?? data.lines.at(-1).values, order, at: null, plot: old?.plot };
+    const chart = { element, text, data, points, xs, ys: data.dots ?? data.lines.at(-1).values, order, at: carried(old, points), leads: old?.leads, plot: old?.plot };
     Object.assign(element, { tabIndex: 0, role: "group", ariaLabel: element.dataset.label });
     drawn.set(element, chart);
     if (old?.plot) draw(chart);

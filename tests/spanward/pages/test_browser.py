@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from edge_agent.pipeline.messages import Mode
+from edge_agent.pipeline.messages import ChannelLevels, Mode
 from spanward.archive import schema
 from spanward.archive.times import HOUR_MS, now_ms
 from spanward.archive.wording import STATES
@@ -193,6 +193,41 @@ def test_the_keyboard_alone_reaches_a_day_and_a_passage(page, march):
         for key in *keys, "Enter":
             page.keyboard.press(key)
         page.wait_for_url(reached)
+
+
+def test_the_keyboards_cursor_stays_on_its_passage_through_a_refresh_and_a_resize(page, archive):
+    fill(archive)
+    page.goto("/bridge/ash")
+    evidence = chart(page, "Evidence of change")
+    expect(evidence.locator("canvas")).to_be_visible()
+    evidence.press("Home")
+    evidence.press("ArrowRight")
+    told = evidence.locator(".readout").text_content()
+    file(archive, result(9, time_ms=now_ms() - 20 * HOUR_MS))  # late, so it moves every other along
+    shows(page, ".tiles", "9 of 9")
+    for width in 1280, 900:
+        page.set_viewport_size({"width": width, "height": 720})
+        page.wait_for_function(
+            "() => document.activeElement.firstChild.clientWidth === document.activeElement.clientWidth"
+        )
+        expect(evidence.locator(".readout")).to_have_text(told)
+        expect(evidence.locator(".ring")).to_be_visible()
+        expect(chart(page, "Damage index")).to_have_text("2")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/passage/r2")
+
+
+def test_a_tile_breaks_neither_a_number_nor_its_unit(page, archive):
+    file(archive, result(1, channels={"a.z": ChannelLevels(0.00123, 0.1)}))
+    page.goto("/bridge/ash/passage/r1")
+    lines = """tile => [tile.firstChild, tile.lastChild].map(part => {
+        const range = new Range();
+        range.selectNodeContents(part);
+        return range.getClientRects().length;
+    })"""
+    for width in 320, 360, 800:
+        page.set_viewport_size({"width": width, "height": 640})
+        assert page.locator(".tiles dt + dd", has_text="m/s²").evaluate(lines) == [1, 1]
 
 
 def test_without_scripts_the_charts_are_drawn_and_a_passage_is_reached(browser, march):
