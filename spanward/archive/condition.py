@@ -1,11 +1,12 @@
 """How a bridge stands now, or stood at a time. This is the one place that may call it normal."""
 
 import math
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from itertools import islice
 
 from edge_agent.pipeline.messages import Alarm, State, precedence, worst
-from edge_agent.status import Status
+from edge_agent.status import GroupStatus, Status
 from spanward.archive.profiles import BREAK_MS, Heartbeat
 from spanward.archive.reading import Archive, SiteFacts
 from spanward.archive.record import Record
@@ -71,8 +72,15 @@ def conditions(archive: Archive, now_ms: int, site: str | None = None) -> list[C
     return sorted(fleet.values(), key=lambda bridge: bridge.need)
 
 
+def condition_at_end(archive: Archive, site: str, end_ms: int, now_ms: int) -> Condition:
+    """A period that runs up to now ends as the bridge stands now, of which its results tell only a part."""
+    if archive.recorded or end_ms < now_ms:
+        return condition_at(archive, site, end_ms)
+    return conditions(archive, now_ms, site)[0]
+
+
 def condition_at(archive: Archive, site: str, time_ms: int | None = None) -> Condition:
-    """By the results and alarms up to a time, which is now or the end of a day. By default, after the last of them."""
+    """By the results and alarms up to a time, which is the end of a day or of the results. By default, the latter."""
     record, facts = archive.records(site)[site], archive.site_facts(site).get(site, SiteFacts())
     bridge, until_ms = Condition(site, record, facts), EVER.end_ms if time_ms is None else time_ms
     times = {key: events for key, events in archive.alarm_times(site).items() if min(events.values()) <= until_ms}
@@ -84,18 +92,31 @@ def condition_at(archive: Archive, site: str, time_ms: int | None = None) -> Con
         events = times.get(answer.alarm_id, {})
         if events.get("acknowledged", math.inf) <= until_ms < events.get("cleared", math.inf):
             bridge.answers.append(answer)
-    last = _last_states(archive, site, record, until_ms)
-    state = worst(*(state for state, _ in last.values())) if last else "no_data"
-    ends_ms = [last_ms for _, last_ms in last.values()]
-    quiet_ms = (max(ends_ms) if time_ms is None else time_ms) - min(ends_ms) if last else 0
+    listings = archive.listings(site, record)
+    expected = sorted({each.group for each in listings if each.start_ms <= until_ms <= each.end_ms})
+    last = _last_states(archive, site, expected, until_ms)
+    last_ms = max((each_ms for _, each_ms in last.values()), default=0)
+    states: dict[str, State] = {group: last[group][0] if group in last else "no_data" for group in expected}
+    quiet_ms = {group: (last_ms if time_ms is None else time_ms) - each_ms for group, (_, each_ms) in last.items()}
+    blind = {}
+    for group, state in states.items():
+        where = _where(group, states)
+        if state == "no_data":
+            blind[group] = f"There was no usable data{where}."
+        elif state != "alarm" and quiet_ms[group] > facts.max_unscored_ms:
+            blind[group] = f"Nothing had been judged{where} for {duration(quiet_ms[group])}."
     # A strike between two passages is an alarm that no result knows of.
     struck = (times[each.alarm_id].get("raised", 0) for each in bridge.answers if each.cause != "attention")
-    if any(raised_ms > max(ends_ms, default=0) for raised_ms in struck):
-        state = "alarm"
-    if state not in ("alarm", "no_data") and quiet_ms > facts.max_unscored_ms:
-        bridge.settle("no_data", f"{STATES['no_data'].meaning} Nothing had been judged for {duration(quiet_ms)}.")
+    if "alarm" in states.values() or any(raised_ms > last_ms for raised_ms in struck):
+        bridge.settle("alarm")
+    elif not archive.recorded and time_ms is not None and (silent_ms := _silent_ms(record, expected, time_ms)):
+        bridge.settle("no_data", f"{STATES['no_data'].meaning} The gateway had been silent for {duration(silent_ms)}.")
+    elif len(blind) == len(states):
+        bridge.settle("no_data", " ".join([STATES["no_data"].meaning, *blind.values()]))
+    elif blind:
+        bridge.settle("no_data", *_partly_blind(blind, states))
     else:
-        bridge.settle(state)
+        bridge.settle(worst(*states.values()))
     return bridge
 
 
@@ -110,10 +131,34 @@ def hub_trouble(heartbeat: Heartbeat, now_ms: int) -> tuple[str, str] | None:
     return f"The hub has had no connection to its broker{since}.", f"See the hub's log, and check the broker. {kept}"
 
 
-def _last_states(archive: Archive, site: str, record: Record, until_ms: int) -> dict[str, tuple[State, int]]:
-    """Each group's last state, with its time. Nothing is expected of a group that the gateway does not list."""
-    listed = set(record.status.groups if record.status else ())
-    wanted = listed or set(record.latest)
+def _silent_ms(record: Record, groups: list[str], time_ms: int) -> int:
+    """Only the last status is kept, so this knows only of a silence that has not ended."""
+    if record.heard_ms is None:
+        return 0
+    silent_ms = time_ms - max(
+        [record.heard_ms, *(record.latest[each].rank[0] for each in groups if each in record.latest)]
+    )
+    return silent_ms if silent_ms > record.stale_ms else 0
+
+
+def _where(group: str, groups: Sized) -> str:
+    return f" in group {group}" if len(groups) > 1 else ""
+
+
+def _partly_blind(blind: dict[str, str], states: dict[str, State]) -> tuple[str, str]:
+    """The meaning and the action, where `blind` says why some groups have no data and the others have a state."""
+    others = sorted((precedence(state), group, state) for group, state in states.items() if group not in blind)
+    told = [f"Group {group}: {STATES[state].label}." for _, group, state in others]
+    unknown = f"Nothing is known of {'groups' if len(blind) > 1 else 'group'} {', '.join(blind)}."
+    action = f"Send a technician if this lasts. {unknown}"
+    _, group, state = others[0]
+    if advice := STATES[state].action:
+        action += f" For group {group}: {advice[0].lower()}{advice[1:]}"
+    return " ".join([*blind.values(), *told]), action
+
+
+def _last_states(archive: Archive, site: str, wanted: list[str], until_ms: int) -> dict[str, tuple[State, int]]:
+    """Each group's last state, with its time."""
     last: dict[str, tuple[State, int]] = {}
     for _, group, day in archive.days(Period(EVER.first_day, until_ms // DAY_MS), site, newest_first=True):
         if group in wanted and group not in last:
@@ -126,7 +171,7 @@ def _last_states(archive: Archive, site: str, record: Record, until_ms: int) -> 
             earlier = archive.results(site, Window(EVER.start_ms, last_ms + 1), newest_first=True)
             own = islice(((each.state, time_ms) for time_ms, each in earlier if each.group == group), _MOST_SHORT)
             last[group] = next((each for each in own if each[0] != "no_data"), last[group])
-    return dict.fromkeys(listed, ("no_data", until_ms)) | last
+    return last
 
 
 def _is_open(status: Status | None, alarm_id: str, stream: str, seq: int) -> bool:
@@ -182,7 +227,7 @@ def _judge(bridge: Condition, heartbeat: Heartbeat, now_ms: int) -> None:
     if trouble:
         meaning, action = trouble
     elif status and bridge.fresh:
-        (state, meaning), action = _reported(status, now_ms, bridge.facts.max_unscored_ms), ""
+        state, meaning, action = _reported(status, now_ms, bridge.facts.max_unscored_ms)
     elif record.online and now_ms - (heartbeat.resumed_ms or 0) < record.stale_ms:
         meaning, action = "The hub has only just come back, and has yet to hear this gateway.", "Wait a few minutes."
     else:
@@ -198,22 +243,38 @@ def _judge(bridge: Condition, heartbeat: Heartbeat, now_ms: int) -> None:
         bridge.settle(state, meaning, action)
 
 
-def _reported(status: Status, now_ms: int, max_unscored_ms: int) -> tuple[State, str]:
-    state = worst(status.state, *(group.state for group in status.groups.values()))
-    if state == "no_data" or any(group.state == "no_data" for group in status.groups.values()):
-        return "no_data", "The gateway is running, but has no usable data from its sensors."
-    if state != "normal":
-        return state, STATES[state].meaning
-    # Each group for itself: one busy span must not vouch for another.
-    scored = {name: group.last_scored for name, group in status.groups.items()} or {"": status.last_scored}
-    for name, time in scored.items():
-        where = f" in group {name}" if len(scored) > 1 else ""
-        if not time:
-            return "no_data", f"The gateway is running, but has not scored anything{where} yet."
-        if (age_ms := now_ms - parse_ms(time)) > max_unscored_ms:
-            return "no_data", f"The gateway is running, but has scored nothing{where} for {duration(age_ms)}."
-    state = "sensor_fault" if any(node.stale for node in status.health.nodes.values()) else state
-    return state, STATES[state].meaning
+def _reported(status: Status, now_ms: int, max_unscored_ms: int) -> tuple[State, str, str]:
+    """With its meaning and action. Each group for itself: one span must neither vouch for another nor hide it."""
+    groups = status.groups or {"": GroupStatus(state=status.state, last_scored=status.last_scored)}
+    states = {name: group.state for name, group in groups.items()}
+    blind = {
+        name: f"The gateway is running, but {why}."
+        for name, group in groups.items()
+        if (why := _blindness(group, _where(name, groups), now_ms, max_unscored_ms))
+    }
+    if 0 < len(blind) < len(groups):
+        return "no_data", *_partly_blind(blind, states)
+    if blind or status.state == "no_data":
+        return (
+            "no_data",
+            " ".join(blind.values()) or "The gateway is running, but has no usable data from its sensors.",
+            "",
+        )
+    state = worst(status.state, *states.values())
+    if state == "normal" and any(node.stale for node in status.health.nodes.values()):
+        state = "sensor_fault"
+    return state, STATES[state].meaning, ""
+
+
+def _blindness(group: GroupStatus, where: str, now_ms: int, max_unscored_ms: int) -> str | None:
+    if group.state == "no_data" or group.silent:
+        return f"has no usable data from its sensors{where}"
+    if group.state != "normal":
+        return None
+    if not group.last_scored:
+        return f"has not scored anything{where} yet"
+    age_ms = now_ms - parse_ms(group.last_scored)
+    return f"has scored nothing{where} for {duration(age_ms)}" if age_ms > max_unscored_ms else None
 
 
 def _silence(record: Record, now_ms: int) -> str:

@@ -12,23 +12,17 @@ from edge_agent.pipeline.messages import Alarm, Result
 from edge_agent.profile import Profile
 from spanward.archive.filing import decode_day, decode_record
 from spanward.archive.profiles import Heartbeat, decode_profile, read_heartbeat
-from spanward.archive.record import Record
+from spanward.archive.record import Listing, Record
 from spanward.archive.schema import alarms, days, profiles, results, sites
-from spanward.archive.summary import ModeSummary, Summary, worst_judged
-from spanward.archive.times import DAY_MS, HOUR_MS, Period, Window
+from spanward.archive.summary import DayModes, Summary, is_lost, missed_last, worst_judged
+from spanward.archive.times import DAY_MS, HOUR_MS, Period, Window, parse_ms
 
 _PAGE = 500
+_MODE_DAYS = 30  # show how often a mode is found
 _decode_result = msgspec.json.Decoder(Result).decode
 _decode_alarm = msgspec.json.Decoder(Alarm).decode
-
-
-class _DayModes(msgspec.Struct):
-    """The part of a Summary that the fleet page reads for every bridge."""
-
-    modes: dict[float, ModeSummary] = {}
-
-
-_decode_modes = msgspec.json.Decoder(dict[str, _DayModes]).decode
+_decode_modes = msgspec.json.Decoder(dict[str, DayModes]).decode
+_decode_groups = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class SiteFacts(NamedTuple):
@@ -49,6 +43,12 @@ class Case:
 
     first: Alarm
     events: dict[str, Alarm] = field(default_factory=dict)
+    later: dict[str, Alarm] = field(default_factory=dict)  # than the time that it is seen from
+
+    def before(self, end_ms: int) -> "Case":
+        """As it stood then."""
+        later = {name: event for name, event in self.events.items() if parse_ms(event.time) >= end_ms}
+        return Case(self.first, {name: event for name, event in self.events.items() if name not in later}, later)
 
 
 @dataclass
@@ -125,10 +125,27 @@ class Archive:
         (first, last), today = self._rows(query)[0], now_ms // DAY_MS
         return Period(today, today) if first is None else Period(first, last if self.recorded else max(last, today))
 
-    def groups(self, site: str) -> list[str]:
-        """As the gateway last listed them."""
-        status = self.records(site)[site].status
-        return list(status.groups) if status else []
+    def listings(self, site: str, record: Record) -> list[Listing]:
+        """When results were expected of each group: from its first result, or from when the gateway first listed it.
+
+        Nothing is expected of a group that never was the gateway's, such as a drive-by survey's.
+        """
+        status, found = record.status, [msgspec.structs.replace(each) for each in record.listings]
+        listed = status.groups if status else {}
+        current = {each.group for each in found if each.is_open}
+        found += [Listing(group, record.status_arrived_ms) for group in listed if group not in current]
+        if self.recorded and record.heard_ms is not None:  # a file's messages all arrive when it is read
+            found = [Listing(group, record.heard_ms) for group in listed]
+        for group in sorted(record.latest.keys() - {each.group for each in found}):
+            latest = record.latest[group]
+            if not (status and listed):
+                found.append(Listing(group, latest.rank[1]))
+            elif status.stream and (result := self.result(site, latest.id)) and result.stream == status.stream:
+                found.append(Listing(group, latest.rank[1], latest.rank[1]))  # dropped before a status was heard
+        earliest = {each.group: each for each in reversed(found)}
+        for group, first_ms in self._first_results_ms(site, earliest.keys() & record.latest.keys()):
+            earliest[group].start_ms = min(earliest[group].start_ms, first_ms)
+        return found
 
     def days(
         self, period: Period, site: str | None = None, newest_first: bool = False
@@ -139,12 +156,19 @@ class Archive:
             for group, summary in decode_day(text).items():
                 yield name, group, summary
 
-    def modes(self, period: Period) -> Iterator[tuple[str, dict[float, ModeSummary]]]:
-        """Site and modes, for each day and group of the whole fleet, in order of time."""
-        query = sql.select(days.c.site, days.c.groups).where(days.c.day.between(*period))
+    def modes(self, period: Period, site: str | None = None) -> dict[tuple[str, str], list[DayModes]]:
+        """By site and group, in order of time."""
+        query = sql.select(days.c.site, days.c.groups).where(_of(days, site), days.c.day.between(*period))
+        found: dict[tuple[str, str], list[DayModes]] = {}
         for name, text in self._rows(query.order_by(days.c.day)):
-            for day in _decode_modes(text).values():
-                yield name, day.modes
+            for group, day in _decode_modes(text).items():
+                found.setdefault((name, group), []).append(day)
+        return found
+
+    def lost_modes(self, site: str, group: str, last_day: int) -> list[float]:
+        """The `baseline_hz` of those that had vanished by the end of that day."""
+        recent = self.modes(Period(last_day - _MODE_DAYS, last_day), site).get((site, group), [])
+        return [hz for hz in missed_last(recent) if is_lost(recent, hz)]
 
     def result(self, site: str, result_id: str) -> Result | None:
         rows = self._rows(sql.select(results.c.body).where(results.c.site == site, results.c.id == result_id))
@@ -161,6 +185,20 @@ class Archive:
         with self.engine.connect() as database, database.execution_options(yield_per=_PAGE).execute(query) as rows:
             for time_ms, body in rows:
                 yield time_ms, _decode_result(body)
+
+    def _first_results_ms(self, site: str, groups: set[str]) -> list[tuple[str, int]]:
+        first_days: dict[str, int] = {}
+        query = sql.select(days.c.day, days.c.groups).where(days.c.site == site).order_by(days.c.day)
+        with self.engine.connect() as database, database.execution_options(yield_per=32).execute(query) as rows:
+            for day, text in rows:
+                first_days = dict.fromkeys(groups & _decode_groups(text).keys(), day) | first_days
+                if len(first_days) == len(groups):
+                    break
+        found = []
+        for group, day in first_days.items():
+            own = (time_ms for time_ms, each in self.results(site, Period(day, day)) if each.group == group)
+            found.append((group, next(own, day * DAY_MS)))
+        return found
 
     def _rows(self, query: sql.Executable) -> Sequence[Any]:
         with self.engine.connect() as database:

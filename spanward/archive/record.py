@@ -7,7 +7,7 @@ from edge_agent.remote.messages import audit_stream
 from edge_agent.status import Status
 from spanward.archive.arrival import Arrival
 from spanward.archive.ledger import Ledger
-from spanward.archive.times import HOUR_MS, MINUTE_MS, parse_ms
+from spanward.archive.times import EVER, HOUR_MS, MINUTE_MS, parse_ms
 
 STALE_INTERVALS = 3
 # Holes are left alone while they are filling: a backlog may be draining, or another hub about to commit.
@@ -15,7 +15,7 @@ SETTLE_MS = 5000
 # One hub may commit this much later than another. Beyond it, the hub's clock has been set back.
 _OVERTAKEN_MS = 2 * MINUTE_MS
 TWINS_MS = 2 * HOUR_MS  # after this long without a sign of the other, a site has one gateway again
-_STREAMS_REMEMBERED = 8
+_STREAMS_REMEMBERED, _LISTINGS_REMEMBERED = 8, 64
 
 
 class NewestResult(msgspec.Struct, array_like=True):
@@ -25,6 +25,18 @@ class NewestResult(msgspec.Struct, array_like=True):
     id: str
     state: State
     evidence_share: float | None  # of the alarm threshold
+
+
+class Listing(msgspec.Struct, array_like=True):
+    """A stretch of time in which a group was one of the gateway's."""
+
+    group: str
+    start_ms: int
+    end_ms: int = EVER.end_ms
+
+    @property
+    def is_open(self) -> bool:
+        return self.end_ms == EVER.end_ms
 
 
 class Record(msgspec.Struct):
@@ -43,6 +55,7 @@ class Record(msgspec.Struct):
     streams: dict[str, str] = {}  # the time in the last online status of each, most recently heard last
     twins_since_ms: int | None = None  # when two gateways were first heard under this name, and when last
     twins_ms: int | None = None
+    listings: list[Listing] = []  # by the arrival of statuses, as a gateway's clock may be years out
 
     @property
     def missing(self) -> int:
@@ -130,6 +143,7 @@ class Record(msgspec.Struct):
             return False
         # A status that waited at the broker is as old as it says; one from the future is as old as its arrival.
         self.status, self.heard_ms = status, min(arrival.time_ms, arrival.arrived_ms)
+        self._note_groups(status, arrival.arrived_ms)
         fresh = self.is_fresh(arrival.arrived_ms)
         silent = self.silent_groups(arrival.arrived_ms)
         if fresh and self.has_data:
@@ -141,6 +155,16 @@ class Record(msgspec.Struct):
         if status.stream:
             self._ledger(status.stream).give_up(0, status.first_seq - 1)
         return fresh and not was_fresh
+
+    def _note_groups(self, status: Status, arrived_ms: int) -> None:
+        listed = {each.group: each for each in self.listings if each.is_open}
+        if status.groups and status.groups.keys() != listed.keys():
+            ended = [each for each in self.listings if not each.is_open]
+            ended += [
+                Listing(name, old.start_ms, arrived_ms) for name, old in listed.items() if name not in status.groups
+            ]
+            current = [listed.get(name) or Listing(name, arrived_ms) for name in status.groups]
+            self.listings = ended[-_LISTINGS_REMEMBERED:] + current
 
     def _note_stream(self, status: Status, arrived_ms: int) -> None:
         """A restored gateway never goes back to its old stream. If one speaks again, there are two gateways."""

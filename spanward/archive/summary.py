@@ -1,7 +1,7 @@
 """What any number of one group's results add up to, in whatever order they come."""
 
 from bisect import insort
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +13,10 @@ from spanward.archive.times import DAY_MS, HOUR_MS
 # Keeps sums and chart axes finite whatever a gateway sends.
 LARGEST = 1e12
 LATELY = 5  # results
+LEAST_MISSES = 10  # in a row, before a mode may count as lost: misses come in spells, as with light traffic
+_MISSES_KEPT = 60  # of a day
+_WEAK_SHARE = 0.3  # some healthy modes show in no more of the results than this
+_BY_CHANCE = 1e-4
 Key = TypeVar("Key")
 
 
@@ -52,13 +56,35 @@ class ModeSummary(msgspec.Struct, array_like=True):
     frequency_hz: Spread = msgspec.field(default_factory=Spread)
     shift_percent: Spread = msgspec.field(default_factory=Spread)
     newest: list[tuple[int, float]] = []  # the second of the day and the shift, of the last few
+    found_s: int = -1  # the second of the day at which it was last found
+    misses_s: list[int] = []  # and those of the scored results since
 
-    def add(self, mode: Mode, time_ms: int) -> None:
+    def add(self, mode: Mode, time_ms: int, scored: bool) -> None:
+        second = time_ms % DAY_MS // 1000
+        if mode.frequency_hz is not None:
+            self.found_s = max(self.found_s, second)
+            self.misses_s = [each for each in self.misses_s if each > second]
+        elif scored and second > self.found_s:
+            insort(self.misses_s, second)
+            del self.misses_s[:-_MISSES_KEPT]
         self.frequency_hz.add(mode.frequency_hz)
         self.shift_percent.add(mode.shift_percent)
         if mode.shift_percent is not None:
-            insort(self.newest, (time_ms % DAY_MS // 1000, min(max(mode.shift_percent, -LARGEST), LARGEST)))
+            insort(self.newest, (second, min(max(mode.shift_percent, -LARGEST), LARGEST)))
             del self.newest[:-LATELY]
+
+
+class DayModes(msgspec.Struct):
+    """The part of a Summary that the fleet page reads for every bridge."""
+
+    di: Spread = msgspec.field(default_factory=Spread)
+    modes: dict[float, ModeSummary] = {}
+
+
+class LargestPeak(NamedTuple):
+    m_s2: float
+    channel: str
+    has_limit: bool
 
 
 class Peak(NamedTuple):
@@ -87,13 +113,15 @@ class Summary(msgspec.Struct):
     evidence: Spread = msgspec.field(default_factory=Spread)
     detectable_percent: Spread = msgspec.field(default_factory=Spread)
     temperature: Spread = msgspec.field(default_factory=Spread)
-    peak_m_s2: Spread = msgspec.field(default_factory=Spread)
+    peak_m_s2: Spread = msgspec.field(default_factory=Spread)  # of each result's governing peak
     modes: dict[float, ModeSummary] = {}  # by baseline_hz
     peak_limit_m_s2: float | None = None  # the lowest that one of those peaks was held to
     peak_band_hz: float | None = None  # the narrowest
     exceedances: int = 0
     tilt: dict[str, Spread] = {}  # by node, in mrad
     slow: dict[str, Spread] = {}  # by channel
+    largest_peak: LargestPeak | None = None  # of any channel
+    peaks_compared: int = 0  # results that had a say in it, which those filed by an earlier release had not
 
     @property
     def segments(self) -> int:
@@ -127,13 +155,16 @@ class Summary(msgspec.Struct):
         self.peak_limit_m_s2 = _lower(self.peak_limit_m_s2, peak.limit_m_s2)
         self.peak_band_hz = _lower(self.peak_band_hz, result.peak_band_hz)
         self.exceedances += peak.exceeds
+        if largest := _largest_peak(result):
+            self.largest_peak = max(largest, self.largest_peak or largest)
+            self.peaks_compared += 1
         for spreads, values in (self.tilt, result.tilt), (self.slow, result.slow):
             for name, value in values.items():
                 spreads.setdefault(name, Spread()).add(value)
         for mode in result.modes:
             if mode.baseline_hz not in self.modes:
                 self.modes[mode.baseline_hz] = ModeSummary()
-            self.modes[mode.baseline_hz].add(mode, time_ms)
+            self.modes[mode.baseline_hz].add(mode, time_ms, scored=result.di is not None)
 
 
 def worst_judged(states: Iterable[State]) -> State:
@@ -151,6 +182,36 @@ def lately_percent(track: Iterable[ModeSummary]) -> float | None:
     return median(shifts[-LATELY:]) if shifts else None
 
 
+def misses_in_a_row(days: Sequence[DayModes], baseline_hz: float) -> int:
+    """Since the mode was last found. `days` are one group's, in order."""
+    misses = 0
+    for mode in (day.modes[baseline_hz] for day in reversed(days) if baseline_hz in day.modes):
+        misses += len(mode.misses_s)
+        if mode.frequency_hz.count:
+            break
+    return misses
+
+
+def missed_last(days: Sequence[DayModes]) -> list[float]:
+    """The modes that the last result sought in vain. Those of a baseline that has been replaced are not sought."""
+    modes = next((day.modes for day in reversed(days) if day.modes and day.di.count), {})
+    last_s = max((max([mode.found_s, *mode.misses_s[-1:]]) for mode in modes.values()), default=0)
+    return sorted(hz for hz, mode in modes.items() if last_s in mode.misses_s[-1:])
+
+
+def is_lost(days: Sequence[DayModes], baseline_hz: float) -> bool:
+    """Whether it has been missing for too long to be chance, given how often it was found before."""
+    track = [(day.modes[baseline_hz], day.di.count) for day in days if baseline_hz in day.modes]
+    while track and not track[-1][0].frequency_hz.count:
+        track.pop()
+    found = sum(mode.frequency_hz.count for mode, _ in track)
+    sought = sum(scored for _, scored in track) - (len(track[-1][0].misses_s) if track else 0)
+    # With little to go by, it is taken for a weak mode.
+    share = (found + LATELY * _WEAK_SHARE) / (max(sought, found) + LATELY)
+    misses = misses_in_a_row(days, baseline_hz)
+    return misses >= LEAST_MISSES and (1 - share) ** misses < _BY_CHANCE
+
+
 def governing_peak(result: Result) -> Peak:
     """The one that comes nearest to its limit or, where no channel has a limit, the largest."""
     peaks = [
@@ -159,6 +220,15 @@ def governing_peak(result: Result) -> Peak:
         if (peak := levels.peak_m_s2) is not None
     ]
     return Peak(*max(peaks)[1:]) if peaks else Peak()
+
+
+def _largest_peak(result: Result) -> LargestPeak | None:
+    peaks = (
+        LargestPeak(min(levels.peak_m_s2, LARGEST), name, bool(levels.peak_limit_m_s2))
+        for name, levels in result.channels.items()
+        if levels.peak_m_s2 is not None
+    )
+    return max(peaks, default=None)
 
 
 def _lower(one: float | None, other: float | None) -> float | None:

@@ -16,7 +16,6 @@ from edge_agent.pipeline.messages import Result, Waveform
 from edge_agent.profile import Profile
 from edge_agent.status import Status
 from firmware_bridge.errors import InputError
-from spanward.archive.condition import condition_at
 from spanward.archive.times import Window, now_ms, parse_ms
 from spanward.archive.wording import sentence
 from spanward.pages import asking, tables
@@ -65,7 +64,7 @@ def _totals(site: str) -> Iterable[tables.TotalsRow]:
     """What a period adds up to, in one row."""
     source, period = asking.source(), _window(site).period
     totals = totals_of(source, site, period, now_ms())
-    return [tables.totals_row(condition_at(source, site, totals.end_ms), totals, len(source.alarm_ids(site, period)))]
+    return [tables.totals_row(totals, len(source.alarm_ids(site, period)))]
 
 
 def _trends(site: str) -> Iterable[tables.TrendRow]:

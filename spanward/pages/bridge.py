@@ -34,7 +34,7 @@ class Past:
     counts: dict[str, Chart]  # of segments a day, by group
     exceedances: list[Result]  # the newest
     alarms: int
-    cases: list[Case]  # the newest
+    cases: list[Case]  # the newest, as they stood at the end
     notes: list[Note]
     changes: list[AuditEntry]  # the newest
 
@@ -44,16 +44,19 @@ class Past:
         return self.profile.segments
 
 
-def past(source: Source, site: str, window: Window, now_ms: int, every_peak: bool = False) -> Past:
+def past(source: Source, site: str, window: Window, now_ms: int) -> Past:
+    return past_of(source, site, window, totals_of(source, site, window.period, now_ms))
+
+
+def past_of(source: Source, site: str, window: Window, totals: Totals, every_peak: bool = False) -> Past:
     """`every_peak` gives each segment's peak its dot, even where the other charts show days."""
     period, profile = window.period, source.profile(site)
-    totals = totals_of(source, site, period, now_ms)
     daily = period.days > 1 and source.count(site, window) > MOST_DOTS
     notes = [note for note in notes_in(source, site, period) if not note.withdrawn_by]
     bands = [Band(note.period.start_ms, note.period.end_ms, note.kind.capitalize()) for note in notes]
     start_ms = max(window.start_ms, min(totals.start_ms, window.end_ms))
     x = time_axis(start_ms, max(min(window.end_ms, totals.end_ms), start_ms))
-    days = {group: [day for day in each if day.segments] for group, each in totals.groups.items()}
+    days = totals.groups
     singly = _each_result(source, site, window) if every_peak or not daily else {}
     drawn, counts = [], {}
     for group in sorted(group for group in (days if daily else singly) if days.get(group)):
@@ -61,6 +64,7 @@ def past(source: Source, site: str, window: Window, now_ms: int, every_peak: boo
         summaries, ids = singly.get(group, ([], []))
         by_result = time_points(site, summaries, ids, x, bands)
         each = trends(group, *((days[group], by_day) if daily else (summaries, by_result)), profile.description)
+        each.lost_hz = source.lost_modes(site, group, days[group][-1].last_ms // DAY_MS)
         if daily and summaries:
             each.peaks = peak_chart(summaries, by_result)
         if totals.days > 1:
@@ -78,7 +82,7 @@ def past(source: Source, site: str, window: Window, now_ms: int, every_peak: boo
         counts,
         list(islice(_exceedances(source, site, totals), MOST_EXCEEDANCES)),
         len(alarm_ids),
-        cases(source, site, alarm_ids),
+        [case.before(period.end_ms) for case in cases(source, site, alarm_ids)],
         notes,
         changes[-MOST_CHANGES:],
     )

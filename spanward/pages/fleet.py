@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from spanward.archive.condition import Condition
 from spanward.archive.reading import Archive
-from spanward.archive.summary import ModeSummary, lately_percent
+from spanward.archive.summary import LEAST_MISSES, DayModes, lately_percent, missed_last, misses_in_a_row
 from spanward.archive.times import DAY_MS, Period
 from spanward.archive.wording import STATES
 from spanward.pages.sources.source import Source
@@ -21,9 +21,10 @@ _SEPARATORS = re.compile(r"[\W_]+")
 class Shifts(NamedTuple):
     """A bridge's frequencies against what was expected, in percent."""
 
-    usual: float  # the median of the modes: weather moves them all
-    worst: float  # of the mode that has moved furthest
-    worst_hz: float
+    usual: float | None  # the median of the modes: weather moves them all
+    worst: float | None  # of the mode that has moved furthest
+    worst_hz: float | None
+    lost_hz: list[float]  # the modes that have vanished, which have no shift
 
 
 class Together(NamedTuple):
@@ -50,27 +51,39 @@ def present_shifts(archive: Archive, now_ms: int) -> dict[str, Shifts]:
 
 
 def recent_shifts(archive: Archive, last_day: int) -> dict[str, Shifts]:
-    """Of each bridge's newest results on that day and the one before."""
-    tracks: dict[str, dict[float, list[ModeSummary]]] = {}
-    for site, modes in archive.modes(Period(last_day - 1, last_day)):
-        for hz, mode in modes.items():
-            tracks.setdefault(site, {}).setdefault(hz, []).append(mode)
-    found = {}
-    for site, modes_by_hz in tracks.items():
-        shifts = [(shift, hz) for hz, track in modes_by_hz.items() if (shift := lately_percent(track)) is not None]
-        if shifts and site not in archive.retired:
-            found[site] = Shifts(median(shift for shift, _ in shifts), *max(shifts, key=lambda pair: abs(pair[0])))
+    """Of each bridge's newest results on that day and the one before. Each group's modes are its own."""
+    shifts: dict[str, list[tuple[float, float]]] = {}
+    lost: dict[str, list[float]] = {}
+    for (site, group), days in archive.modes(Period(last_day - 1, last_day)).items():
+        if site in archive.retired:
+            continue
+        gone = archive.lost_modes(site, group, last_day) if _may_have_lost_a_mode(days) else []
+        lost.setdefault(site, []).extend(gone)
+        for hz in dict.fromkeys(hz for day in days for hz in day.modes if hz not in gone):
+            if (shift := lately_percent(day.modes[hz] for day in days if hz in day.modes)) is not None:
+                shifts.setdefault(site, []).append((shift, hz))
+    found = {site: Shifts(None, None, None, sorted(gone)) for site, gone in lost.items() if gone}
+    for site, pairs in shifts.items():
+        worst = max(pairs, key=lambda pair: abs(pair[0]))
+        found[site] = Shifts(median(shift for shift, _ in pairs), *worst, sorted(lost[site]))
     return found
+
+
+def _may_have_lost_a_mode(days: list[DayModes]) -> bool:
+    """Spares most of a fleet the look at earlier days."""
+    found = {hz for day in days for hz, mode in day.modes.items() if mode.frequency_hz.count}
+    return any(hz not in found or misses_in_a_row(days, hz) >= LEAST_MISSES for hz in missed_last(days))
 
 
 def moving_together(shifts: dict[str, Shifts]) -> Together | None:
     """Many bridges one way, and few the other: scatter alone moves as many up as down."""
-    risen = {site for site, shift in shifts.items() if shift.usual >= MOVED_PERCENT}
-    fallen = {site for site, shift in shifts.items() if shift.usual <= -MOVED_PERCENT}
+    usual = {site: shift.usual for site, shift in shifts.items() if shift.usual is not None}
+    risen = {site for site, shift in usual.items() if shift >= MOVED_PERCENT}
+    fallen = {site for site, shift in usual.items() if shift <= -MOVED_PERCENT}
     fewer, more = sorted([risen, fallen], key=len)
-    if len(more) < max(LEAST_BRIDGES, LEAST_SHARE * len(shifts), 3 * len(fewer)):
+    if len(more) < max(LEAST_BRIDGES, LEAST_SHARE * len(usual), 3 * len(fewer)):
         return None
-    return Together(more, len(shifts), more is risen)
+    return Together(more, len(usual), more is risen)
 
 
 def positions(source: Source, bridges: Iterable[Condition]) -> dict[str, tuple[float, float]]:

@@ -8,17 +8,16 @@ from pathlib import Path
 from edge_agent.pipeline.messages import precedence
 from firmware_bridge.atomic import drafting
 from firmware_bridge.errors import InputError
-from spanward.archive.condition import condition_at
 from spanward.archive.reading import Archive
 from spanward.archive.times import DAY_MS, EVER, Period, Window, now_ms
 from spanward.archive.wording import dates
 from spanward.pages import tables
-from spanward.pages.bridge import Past, past
+from spanward.pages.bridge import Past, past_of
 from spanward.pages.drawing.structure import Structure, structure
 from spanward.pages.fleet import moving_together, recent_shifts
 from spanward.pages.render import render
 from spanward.pages.sources.source import Source
-from spanward.pages.totals import totals_of
+from spanward.pages.totals import Totals, totals_of
 
 MOST_BRIDGES_IN_FULL = 50  # a larger fleet gets its table, and its alarms as CSV
 
@@ -30,9 +29,9 @@ def write_report(
     now, sites = now_ms(), _choose_sites(archive, sites)
     period = _choose_period(archive, sites, asked, now)
     alarms = {site: len(archive.alarm_ids(site, period)) for site in sites}
-    totals = {site: totals_of(archive, site, period, now) for site in sites}
-    ends = {site: condition_at(archive, site, totals[site].end_ms) for site in sites}
-    rows = [tables.totals_row(ends[site], totals[site], alarms[site]) for site in sites]
+    # The clock is read for each, since statuses go on arriving while a large fleet is added up.
+    totals = {site: totals_of(archive, site, period, now_ms()) for site in sites}
+    rows = [tables.totals_row(totals[site], alarms[site]) for site in sites]
     rows.sort(key=lambda row: (precedence(row.last_state), -row.alarms, row.site))
     in_full = len(sites) <= MOST_BRIDGES_IN_FULL
     window = Window(period.start_ms, period.end_ms)
@@ -50,8 +49,7 @@ def write_report(
         "report.html",
         period=period,
         rows=rows,
-        ends=ends,
-        bridges=(_bridge(archive, row.site, window, now) for row in rows) if in_full else None,
+        bridges=(_bridge(archive, row.site, window, totals[row.site]) for row in rows) if in_full else None,
         together=moving_together(shifts),
         recorded=archive.recorded,
         on_paper=True,
@@ -66,10 +64,10 @@ def write_report(
     return written
 
 
-def _bridge(source: Source, site: str, window: Window, now: int) -> tuple[Past, Structure | None]:
+def _bridge(source: Source, site: str, window: Window, totals: Totals) -> tuple[Past, Structure | None]:
     """The drawing shows each group's last result of the period."""
-    history = past(source, site, window, now, every_peak=True)
-    ends = (Window(days[-1].last_ms, days[-1].last_ms + 1) for days in history.totals.groups.values())
+    history = past_of(source, site, window, totals, every_peak=True)
+    ends = (Window(days[-1].last_ms, days[-1].last_ms + 1) for days in totals.groups.values())
     last = [result for end in set(ends) for _, result in source.results(site, end)]
     return history, structure(history.profile.description, last)
 

@@ -27,7 +27,7 @@ _FORMULA = re.compile(r"""(^|[;\t\r\n])([ "]*[=+@-])""")
 
 
 class FleetRow(Struct):
-    """How a bridge stands now. `evidence_share` is of the alarm threshold."""
+    """How a bridge stands now. `evidence_share` is of the alarm threshold. A lost mode has no shift."""
 
     site: str
     state: str
@@ -41,6 +41,7 @@ class FleetRow(Struct):
     latitude: float | None
     longitude: float | None
     remarks: str
+    lost_modes_hz: str
 
 
 class TotalsRow(Struct):
@@ -185,11 +186,12 @@ def fleet_row(bridge: Condition, shifts: Shifts | None, position: tuple[float, f
         latitude=position and position[0],
         longitude=position and position[1],
         remarks="; ".join(bridge.remarks),
+        lost_modes_hz=" / ".join(map(str, shifts.lost_hz if shifts else ())),
     )
 
 
-def totals_row(end: Condition, totals: Totals, alarms: int) -> TotalsRow:
-    gap_h = totals.longest_gap_ms // HOUR_MS
+def totals_row(totals: Totals, alarms: int) -> TotalsRow:
+    end, gap_h = totals.end, totals.longest_gap_ms // HOUR_MS
     return _row(TotalsRow, totals, site=end.site, last_state=end.state, longest_gap_h=gap_h, alarms=alarms)
 
 

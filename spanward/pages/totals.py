@@ -1,12 +1,14 @@
 """What a period at one bridge adds up to."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 
 from edge_agent.pipeline.messages import State, precedence
+from spanward.archive.condition import Condition, condition_at, condition_at_end
 from spanward.archive.reading import Archive
-from spanward.archive.summary import Key, Spread, Summary, worst_judged
+from spanward.archive.record import Listing
+from spanward.archive.summary import Key, LargestPeak, Spread, Summary, worst_judged
 from spanward.archive.times import DAY_MS, HOUR_MS, Period
 from spanward.archive.wording import FAULTS
 
@@ -19,13 +21,14 @@ class Totals:
 
     start_ms: int
     end_ms: int
-    groups: dict[str, list[Summary]] = field(default_factory=dict)  # of days, in order
-    listed: list[str] = field(default_factory=list)  # the gateway's groups, if it has said
+    groups: dict[str, list[Summary]]  # of days, in order
+    listings: list[Listing]  # when results were expected of each group, cut to these times
+    end: Condition
+    alarmed: bool  # an alarm held the state at some time, which no result need show
 
     @property
     def _watching(self) -> list[list[Summary]]:
-        """Nothing is expected of a group that the gateway does not list, such as a drive-by survey's."""
-        return [days for group, days in self.groups.items() if group in self.listed or not self.listed]
+        return [self.groups.get(group, []) for group in {each.group for each in self.listings}]
 
     @property
     def _days(self) -> list[Summary]:
@@ -49,14 +52,21 @@ class Totals:
 
     @property
     def days_watched(self) -> int:
-        """With a scored segment from every group."""
-        watched = [{day.last_ms // DAY_MS for day in days if day.scored_hours} for days in self._watching]
-        return len(set.intersection(*watched)) if watched else 0
+        """With a scored segment from every group that was expected on that day."""
+        watched, missed = set[int](), set[int]()
+        for each in self.listings:
+            expected = set(range(each.start_ms // DAY_MS, each.end_ms // DAY_MS + 1))
+            scored = {day.last_ms // DAY_MS for day in self.groups.get(each.group, []) if day.scored_hours}
+            watched |= expected & scored
+            missed |= expected - scored
+        return len(watched - missed)
 
     @property
     def longest_gap_ms(self) -> int:
-        """Whole hours in which some group scored nothing."""
-        return HOUR_MS * max(map(self._longest_gap_h, self._watching or [[]]))
+        """Whole hours in which some group scored nothing, or none was expected to."""
+        gaps = [_longest_gap_h(self.groups.get(each.group, []), each.start_ms, each.end_ms) for each in self.listings]
+        together = [day for days in self._watching for day in days]
+        return HOUR_MS * max([*gaps, _longest_gap_h(together, self.start_ms, self.end_ms)])
 
     @property
     def states(self) -> dict[State, int]:
@@ -65,7 +75,9 @@ class Totals:
 
     @property
     def worst_state(self) -> State:
-        return worst_judged(self.states)
+        """No data at the end rules out Normal, but hides nothing else that the results found."""
+        seen: set[State] = {worst_judged(self.states), self.end.state, "alarm" if self.alarmed else "normal"}
+        return worst_judged(seen - {"normal"}) if self.end.state != "normal" else worst_judged(seen)
 
     @property
     def exceedances(self) -> int:
@@ -76,8 +88,16 @@ class Totals:
         return any(day.peak_limit_m_s2 is not None for day in self._days)
 
     @property
-    def largest_peak_m_s2(self) -> float | None:
-        return max((day.peak_m_s2.most for day in self._days if day.peak_m_s2.count), default=None)
+    def largest_peak(self) -> LargestPeak | None:
+        """Of any channel. A day that an earlier release filed has only its governing peaks, without their channels."""
+        peaks = [day.largest_peak for day in self._days if day.largest_peak]
+        peaks += [LargestPeak(day.peak_m_s2.most, "", False) for day in self._days if day.peak_m_s2.count]
+        return max(peaks, default=None)
+
+    @property
+    def may_hide_a_peak(self) -> bool:
+        """Such a day's governing peaks need not be its largest where channels had limits."""
+        return any(day.peak_limit_m_s2 and day.peaks_compared < day.peak_m_s2.count for day in self._days)
 
     @property
     def bands_hz(self) -> tuple[float, float] | None:
@@ -111,13 +131,6 @@ class Totals:
         uses = sorted((time_ms, model) for day in self._days for model, time_ms in day.models.items())
         return uses[:1] + [later for earlier, later in pairwise(uses) if later[1] != earlier[1]]
 
-    def _longest_gap_h(self, days: list[Summary]) -> int:
-        hours = [
-            day.last_ms // DAY_MS * 24 + hour for day in days for hour in range(24) if day.scored_hours >> hour & 1
-        ]
-        edges = [self.start_ms // HOUR_MS - 1, *hours, self.end_ms // HOUR_MS + 1]
-        return max(0, *(later - earlier - 1 for earlier, later in pairwise(edges)))
-
 
 def totals_of(archive: Archive, site: str, period: Period, now_ms: int) -> Totals:
     """From the first result ever to now or, where the period ends with a recording's last day, to its last result."""
@@ -130,11 +143,28 @@ def totals_of(archive: Archive, site: str, period: Period, now_ms: int) -> Total
         known_to_ms = last_ms if last_ms // DAY_MS == period.last_day else period.end_ms
     end_ms = min(period.end_ms - 1, max([known_to_ms, *(days[-1].last_ms for days in groups.values())]))
     start_ms = max(period.start_ms, first_ms)
-    # A group that was silent throughout still counts.
-    listed = archive.groups(site) if groups else []
-    for group in listed:
-        groups.setdefault(group, [Summary(start_ms, "no_data")])
-    return Totals(start_ms, end_ms, groups, listed)
+    end = condition_at_end(archive, site, end_ms, now_ms)
+    listings = [
+        Listing(each.group, max(each.start_ms, start_ms), min(each.end_ms, end_ms))
+        for each in archive.listings(site, end.record)
+        if max(each.start_ms, start_ms) <= min(each.end_ms, end_ms)
+    ]
+    return Totals(start_ms, end_ms, groups, listings, end, _was_alarmed(archive, site, period))
+
+
+def _was_alarmed(archive: Archive, site: str, period: Period) -> bool:
+    """Whether an alarm was raised in the period, or one held the state as it began."""
+    raised_ms = [min(events.values()) for events in archive.alarm_times(site).values()]
+    if any(period.start_ms <= time_ms < period.end_ms for time_ms in raised_ms):
+        return True
+    return bool(archive.alarm_ids(site, period)) and condition_at(archive, site, period.start_ms - 1).state == "alarm"
+
+
+def _longest_gap_h(days: list[Summary], start_ms: int, end_ms: int) -> int:
+    first, last = start_ms // HOUR_MS, end_ms // HOUR_MS
+    hours = (day.last_ms // DAY_MS * 24 + hour for day in days for hour in range(24) if day.scored_hours >> hour & 1)
+    edges = [first - 1, *sorted(hour for hour in hours if first <= hour <= last), last + 1]
+    return max(0, *(later - earlier - 1 for earlier, later in pairwise(edges)))
 
 
 def _added(counts: list[dict[Key, int]]) -> Counter[Key]:

@@ -49,6 +49,7 @@ class Trends:
     surroundings: list[Chart]  # the temperature and the slow channels
     peaks: Chart | None
     unconfirmed: bool  # some evidence lies above a threshold, and the state has not followed it
+    lost_hz: Sequence[float] = ()  # the modes that had vanished by the last day
 
     @property
     def charts(self) -> list[Chart]:

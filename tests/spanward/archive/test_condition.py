@@ -49,6 +49,29 @@ def test_what_is_not_normal_whatever_the_gateway_calls_it(archive, message, stat
     assert words in only(archive).meaning
 
 
+@pytest.mark.parametrize(
+    ("west", "words"),
+    [
+        (GroupStatus(state="no_data", silent=True), "has no usable data from its sensors in group west."),
+        (scored(MARCH_MS), "has scored nothing in group west for 10 days."),
+        (GroupStatus(state="normal"), "has not scored anything in group west yet."),
+    ],
+)
+def test_a_silent_group_is_named_and_hides_no_other(archive, west, words):
+    groups = {"deck": scored(NOW), "east": GroupStatus(state="watch"), "west": west}
+    file(archive, status("ash", NOW, "watch", groups=groups), at_ms=NOW)
+    bridge = only(archive)
+    assert bridge.state == "no_data"
+    assert bridge.meaning == f"The gateway is running, but {words} Group east: Watch. Group deck: Normal."
+    assert "Nothing is known of group west. For group east: look at the trend" in bridge.action
+
+
+def test_a_silent_group_is_named_in_the_past_too(archive):
+    file(archive, result(1, group="west"), result(2, time_ms=NOW, group="east", state="watch"))
+    meaning = "Nothing had been judged in group west for 10 days. Group east: Watch."
+    assert condition_at(archive, "ash", NOW).meaning == meaning
+
+
 def test_a_status_from_the_future_goes_stale_like_any_other(archive):
     file(archive, status(time_ms=NOW + 900 * DAY_MS), at_ms=NOW)
     assert only(archive, NOW + 4 * MINUTE_MS).state == "no_data"
@@ -184,7 +207,8 @@ def test_a_lost_alarm_stays_open_where_a_command_can_acknowledge_it(archive):
 def test_a_short_tail_leaves_the_state_as_it_was(archive, tails, state):
     file(archive, result(1), *(result(seq + 2, state="no_data", di=None, reason="too short") for seq in range(tails)))
     assert condition_at(archive, "ash").state == state
-    assert totals_of(archive, "ash", EVER, NOW).worst_state == "normal"
+    archive.recorded = True
+    assert totals_of(archive, "ash", Period(MARCH_MS // DAY_MS, MARCH_MS // DAY_MS), NOW).worst_state == state
 
 
 def test_a_strike_after_the_last_passage_is_an_alarm_in_a_report_too(archive):

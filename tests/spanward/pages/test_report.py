@@ -126,7 +126,8 @@ def test_a_hubs_report_ranks_its_bridges_and_calls_no_silent_one_normal(either, 
     groups = dict.fromkeys(["all", "west"], GroupStatus(state="normal"))
     for day in range(10):
         file(either, *(result(day + 1, site, MARCH_MS + day * DAY_MS) for site in ("ash", "half")))
-    file(either, result(1, "quiet"), status("half", groups=groups), status("ash", last_seq=12))
+    file(either, result(1, "quiet"), status("ash", last_seq=12))
+    file(either, status("half", MARCH_MS, groups=groups), at_ms=MARCH_MS)
     file(either, result(1, "yew", MARCH_MS + 9 * DAY_MS, state="alarm"))
     key = "database" if isinstance(place, Path) else "postgresql"
     Path("hub.yaml").write_text(f"broker: {{url: 'mqtt://127.0.0.1'}}\n{key}: '{place}'\n")
