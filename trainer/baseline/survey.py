@@ -15,7 +15,7 @@ from edge_agent.pipeline.features.score_test import lagged_covariances
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault, FaultKind
-from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, SensorBaseline, measure
+from edge_agent.pipeline.quality.diagnosis import BROKEN, LEAST_NOISE_SHARE, Levels, SensorBaseline, measure
 from edge_agent.pipeline.quality.odd_channels import diagnose_unaided
 from edge_agent.pipeline.scoring import too_short
 from edge_agent.pipeline.settings import Monitoring
@@ -107,8 +107,7 @@ class Survey:
         )
         usual_rms = np.median(rms, axis=0)
         loads = np.median((rms / usual_rms)[:, self.sound], axis=1)
-        # A coarse sensor at rest has no noise to measure.
-        noise = np.fmax(noise, 1e-4 * usual_rms)
+        noise = np.fmax(noise, LEAST_NOISE_SHARE * usual_rms)
         most_noise = np.quantile(noise, 0.9, axis=0)
         usual = np.median(mean, axis=0), usual_rms, np.median(noise, axis=0)
         return SensorBaseline(*usual, most_noise, float(loads.min()), float(loads.max()))

@@ -17,6 +17,7 @@ from firmware_bridge.samples import Floats
 # vibration by its usual standard error.
 _UNEVEN = 0.003
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
+_DEPENDABLE = 2  # misses in a row, at most
 _PER_UNSEEN_C = 0.0003  # of each frequency, either way: bearings and members have their own answers to heat
 
 
@@ -77,6 +78,9 @@ class Baseline:
         known = np.isfinite(shifts.values) & ~foldable
         unknown = _PER_UNSEEN_C * self.conditions.climate.excess_c(now.weather) if self.conditions.climate else 0.0
         shifts = found["modes"] = replace(shifts, lasting=np.hypot(shifts.lasting, unknown))
+        # Weather hides no modes. Where most of those that always show have gone, what is left may be any pole.
+        if 2 * np.isnan(shifts.values[dependable := self.longest_misses <= _DEPENDABLE]).sum() > dependable.sum():
+            return found, 0.0
         if common := self.conditions.unseen_weather(now, shifts.values[known], shifts.errors[known]):
             for sense, scatter in self.scatters.items():
                 per_percent = np.where(foldable, 0.01, _UNEVEN) if sense == "modes" else scatter.usual_errors

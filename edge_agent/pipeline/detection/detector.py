@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,14 +15,13 @@ from edge_agent.pipeline.detection.expectation import Residual
 from edge_agent.pipeline.detection.nuisances import clock_in_doubt
 from edge_agent.pipeline.detection.rule import History, Judgement, Rule, Verdict
 from edge_agent.pipeline.detection.sensitivity import least_fall_percent
-from edge_agent.pipeline.detection.tilt import Gravity, Tilt
+from edge_agent.pipeline.detection.tilt import FAR_TILT, Gravity, Tilt, tilted_nodes
 from edge_agent.pipeline.features.modes import Observation
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault, Mode, Thresholds
 from firmware_bridge.samples import Bools, Floats
 
-_FAR_TILT = 16.0  # as a chi-square
 _OUTSIDE_SHIFT, _OUTSIDE_WANDER = 0.01, 4.0  # a common shift past both, the second in standard deviations, is unseen
 _AUDIBLE_SHARE = 0.4  # of a mode's squared shape
 
@@ -75,6 +74,7 @@ class Detector:
         (gravity, history, verdict), baseline, layout = memory, self.baseline, self._layout
         rest_m_s2 = np.where(channels.usable, rest_m_s2, np.nan)
         tilt = gravity.tilt(layout, segment.t_ns, rest_m_s2, segment.temperature)
+        channels = replace(channels, trusted=channels.trusted & (tilt.moved < 1))
         seen, residuals, common, faults = self._measure(segment, now, tilt, channels)
         judgement = self.rule.step(history, residuals, self._audible(channels, layout.affected(faults)))
 
@@ -86,7 +86,10 @@ class Detector:
             np.isfinite(residuals[sense].values).any() for sense in ("modes", "predictor") if sense in residuals
         )
         measured |= lost
-        clear_sighted = not outside and (measured or not baseline.scatters)
+        if verdict.level != "alarm":
+            verdict.witnesses = tuple(np.flatnonzero(channels.usable).tolist())
+        witnessed = bool(channels.usable[list(verdict.witnesses)].all())
+        clear_sighted = not outside and witnessed and (measured or not baseline.scatters)
         verdict.update(segment.t_ns, judgement.evidence, self.watch, self.alarm, clear_sighted)
 
         # A wrong clock lasts, and a pole that was taken for another mode does not.
@@ -96,7 +99,7 @@ class Detector:
         history.mistimed = tuple(fault.node for fault in mistimed)
         # Shapes that were turned back from a wrong clock are too rough to tell a gain.
         faults += self._slow_faults(judgement, tilt, history, verdict, fine_shapes=not (faults or mistimed))
-        far = np.bincount(layout.node_numbers, np.nan_to_num(tilt.mrad / tilt.error_mrad) ** 2) > _FAR_TILT
+        far = tilted_nodes(layout, tilt.mrad, tilt.error_mrad)
         standing = verdict.level != "normal" or bool(faults) or history.excused
         gravity.follow(
             segment.t_ns, rest_m_s2, segment.temperature, tilt.replaced | far[layout.node_numbers] & standing
@@ -135,7 +138,7 @@ class Detector:
         quiet = verdict.level != "alarm" and sum(short.by_sense.values()) < self.alarm**2 / 2
         turned = (
             list(layout.nodes)[short.suspect[0]]
-            if quiet and short.explained > _FAR_TILT and short.suspect and short.suspect[1]
+            if quiet and short.explained > FAR_TILT and short.suspect and short.suspect[1]
             else None
         )
         faults = sensor_faults.mounting_faults(tilt, layout, turned)

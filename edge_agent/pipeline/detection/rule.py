@@ -67,9 +67,10 @@ class Judgement:
 class Verdict:
     level: Literal["normal", "watch", "alarm"] = "normal"
     since_ns: int | None = None  # when the evidence rose
+    witnesses: tuple[int, ...] = ()  # the channels that were in use when the alarm rose
 
     def update(self, t_ns: int, evidence: float, watch: float, alarm: float, clear_sighted: bool) -> None:
-        """An alarm ends only while the rule is `clear_sighted`: unseen weather may excuse a change, but not undo it."""
+        """An alarm ends only while the rule is `clear_sighted`: neither weather nor a dead sensor undoes a change."""
         if evidence > alarm or (self.level == "alarm" and (evidence > _RELEASE * alarm or not clear_sighted)):
             self.level = "alarm"
         else:

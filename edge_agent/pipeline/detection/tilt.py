@@ -14,7 +14,9 @@ from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 
 _FOLLOW_DAYS, _LEARN_DAYS = 4.0, 60.0  # memories of the reference, and of its slope and scatter
+FAR_TILT = 16.0  # as a chi-square
 _LEAST_MRAD = 0.08
+_OFF_LEVEL_RAD = 0.02  # a usual mounting with its offsets. Gravity shows this share of a turn about the vertical
 _PER_C_MRAD = 0.5  # what temperature may do to an axis before that has been learnt
 _PER_DAY_MRAD, _FIRST_DAY_MRAD = 24.0, 3.0  # how fast and how far the first sunrise may move it
 _DRIFT_MRAD2_PER_DAY = 0.02
@@ -30,6 +32,10 @@ class Tilt:
     error_mrad: Floats
     replaced: Bools  # the length of gravity has changed too
     moved: Floats  # the share by which that turn, or that length, would move any reading of the node; never NaN
+
+
+def tilted_nodes(layout: Layout, mrad: Floats, error_mrad: Floats) -> Bools:
+    return np.bincount(layout.node_numbers, np.nan_to_num(mrad / error_mrad) ** 2) > FAR_TILT
 
 
 @dataclass
@@ -66,6 +72,9 @@ class Gravity:
                     across * 1000 * math.atan2(np.linalg.norm(across), now @ up) / (np.linalg.norm(across) or 1)
                 )
         moved = np.sqrt(np.bincount(layout.node_numbers, np.nan_to_num(miss) ** 2))[layout.node_numbers] / 1000
+        if (tilted := tilted_nodes(layout, mrad, error)).sum() == 1:
+            # It may have been mounted anew, with its level axes turned far further than gravity shows.
+            moved[tilted[layout.node_numbers] & (np.abs(self.reference) < 900)] /= _OFF_LEVEL_RAD
         return Tilt(mrad, error, replaced, moved * np.isfinite(mrad))
 
     def follow(self, t_ns: int, rest_m_s2: Floats, air_c: float | None, held: Bools) -> None:

@@ -17,6 +17,7 @@ from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 # Such a channel's samples are of no use. With the other kinds they still give frequencies.
 BROKEN: frozenset[FaultKind] = frozenset({"gap", "flat", "clip", "spikes", "noise", "rate"})
 
+LEAST_NOISE_SHARE = 1e-4  # of the RMS: stands in for the noise of a coarse sensor, which has none at rest
 _LEAST_COVERAGE = 0.8
 _FRAME_S = 0.5
 _QUIET_FRAMES = 8
@@ -112,7 +113,7 @@ def diagnose(segment: Segment, levels: Levels, layout: Layout, baseline: SensorB
             faults.append(fault)
             sound[columns] = False
     if baseline:
-        noisy = _noisy(levels, baseline) & sound
+        noisy = (_noisy(levels, baseline) | _coarser(segment.nearest, levels, baseline)) & sound
         faults += layout.faults(noisy, "noise", "its noise is far above the baseline's")
         deaf = _deaf(levels, baseline, sound & ~noisy & ~levels.stuck)
         faults += layout.faults(deaf, "flat", "it shows only its own noise while the others move")
@@ -197,6 +198,15 @@ def _noisy(levels: Levels, baseline: SensorBaseline) -> Bools:
     alone = rise > _NOISE_RATIO * np.fmin.reduce(np.where(levels.stuck, np.nan, rise))
     noisy: Bools = risen & (alone | (levels.quiet < 1.6 * levels.noise))
     return noisy
+
+
+def _coarser(nearest: Floats, levels: Levels, baseline: SensorBaseline) -> Bools:
+    """A coarse sensor at rest shows no noise, and yet rounds the vibration by far more than the baseline's did."""
+    coarser = (levels.noise < baseline.noise / 2) & (baseline.noise > 2 * LEAST_NOISE_SHARE * baseline.rms)
+    for channel in np.flatnonzero(coarser):
+        steps = _steps(nearest[:, channel])
+        coarser[channel] = len(steps) and steps.min() / math.sqrt(12) > _NOISE_RATIO * baseline.most_noise[channel]
+    return coarser
 
 
 def _gravity(node: str, mean: Floats, usual: Floats | None) -> Fault | None:

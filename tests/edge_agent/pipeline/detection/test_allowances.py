@@ -41,7 +41,7 @@ def at(celsius):
     return Circumstances(START_NS, Weather(START_NS, celsius, np.full(5, celsius), np.zeros(5)), {})
 
 
-def residuals(celsius=15.0, tilt=LEVEL, **values):
+def residuals(celsius=15.0, tilt=LEVEL, misses=(0, 0), **values):
     """Of a baseline that expects every feature to read 0."""
     expected = {
         sense: Expectation(np.zeros((10, size)), np.ones((3, size)), np.outer([0, 1e-6], np.ones(size)))
@@ -51,7 +51,7 @@ def residuals(celsius=15.0, tilt=LEVEL, **values):
         sense: Reading(np.zeros(size) + values.get(sense, 0), np.zeros(size), np.ones(size))
         for sense, size in FEATURES.items()
     }
-    return Baseline(SENSES, YEAR, expected, SCATTERS).residuals(readings, at(celsius), tilt)[0]
+    return Baseline(SENSES, YEAR, expected, SCATTERS, np.array(misses)).residuals(readings, at(celsius), tilt)[0]
 
 
 def sigmas(residual):
@@ -61,6 +61,11 @@ def sigmas(residual):
 def test_frost_that_the_baseline_never_saw_may_stiffen_the_modes_unevenly_and_mild_weather_may_not():
     stiffened = np.array([0.06, 0.09])
     assert sigmas(residuals(0.0, modes=stiffened)["modes"]) < 1 < 50 < sigmas(residuals(modes=stiffened)["modes"])
+
+
+def test_frost_excuses_nothing_once_the_dependable_modes_have_gone():
+    stray = {"modes": np.array([0.09, np.nan])}
+    assert sigmas(residuals(0.0, **stray)["modes"]) < 1 < 30 < sigmas(residuals(0.0, misses=(9, 0), **stray)["modes"])
 
 
 def test_a_heat_wave_may_move_one_mode_a_little_either_way():

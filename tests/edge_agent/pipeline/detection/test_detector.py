@@ -218,3 +218,26 @@ def test_a_load_unlike_any_of_the_baseline_is_outside_it():
         samples[:] = rest + 0.2 * (samples - rest) + np.random.default_rng(0).normal(0, 0.0013, samples.shape)
 
     assert any("the vibration is 0." in (result.outside or "") for result in run(spoilt(later(6), fade))[0])
+
+
+def test_an_alarm_stands_when_one_of_the_nodes_that_raised_it_dies():
+    def silence(samples):
+        samples[:, SOUTH] = np.nan
+
+    leaning = turned(later(30), [NORTH, SOUTH], [10, 0, 0])
+    results, alarms = run([*leaning[:6], *spoilt(leaning[6:], silence)])
+    assert {result.state for result in results[1:]} == {"alarm"}
+    assert "cleared" not in {alarm.event for alarm in alarms if alarm.cause == "change"}
+
+
+@pytest.mark.parametrize("mrad", [50, 100, 1570, 3140])
+def test_a_node_that_was_turned_about_the_vertical_is_no_alarm_on_the_bridge(mrad):
+    assert "change" not in causes(run(turned(later(20), [SOUTH], [0, 0, mrad]))[1])
+
+
+def test_a_far_coarser_node_is_a_noisy_one():
+    def coarsen(samples):
+        samples[:, SOUTH] = 0.038 * np.round(samples[:, SOUTH] / 0.038)
+
+    results, alarms = run(spoilt(later(), coarsen))
+    assert ({(fault.node, fault.kind) for fault in results[-1].faults}, alarms) == ({("south", "noise")}, [])
