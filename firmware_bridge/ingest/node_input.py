@@ -44,6 +44,7 @@ class NodeInput:
         self._layout: tuple[tuple[int, ...] | None, int, bool] | None = None
         self._columns: list[int] | slice = slice(None)
         self._heard_ns: int | None = None
+        self._last_samples: Floats = np.empty(0)
         self._newest_ns = 0
         self._received_s = self._expected_s = 0.0
         self._run: list[Block] = []
@@ -104,8 +105,10 @@ class NodeInput:
             self._received_s, self._expected_s = self._received_s * keep, self._expected_s * keep + advance_s
             self._newest_ns = end_ns
         self._received_s = min(self._received_s + length_s, self._expected_s)
-        if end_ns != health.end_ns:  # a node that only repeats its last packet is as good as silent
+        # A node that only repeats its last packet is as good as silent.
+        if end_ns != health.end_ns or block.samples.tobytes() != self._last_samples.tobytes():
             self._heard_ns = arrived_ns
+        self._last_samples = block.samples
         health.end_ns, health.packet_s, health.rate_hz = end_ns, length_s, block.rate_hz
         if self._run and not self._continues(block, smoothed and length_s < _SHORT_S):
             self._close_run()

@@ -18,15 +18,22 @@ _PRINTABLE = re.compile(rb"[\t\x20-\x7e\xb0-\xb5\xc2]*")  # with the degree, squ
 _NUMBER = re.compile(rb"(?<![\w.^+-])[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|(?:nan|inf|ovf)\b)", re.IGNORECASE)
 _DASHES = re.compile(rb"\xe2\x80[\x90-\x95]")  # U+2010 to U+2015
 _DECIMAL_COMMAS = re.compile(rb"[^,.]*\d,\d(?:[^,.;\t]*[;\t][^,.]*\d,\d)+[^,.]*")
-_DOUBTFUL_SIGN = re.compile(
-    rb"""\([ \t]*\+?[\d.]+(?:e[-+]?\d+)?[ \t]*(?:[a-z\xc2][^\s,;:()]*[ \t]*)?\)  # (0.05), as accountants write -0.05
-    | [\d.]-(?!>) | [\d.][ \t]+-[ \t]*(?:[,;\t]|$)  # 0.05- and 0.05 -
-    | -[ \t]+\.?\d  # - 0.05
-    | [-+][-+]\.?\d  # --0.05
-    | [a-df-z_]-\d*\.\d | (?<![\d.])e-\d*\.\d  # X-0.05
+# As accountants write -0.05.
+_IN_BRACKETS = re.compile(rb"\([ \t]*\+?[\d.]+(?:e[-+]?\d+)?[ \t]*(?:[a-z\xc2][^\s,;:()]*[ \t]*)?\)", re.IGNORECASE)
+# Every use that a dash or a digit may have. Any other could be a sign or a value that would go unread.
+_UNDERSTOOD = re.compile(
+    _NUMBER.pattern
+    + rb"""(?:[ ]?m?g\b)?
+    | -+> | (?<=[\w)\]\xb0-\xb5])[ ]+-+[ ]+(?=[a-z])  # an arrow, or a dash between two fields
+    | \^-?\d\b | /s(?:ec)?2\b | (?<![a-z])m[ .*]?s-?[12]\b  # m/s^2, m/s2 and m s-2
+    | (?<![\w.])[a-z_](?:\w|-(?=\w))*(?=[ ]*(?:[(\[][^)\]]*[)\]][ ]*)?(?:[:=]|-+>)[ \t]*[-+]?[\d.nio])  # CH-1: 0.05
+    | (?<![\w.])[a-z_]\w*(?=[ \t]+[-+]?\.?\d)  # a1 0.05
+    | (?:^|(?<![\w.])(?=\w+[ :]+[a-z]))[a-z_]\w*(?<![xyz\d])\d+\b(?![.])  # a name before its values, as MPU6050
+    | (?<![\w.])[a-z_]+(?:-(?!(?:nan|inf|ovf)\b)[a-z]+|\d+[a-z_]{2,})+  # X-axis and LIS3DH
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_DIGIT = re.compile(rb"\d")
 _TICKS_PER_S = {"s": 1, "ms": 1000, "us": 1_000_000}
 _WRAP = 2**32  # of millis() and micros()
 _LINES_TO_CHANGE_SHAPE = 3
@@ -71,9 +78,12 @@ class TextLines(LineDecoder):
         if _DECIMAL_COMMAS.fullmatch(line):
             raise Ambiguous("seems to have decimal commas; print decimal points")
         line = line.lstrip()[len(self._prefix) :]
-        if _DOUBTFUL_SIGN.search(line):
+        unread = _UNDERSTOOD.sub(b"", line.lstrip())
+        if _IN_BRACKETS.search(line) or (b"-" in unread and _DIGIT.search(line)):
             raise Ambiguous("has a number whose sign is in doubt; print it as 0.05 or -0.05, after a separator")
         words = _NUMBER.findall(line)
+        if words and _DIGIT.search(unread):
+            raise Ambiguous("has digits that may be a value or part of a label; print a separator, as in Y:34")
         if len(words) < (2 if self._layout.time_column else 1) or len(words) < (self._layout.time_column or 0):
             raise Malformed("has too few numbers")
         # Two lines run together, or boot text, differ from their neighbours.

@@ -35,7 +35,30 @@ def test_nan_is_taken_in_every_json_protocol_but_left_alone_in_a_text():
 
 
 @pytest.mark.parametrize(
-    "number", ["(0.05)", "( 0.05 g )", "(5e-2)", "0.05-", "0.05 -", "- 0.05", "--0.05", "+-0.05", "X-0.05", "\u20135"]
+    "number",
+    [
+        "(0.05)",
+        "( 0.05 g )",
+        "(5e-2)",
+        "0.05-",
+        "0.05 -",
+        "- 0.05",
+        "--0.05",
+        "+-0.05",
+        "X-0.05",
+        "\u20135",
+        "0.05g-",
+        "0.05 g -",
+        "0.05 m/s2-",
+        "0.05g-Y 1",
+        "0.05 -|",
+        "-g 0.05",
+        "-$0.05",
+        "-:0.05",
+        "Y-34",
+        "AccY-34",
+        "rms-2",
+    ],
 )
 @pytest.mark.parametrize("line", ["{},1,2", "1, 2, {}", "X: 1\tY: {}\tZ: 2"])
 def test_a_doubtful_sign_is_refused_with_a_warning(line, number):
@@ -54,10 +77,34 @@ def test_a_doubtful_sign_is_refused_with_a_warning(line, number):
         "X: 0.05 - Y: -1 - Z: 2",
         "ADXL-345 -> 5e-2 -1 2",
         "0.05 (-1) 2 m s-2",
+        "X-axis: 0.05 Y-axis -1 Z-axis (g): 2",
+        "CH-1: 0.05, CH-2: -1, CH-3 = 2",
+        "0.05g -1g 2g",
+        "0.05 m/s2, -1 ms^-2, 2 m/s^2",
+        "MPU6050,0.05,-1,2",
+        "LIS3DH a1 0.05 a2 -1 IMU2 z1=2",
     ],
 )
 def test_dashes_and_brackets_that_are_no_signs_are_passed_over(line):
     assert TextLines(Lines(), midstream=False).feed(f"{line}\n".encode())[0].values.tolist() == [[0.05, -1, 2]]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["X:12,Y-34,Z:56", "X:12,Y34,Z:56", "X12 Y:34 Z:56", "X:1 Y0.5 Z:2", "X:1,Y+34,Z:2", "1,2.0.5,3", "1,0x1F,3"],
+)
+def test_a_value_that_cannot_be_told_from_its_label_is_refused_with_a_warning(line):
+    heard = Bench(TcpSource(host="127.0.0.1", protocol="lines"), {"south": Node(("x", "y"))})
+    heard.arrive(f"cut\n{line}\n".encode())
+    assert (heard.intake.counters["packets"], heard.intake.counters["ambiguous_lines"]) == (0, 1)
+    assert "separator" in heard.intake.complaints[0]
+
+
+def test_a_node_is_heard_while_its_samples_are_new_whatever_their_stamp():
+    heard = Bench()
+    for at_s, value, heard_s_ago in (0, 1, 0), (5, 1, 5), (10, 2, 0):
+        heard.arrive(payload(T0_S, samples=[[value, 0, 9.8]] * 64), at_s)
+        assert heard.intake.nodes["south"].heard_s_ago == heard_s_ago
 
 
 @pytest.mark.parametrize("order", "<>")
