@@ -11,12 +11,14 @@ from edge_agent.status import GroupStatus, NodeStatus
 from firmware_bridge.links.health import NodeHealth, SourceHealth
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, rfc3339
 
+_NO_SAMPLES = "no samples arrive"
+
 
 class Freshness:
     def __init__(
-        self, site: Site, sources: Sequence[SourceHealth], now_ns: int, shared_clock_faults: Mapping[str, str]
+        self, site: Site, sources: Sequence[SourceHealth], now_ns: int, clock_faults: Mapping[str, str]
     ) -> None:
-        self._site, self._now_ns, self._clock_faults = site, now_ns, shared_clock_faults
+        self._site, self._now_ns, self._clock_faults = site, now_ns, clock_faults
         self._nodes = {node: _last_heard(node, sources) for node in site.nodes}
 
     def group(self, name: str, view: GroupView) -> GroupStatus:
@@ -29,7 +31,8 @@ class Freshness:
                 added.append(Fault(node, None, "gap", why))
             elif node not in mistimed and node in self._clock_faults:
                 added.append(Fault(node, None, "skew", self._clock_faults[node]))
-        if silent := all(node in mistimed or self._stale(node, may_trail_s=0) for node in nodes):
+        gaps = {(fault.node, fault.channel) for fault in faults if fault.kind == "gap"}
+        if silent := all(n in mistimed or self._stale(n, may_trail_s=0) or self._is_empty(n, gaps) for n in nodes):
             state = worst(view.state, "no_data")
         else:
             state = worst(view.state, "sensor_fault") if added else view.state
@@ -55,15 +58,23 @@ class Freshness:
 
     def _reworded(self, fault: Fault, view: GroupView) -> Fault:
         """The pipeline cannot tell a silent node from one whose samples it has no use for."""
-        if fault.kind == "gap" and fault.node in view.left_out and not self._silent(self._nodes[fault.node]):
-            return replace(fault, detail="its samples arrive too late to be scored")
+        if fault.kind == "skew" and fault.node in view.clock_errors_ns:
+            return replace(fault, detail=self._clock_faults.get(fault.node, fault.detail))
+        if fault.kind == "gap" and fault.node in self._nodes and not self._silent(self._nodes[fault.node]):
+            if fault.node in view.left_out:
+                return replace(fault, detail="its samples arrive too late to be scored")
+            if fault.detail == _NO_SAMPLES:
+                return replace(fault, detail="its packets arrive, but hold no usable values")
         return fault
+
+    def _is_empty(self, node: str, gaps: set[tuple[str, str | None]]) -> bool:
+        return (node, None) in gaps or all((node, channel) in gaps for channel in self._site.nodes[node].names)
 
     def _stale(self, node: str, may_trail_s: float | None = None, mistimed: bool = False) -> str | None:
         """Why, if so. One node may trail by the lateness bound; a whole group may not."""
         health = self._nodes[node]
         if self._silent(health):
-            return "no samples arrive"
+            return _NO_SAMPLES
         if mistimed or health.end_ns is None or health.end_ns < YEAR_2000_NS:
             return None
         trail_s = self._site.max_lateness_s if may_trail_s is None else may_trail_s

@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from edge_agent.pipeline.messages import Fault
 from edge_agent.pipeline.pipeline import GroupView
 from edge_agent.service.freshness import Freshness
 from edge_agent.site import Site
@@ -40,3 +41,23 @@ def test_the_state_follows_the_age_of_the_samples(verdict, north, south, state, 
     assert group.state == state
     assert [fault.node for fault in group.faults] == stale
     assert [name for name in SITE["nodes"] if freshness.node(name).stale] == stale
+
+
+@pytest.mark.parametrize(
+    ("verdict", "gaps", "south", "state", "silent"),
+    [
+        ("sensor_fault", [("north", None), ("south", "south.z")], node(), "no_data", True),
+        ("sensor_fault", [("north", "x"), ("north", "y")], node(70, 70), "no_data", True),
+        ("alarm", [("north", None), ("south", "south.z")], node(), "alarm", True),
+        ("sensor_fault", [("north", "x"), ("south", "south.z")], node(), "sensor_fault", False),
+        ("sensor_fault", [("north", None)], node(), "sensor_fault", False),
+    ],
+)
+def test_a_group_whose_channels_all_lack_values_has_no_data(verdict, gaps, south, state, silent):
+    site = msgspec.convert(SITE | {"nodes": SITE["nodes"] | {"north": {"channels": ["x", "y"]}}}, Site)
+    sources = [SourceHealth("broker", True, "ok", nodes={"north": node(), "south": south})]
+    faults = tuple(Fault(*gap, "gap", "no samples arrive") for gap in gaps)
+    view = GroupView(verdict, faults, None, (), None, (), (), True, {})
+    group = Freshness(site, sources, START_S * NS_PER_S, {}).group("all", view)
+    assert (group.state, group.silent) == (state, silent)
+    assert {f.detail for f in group.faults if f.node == "north"} == {"its packets arrive, but hold no usable values"}
