@@ -2,7 +2,8 @@
 
 Samples from the past do no harm, so they always pass. Samples that leap ahead would drag their group's time along, so
 they wait until the other nodes follow or go on without them. Whatever is believed wrongly, or drifts, is put right by
-a vote among the clocks that keep pace with time.
+a vote among the clocks that keep pace with time. New samples under a stamp that stands still have no time of their
+own, and are given one.
 """
 
 import logging
@@ -12,16 +13,17 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from edge_agent.pipeline.acquisition.align import clock_words
-from edge_agent.pipeline.events import ClockFault, ClockStep, Event, Mistimed, Settled
+from edge_agent.pipeline.events import ClockFault, ClockStep, Event, Mistimed, Settled, Silence
 from edge_agent.pipeline.pipeline import GroupView
 from edge_agent.service.node_clock import TOLERANCE_NS, NodeClock
+from edge_agent.service.standstill import Standstill
 from edge_agent.site import Site
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Block
 
 log = logging.getLogger(__name__)
 
 _VOTES_A_PERIOD = 10
-_WARNING_NS = 600 * NS_PER_S
+_WARNING_NS = _MOST_UNSCORED_NS = 600 * NS_PER_S
 
 
 class Now(NamedTuple):
@@ -78,9 +80,15 @@ class Clocks:
         return any(now.monotonic_ns - leap.since_ns <= self._period_ns for leap in leaps)
 
     @property
-    def shared_faults(self) -> dict[str, str]:
-        """By node: what is wrong with a time that is followed, because no node has a better one."""
-        return {name: peers.fault for peers in self._peers if peers.fault for name in peers.nodes}
+    def faults(self) -> dict[str, str]:
+        """By node, what the pipeline cannot tell: a clock that stands, or a wrong time that is followed."""
+        faults = {}
+        for name, peers in self._peers_of.items():
+            if peers.nodes[name].is_frozen:
+                faults[name] = "its clock stands still"
+            elif peers.fault and peers.nodes[name].error_ns is None:
+                faults[name] = peers.fault
+        return faults
 
     def warnings(self, monotonic_ns: int) -> list[str]:
         since_ns = monotonic_ns - _WARNING_NS
@@ -103,12 +111,13 @@ class _Peers:
     """Nodes that must share one time: a group, or groups with a node in common."""
 
     def __init__(self, site: Site, groups: list[str], counters: Counter[str]) -> None:
-        self._groups, self._counters = groups, counters
+        self._groups, self._counters = {group: site.group_nodes[group] for group in groups}, counters
         self._period_ns = round(site.timing.clock_step_s * NS_PER_S)
         self._settle_ns = round(site.timing.settle_s * NS_PER_S)
         # The pipeline itself copes with a node that is this far from the others.
         self._reach_ns = max(round(site.max_lateness_s * NS_PER_S), self._period_ns, TOLERANCE_NS)
-        self.nodes = {name: NodeClock(name, self._period_ns) for group in groups for name in site.group_nodes[group]}
+        names = (name for names in self._groups.values() for name in names)
+        self.nodes = {name: NodeClock(name, self._period_ns, self._reach_ns) for name in names}
         self.leaps: dict[str, _Leap] = {}
         self.strays: dict[str, tuple[int, str]] = {}  # when a node last sent stray stamps, and the warning
         self.fault: str | None = None
@@ -119,8 +128,19 @@ class _Peers:
         before_ns, self._out = self._present_ns(now), []
         # Those with a wrong clock come last, to be compared with the newest of the others.
         for block in sorted(blocks, key=lambda block: self.nodes[block.node].error_ns is not None):
-            self.nodes[block.node].hear(block, block.end_ns, now.monotonic_ns)
-            self._sort(block, now, before_ns)
+            node = self.nodes[block.node]
+            node.hear(block, block.end_ns, now.monotonic_ns)
+            if not (node.standstill and node.standstill.holds(block)):
+                self._move_on(node, block, now)
+                self._sort(block, now, before_ns)
+            elif node.standstill.take(block):
+                self._keep_unstamped(node, node.standstill, block, now)
+            elif node.standstill.blocks:
+                self._counters["late_or_repeated_samples"] += len(block.samples)
+            else:
+                self._sort(block, now, before_ns)
+            if node.is_frozen:
+                node.lose_pace()
         while any(self._decide(self.nodes[name], now) for name in list(self.leaps)):
             pass
         return self._out
@@ -157,11 +177,52 @@ class _Peers:
             self._judge_shared_time(offset_ns, now)
         return self._out
 
+    def _move_on(self, node: NodeClock, block: Block, now: Now) -> None:
+        """The node has a new stamp. If it is about right, a clock that stood needs no further proof."""
+        if node.is_frozen and abs(block.end_ns - self._reference_ns(node, now)) <= TOLERANCE_NS:
+            # Placed samples must not lie over those that now come with their true time.
+            self._out.append(ClockFault(node.name, block.t_ns, node.error_ns or 0))
+            self._trust(node, now)
+        node.start_stamp(block)
+
+    def _keep_unstamped(self, node: NodeClock, standstill: Standstill, block: Block, now: Now) -> None:
+        first, present_ns = standstill.first, self._reference_ns(node, now)
+        if standstill.blocks == 1:
+            if node.accepted_ns is not None:
+                node.placer.end_ns = node.accepted_ns
+            # Unless it was taken for the node's newest, the first with this stamp has lost its time too.
+            if node.accepted_ns != first.end_ns:
+                self._withdraw(first)
+                self._out.append(node.placer.place(first, present_ns - (block.end_ns - block.t_ns)))
+        mistimed = node.placer.place(block, present_ns)
+        if standstill.is_frozen:
+            if node.error_ns is None:
+                log.warning("the clock of %s stands still, so its samples are left out", node.name)
+                self._out.append(ClockFault(node.name, mistimed.block.t_ns, mistimed.error_ns))
+            node.error_ns, node.accepted_ns = mistimed.error_ns, None
+            self._shed(node, mistimed, now)
+        self._out.append(mistimed)
+
+    def _withdraw(self, block: Block) -> None:
+        if leap := self.leaps.get(block.node):
+            leap.blocks = [other for other in leap.blocks if other.t_ns != block.t_ns]
+            if not leap.blocks:
+                del self.leaps[block.node]
+
+    def _shed(self, node: NodeClock, mistimed: Mistimed, now: Now) -> None:
+        """A group forgets samples as its time moves on. Where no node moves it, it has to be told to."""
+        node.unscored_ns += mistimed.block.end_ns - mistimed.block.t_ns
+        if node.unscored_ns >= _MOST_UNSCORED_NS:
+            node.unscored_ns = 0
+            sound = {other.name for other in self._live(now) if other.error_ns is None}
+            if idle := [g for g, names in self._groups.items() if node.name in names and sound.isdisjoint(names)]:
+                self._out += [*map(Silence, idle), ClockFault(node.name, 0, mistimed.error_ns)]
+
     def _sort(self, block: Block, now: Now, before_ns: int | None, since_ns: int | None = None) -> None:
         node = self.nodes[block.node]
         if node.error_ns is not None:
-            present_ns, slack_ns = self._present_ns(now), self._way_back_ns(node.error_ns)
-            if present_ns is None or not block.t_ns - slack_ns <= present_ns <= block.end_ns + slack_ns:
+            present_ns, slack_ns = self._reference_ns(node, now), self._way_back_ns(node.error_ns)
+            if not block.t_ns - slack_ns <= present_ns <= block.end_ns + slack_ns:
                 return self._keep_mistimed(node, block, present_ns)
             self._trust(node, now)
         if self._is_plausible(node, block.t_ns, now):
@@ -319,6 +380,12 @@ class _Peers:
     def _present_ns(self, now: Now) -> int | None:
         offsets = [node.accepted_offset_ns for node in self.nodes.values() if node.accepted_ns is not None]
         return max(offsets) + now.monotonic_ns if offsets else None
+
+    def _reference_ns(self, node: NodeClock, now: Now) -> int:
+        """The time without this node's latest stamp: by the others, by its earlier stamps, or by the gateway."""
+        others = (other for other in self.nodes.values() if other is not node and other.accepted_ns is not None)
+        own_ns = now.offset_ns if node.offset_before_ns is None else node.offset_before_ns
+        return max((other.accepted_offset_ns for other in others), default=own_ns) + now.monotonic_ns
 
     def _live(self, now: Now) -> Sequence[NodeClock]:
         since_ns = now.monotonic_ns - self._reach_ns

@@ -6,6 +6,7 @@ An offset is a stamp less the monotonic time of its arrival. A sound clock keeps
 from collections import deque
 from dataclasses import dataclass, field
 
+from edge_agent.service.standstill import Placer, Standstill
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Block
 
 TOLERANCE_NS = 10 * NS_PER_S  # of a usual link's delay, and of a clock that is right
@@ -28,7 +29,7 @@ class Stretch:
 
 
 class NodeClock:
-    def __init__(self, name: str, period_ns: int) -> None:
+    def __init__(self, name: str, period_ns: int, reach_ns: int) -> None:
         self.name = name
         self.heard_ns = 0
         self.offset_ns: int | None = None  # of the last block
@@ -37,6 +38,10 @@ class NodeClock:
         self.accepted_ns: int | None = None  # the newest stamp that was believed
         self.accepted_offset_ns = 0
         self.error_ns: int | None = None  # how far its clock is ahead, while it is held to be wrong
+        self.standstill: Standstill | None = None  # of its latest stamp
+        self.offset_before_ns: int | None = None  # the last that was believed before that stamp
+        self.placer = Placer(TOLERANCE_NS, reach_ns)
+        self.unscored_ns = 0  # of the placed samples that the pipeline holds with nothing to score
         self._period_ns, self._end_ns = period_ns, 0
 
     def hear(self, block: Block, end_ns: int, now_ns: int) -> None:
@@ -60,6 +65,18 @@ class NodeClock:
     def accept(self, end_ns: int, now_ns: int) -> None:
         if self.accepted_ns is None or end_ns > self.accepted_ns:
             self.accepted_ns, self.accepted_offset_ns = end_ns, end_ns - now_ns
+
+    def start_stamp(self, block: Block) -> None:
+        self.standstill = Standstill(block)
+        if self.accepted_ns is not None:
+            self.offset_before_ns = self.accepted_offset_ns
+
+    def lose_pace(self) -> None:
+        self.stretch = Stretch(self.heard_ns, self.heard_ns, self._end_ns, self._end_ns - self.heard_ns)
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.standstill is not None and self.standstill.is_frozen
 
     @property
     def is_steady(self) -> bool:

@@ -44,7 +44,7 @@ class Reporter:
 
     def if_due(self, views: Mapping[str, GroupView], sources: Sequence[SourceHealth], now_s: float) -> Status | None:
         """On every change that matters, and otherwise at the set pace."""
-        freshness = Freshness(self._site, sources, self._clock.now_ns(), self._clocks.shared_faults)
+        freshness = Freshness(self._site, sources, self._clock.now_ns(), self._clocks.faults)
         groups = {name: freshness.group(name, view) for name, view in views.items()}
         summary = (
             [(group.state, [(fault.node, fault.kind) for fault in group.faults]) for group in groups.values()],
@@ -67,7 +67,7 @@ class Reporter:
 
     def status(self, views: Mapping[str, GroupView], sources: Sequence[SourceHealth]) -> Status:
         now_ns = self._clock.now_ns()
-        freshness = Freshness(self._site, sources, now_ns, self._clocks.shared_faults)
+        freshness = Freshness(self._site, sources, now_ns, self._clocks.faults)
         groups = {name: freshness.group(name, view) for name, view in views.items()}
         for name, result in self._upkeep.monitor.scored.items():
             groups[name] = replace(groups[name], di=result.di, di_rmse=result.di_rmse)

@@ -51,6 +51,23 @@ class Rig:
             self.step([replace(b, t_ns=b.t_ns + error * NS_PER_S) for b, error in sent if error is not None], STEP_S)
         return self
 
+    def freeze(self, seconds, stamps_s, strikes_s=(), copies=1, together=1):
+        """Packets of a second, of which these nodes' bear one stamp."""
+        signal = packets(seconds, START_S + self.second, self.second, strikes_s)
+        for at in range(0, seconds, together):
+            sent = [b for batch in signal[at : at + together] for b in batch if b.node in self.site.nodes]
+            sent = [replace(b, t_ns=stamps_s[b.node] * NS_PER_S) if b.node in stamps_s else b for b in sent]
+            # Only a frozen node is struck, so that no other can tell of it.
+            calm = [b if b.node in stamps_s else replace(b, samples=b.samples.clip(9, 10.5)) for b in sent]
+            self.second += together
+            self.step(calm * copies, together)
+        return self
+
+    @property
+    def strikes_s(self):
+        raised = [m for m in self.messages if isinstance(m, Alarm) and m.event != "cleared"]
+        return sorted({parse_rfc3339(alarm.time) // NS_PER_S - START_S for alarm in raised})
+
     def step(self, blocks, seconds):
         self.now_s += seconds
         self.health |= {block.node: NodeHealth(0, block.end_ns) for block in blocks}
@@ -66,7 +83,7 @@ class Rig:
     @property
     def status(self):
         source = SourceHealth("broker", True, "ok", nodes=self.health)
-        freshness = Freshness(self.site, [source], (START_S + self.now_s) * NS_PER_S, self.clocks.shared_faults)
+        freshness = Freshness(self.site, [source], (START_S + self.now_s) * NS_PER_S, self.clocks.faults)
         return freshness.group("all", self.pipeline.views()["all"])
 
     @property
@@ -223,3 +240,85 @@ def test_a_wrong_clock_is_found_in_a_backlog_too(error_s):
         rig.step([replace(north, t_ns=north.t_ns + error_s * NS_PER_S * (10 <= at < 70)), south], at % 5 == 0)
     assert rig.scored_s("south.z") == list(range(900))
     assert set(range(720, 880)) <= set(rig.scored_s("north.z"))
+
+
+any_stamp = pytest.mark.parametrize("stamp_s", [1000, START_S + 20, START_S + 59, START_S + 60, START_S + YEAR_S])
+any_frozen = pytest.mark.parametrize(
+    ("nodes", "frozen"), [(["north", "south"], ["south"]), (["north", "south"],) * 2, (["south"],) * 2]
+)
+
+
+@any_stamp
+@any_frozen
+@pytest.mark.parametrize("gateway", ["right", "1970"])
+def test_a_clock_that_stands_still_is_named_and_recovers(gateway, nodes, frozen, stamp_s):
+    rig = Rig(gateway, nodes).run(60)
+    for seconds in 5, 65:
+        rig.freeze(seconds, dict.fromkeys(frozen, stamp_s))
+        assert rig.faults == [(node, "skew", "its clock stands still") for node in frozen]
+        assert rig.status.state == ("no_data" if nodes == frozen else "sensor_fault")
+    # With no date to object, nodes that leap together are followed, and it takes a vote to come back.
+    followed = gateway == "1970" and len(frozen) == 2 and stamp_s > START_S + DAY_S
+    rig.run(80).assert_well(since_s=170 if followed else 130)
+    assert nodes == frozen or rig.scored_s("north.z") == list(range(210))
+
+
+@any_stamp
+@any_frozen
+@pytest.mark.parametrize("strike_s", [0, 1, 3, 45])
+def test_a_clock_that_stands_still_loses_no_strike(nodes, frozen, stamp_s, strike_s):
+    rig = Rig(nodes=nodes).run(60).freeze(strike_s + 8, dict.fromkeys(frozen, stamp_s), [strike_s])
+    # The first packet cannot be told from a late one, and its strike may be told under its stamp.
+    assert rig.strikes_s == [60 + strike_s] or (strike_s == 0 and stamp_s - START_S in rig.strikes_s)
+
+
+@any_frozen
+@pytest.mark.parametrize("delivery", [{"copies": 2}, {"together": 40}])
+def test_repeats_and_backlogs_of_a_frozen_node_keep_their_place(nodes, frozen, delivery):
+    stamps_s = dict.fromkeys(frozen, 1000)
+    rig = Rig(nodes=nodes).run(60).freeze(10, stamps_s).freeze(40, stamps_s, [25], **delivery)
+    assert rig.strikes_s == [95]
+
+
+@any_frozen
+def test_a_clock_may_stand_from_the_first_packet_and_through_a_restart(nodes, frozen):
+    stamps_s = dict.fromkeys(frozen, 1000)
+    rig = Rig(nodes=nodes).freeze(30, stamps_s)
+    rig.restart()
+    rig.freeze(30, stamps_s, [20])
+    assert (rig.strikes_s, len(rig.faults)) == ([50], len(frozen))
+    rig.restart()
+    assert rig.run(40).faults == []
+    assert set(range(60, 90)) <= set(rig.scored_s("south.z"))
+
+
+@any_frozen
+def test_a_clock_that_stood_and_goes_on_at_a_wrong_time_is_judged_as_any_other(nodes, frozen):
+    rig = Rig(nodes=nodes).run(60).freeze(20, dict.fromkeys(frozen, 1000))
+    rig.run(80, **dict.fromkeys(frozen, 1000 - START_S))
+    assert [fault[:2] for fault in rig.faults] == [(node, "skew") for node in frozen]
+    assert "stands still" not in rig.faults[0][2]
+    rig.run(100).assert_well(since_s=200)
+
+
+def test_a_stamp_that_is_used_twice_is_no_fault():
+    rig = Rig().run(60).freeze(2, {"south": START_S + 60}, copies=5).freeze(8, {}).run(400)
+    assert not [event for event in rig.events if isinstance(event, ClockFault)]
+    rig.assert_well(since_s=70)
+
+
+def test_a_repeat_that_is_joined_to_new_samples_is_scored():
+    rig, signal = Rig().run(60), packets(40, START_S + 60)
+    rig.step(joined(signal[:30], 30)[0], 30)
+    rig.step(joined(signal[1:], 39)[0], 10)
+    rig.step(joined(signal[2:], 38)[0], 0)
+    rig.second += 40
+    assert not [event for event in rig.events if isinstance(event, Mistimed)]
+    rig.run(20).assert_well(since_s=0)
+
+
+def test_samples_do_not_pile_up_while_every_clock_stands():
+    rig, sizes = Rig(nodes=["south"]).run(60), []
+    for _ in range(3):
+        sizes.append(len(rig.freeze(600, {"south": 1000}, together=10).pipeline.snapshot()))
+    assert sizes[2] < 1.2 * sizes[0]
