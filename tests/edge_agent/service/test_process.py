@@ -173,7 +173,10 @@ def test_a_store_that_is_removed_under_the_agent_is_noticed_and_its_alarm_stays_
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         agent.process.send_signal(signal.SIGCONT)
         after = agent.wait_for(lambda status: "was removed" in str(status["health"]["warnings"]))
-        assert "another agent" in Service(site_file).refusal()
+        second = Service(site_file)
+        second.log = tmp_path / "second.log"  # the first goes on writing to its own
+        second.log.touch()
+        assert "another agent" in second.refusal()
         agent.stop()
     assert (after["state"], after["open_alarms"]) == ("alarm", before["open_alarms"])
     assert after["stream"] != before["stream"]
