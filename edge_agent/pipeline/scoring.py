@@ -94,6 +94,7 @@ class Scorer:
         now = Circumstances(segment.t_ns, fresh(self.weather, segment.t_ns), segment.slow)
         load = group.sensors.load(levels, trusted) if group else 1.0
         memory.history.excused = bool(faults or memory.held)
+        memory.history.misread = any(fault.kind in ("gain", "skew") for fault in held)
         loaded = not group or load >= group.sensors.least_load
         channels = Channels(usable, trusted, loaded, rate_in_doubt=len(held) < len(memory.held))
         finding = self._detector.examine(

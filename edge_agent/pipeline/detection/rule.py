@@ -47,6 +47,7 @@ class History:
     misses: Floats | None = None  # by mode, the segments in a row that have not shown it
     last_squared: float = 0.0  # the previous segment's own
     excused: bool = False  # a sensor's fault has been named
+    misread: bool = False  # and it is one that changes the shapes
     mistimed: tuple[str, ...] = ()  # the nodes that the previous segment found out of phase
 
     def forget(self, features: dict[Sense, Bools]) -> None:
@@ -162,6 +163,8 @@ class Rule:
                 if sense == "predictor" != self.leading:
                     gross = (WINDOWS[at] == 1) * _PREDICTOR_SHARE * (both[-1] - _PREDICTOR_GROSS * limit)
                     both[:] = max(lost * both[-1], min(both[-1], _PREDICTOR_ALONE), gross)
+                if sense == "shapes" and history.misread:
+                    both[:] = both.min()  # a known fault does not use up the one that may be supposed
                 excess[sense] = float(both[-1]), both[:-1]
             if lost:
                 squared = excess.get("modes", (0.0,))[0] + lost * _ALL_LOST

@@ -108,7 +108,9 @@ def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: 
     cost = (shifts / 0.08) ** 2 + 10 * (1 - loose) + 2 * (1 - mac) + np.log(poles.error / MOST_ERROR + 0.01)
     cost -= np.log(poles.amplitude_m_s2 / poles.amplitude_m_s2.max(initial=0) + 0.01)
     seen = np.linalg.norm(modes.shapes[:, usable], axis=1, keepdims=True) > _LEAST_SEEN
-    alike = seen & (np.abs(shifts) < _MOST_SHIFT) & (loose > _LEAST_MAC) & (poles.error < MOST_ERROR)
+    # The less of a shape is heard, the less it vouches for a far pole.
+    reach = np.maximum(_MOST_SHIFT * modes.shapes**2 @ trusted, WEATHER_SHIFT)[:, None]
+    alike = seen & (np.abs(shifts) < reach) & (loose > _LEAST_MAC) & (poles.error < MOST_ERROR)
     # With a phase for each node, bending and torsion look alike. So a far pole gets no excuse of a skewed clock.
     alike &= (np.abs(shifts) < WEATHER_SHIFT) | (mac > _LEAST_FAR_MAC)
     # The best pair first, so that a mode whose pole is missing does not take its neighbour's.

@@ -11,7 +11,7 @@ from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances, Cond
 from edge_agent.pipeline.detection.evidence import add_up, along_damage, damage_directions
 from edge_agent.pipeline.detection.expectation import Expectation, Residual, Scatter
 from edge_agent.pipeline.detection.nuisances import allowances, unseen_wander
-from edge_agent.pipeline.detection.rule import History, Verdict
+from edge_agent.pipeline.detection.rule import History, Rule, Verdict
 from edge_agent.pipeline.detection.sensor_faults import gain_faults
 from edge_agent.pipeline.detection.tilt import Gravity, Tilt
 from edge_agent.pipeline.detection.weather import Climate, Weather, follow
@@ -174,3 +174,17 @@ def test_a_small_gain_is_named_only_where_several_modes_agree_on_it(modes, named
     shapes = np.random.default_rng(0).uniform(0.3, 0.5, (modes, 6))
     mean = Mean(np.ones(shapes.size, bool), (0.045 * shapes * (np.arange(6) == 5)).ravel(), np.eye(shapes.size) * 1e-6)
     assert [fault.channel for fault in gain_faults(mean, shapes, LAYOUT)] == ["south.z"] * named
+
+
+def second_evidence(scatters, senses, history, **values):
+    made, found = Rule(Baseline(senses, YEAR, scatters=scatters, longest_misses=np.zeros(2)), LAYOUT), {}
+    for sense, size in ({sense: len(scatter.reach) for sense, scatter in scatters.items()} | {"tilt": 6}).items():
+        error, none = 1 if sense == "tilt" else 0.001, np.zeros(size)
+        found[sense] = Residual(none + error * np.array(values.get(sense, 0)), none + error, none, none)
+    return [made.step(history, found).evidence for _ in range(2)][-1]
+
+
+def test_a_named_gain_and_a_drift_of_one_node_do_not_add_up_to_the_bridge():
+    both = {"shapes": np.tile([0, 0, 0, 50, 0, 100], 2), "tilt": [30, 0, 0, 0, 0, 0]}
+    named, unnamed = (second_evidence(SCATTERS, SENSES, History(excused=True, misread=on), **both) for on in (1, 0))
+    assert named < WATCH < ALARM < unnamed

@@ -14,11 +14,11 @@ from trainer.baseline.passes import segments
 BENDING, TORSION = np.array([[0, 0, 0.6, 0, 0, 0.8], [0, 0, -0.7, 0, 0, 0.7]])
 
 
-def matched(*found):
+def matched(*found, heard=6):
     """The frequency that bending at 17 Hz is given, of these frequencies and shapes."""
     hz, shapes = (np.array(part) for part in zip(*found, strict=True))
     modes = ModeSet(np.array([17.0]), BENDING[None], np.zeros((1, 6)), np.zeros(1, bool), np.ones(1, bool))
-    poles, every = Poles(hz, 0 * hz + 0.05, 0 * hz + 0.003, 0 * hz + 0.1, shapes + 0j), np.ones(6, bool)
+    poles, every = Poles(hz, 0 * hz + 0.05, 0 * hz + 0.003, 0 * hz + 0.1, shapes[:, :heard] + 0j), np.arange(6) < heard
     return hz[match(poles, Layout.of(SITE, "all"), modes, every, every)[1]].tolist()
 
 
@@ -38,3 +38,8 @@ def test_a_segment_is_fitted_with_the_memory_that_the_baseline_was():
     seen = observe(segment, Layout.of(SITE, "all"), replace(modes, ringing_samples=7), every, every).frequency_hz
     found = find_poles(*vibration_of(segment, every), 7).frequency_hz
     assert np.isfinite(seen).any() and np.isin(seen[np.isfinite(seen)], found).all()
+
+
+def test_half_a_shape_does_not_vouch_for_a_far_pole():
+    assert matched((12.0, BENDING), (16.0, BENDING), heard=3) == [16.0]
+    assert matched((12.0, BENDING), heard=3) == []
