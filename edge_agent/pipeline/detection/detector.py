@@ -97,9 +97,11 @@ class Detector:
         mistimed = sensor_faults.timing_faults(seen) if seen and in_place else []
         faults += [fault for fault in mistimed if history.excused or fault.node in history.mistimed]
         history.mistimed = tuple(fault.node for fault in mistimed)
-        # Shapes that were turned back from a wrong clock are too rough to tell a gain.
-        faults += self._slow_faults(judgement, tilt, history, verdict, fine_shapes=not (faults or mistimed))
+        # Shapes that were turned back from a wrong clock are too rough to tell a gain, and one that begins with a
+        # lean is a soft support.
         far = tilted_nodes(layout, tilt.mrad, tilt.error_mrad)
+        fine_shapes = not (faults or mistimed) and (history.misread or not far.any())
+        faults += self._slow_faults(judgement, tilt, history, verdict, fine_shapes)
         standing = verdict.level != "normal" or bool(faults) or history.excused
         gravity.follow(
             segment.t_ns, rest_m_s2, segment.temperature, tilt.replaced | far[layout.node_numbers] & standing

@@ -28,6 +28,7 @@ SCATTERS = {
 }
 LAST_LOST = np.r_[np.zeros(5), np.nan]
 LATE = {"north": Skew(), "south": Skew(1.0, False, 100.0)}
+LEVEL = np.tile([0, 0, 9.8], 2)
 GAIN = 0.1 * SHAPES * (np.arange(6) == 5)
 
 
@@ -54,9 +55,9 @@ def examine(segments, loaded=True):
     memory, every, found = (detector.first_gravity(), History(), Verdict()), np.ones(6, bool), []
     for given in [{}] * 16 + segments:
         segment = SimpleNamespace(
-            **{"t_ns": START_NS, "temperature": 15.0, "shifts": 0, "shapes": 0, "skews": {}} | given
+            **{"t_ns": START_NS, "temperature": 15.0, "shifts": 0, "shapes": 0, "skews": {}, "rest": LEVEL} | given
         )
-        finding = detector.examine(segment, at(15.0), np.zeros(6), Channels(every, every, loaded), memory)
+        finding = detector.examine(segment, at(15.0), segment.rest, Channels(every, every, loaded), memory)
         found.append((finding, memory[2].level))
     return tuple(zip(*found[16:], strict=True))
 
@@ -87,6 +88,11 @@ def test_a_gain_is_named_neither_beside_a_skew_nor_beside_a_change_of_the_bridge
         examine([{"shapes": GAIN} | more] * 4)[0][-1] for more in ({}, {"skews": LATE}, {"shifts": -0.03})
     )
     assert (kinds(alone), kinds(skewed), kinds(cracked)) == ({"gain"}, {"skew"}, set())
+
+
+def test_a_gain_that_begins_with_a_lean_is_the_bridge():
+    findings, levels = examine([{"shapes": GAIN / 2, "rest": LEVEL + np.eye(6)[4] * 0.15}] * 6)
+    assert ("gain" in set().union(*map(kinds, findings)), levels[-1]) == (False, "alarm")
 
 
 def test_modes_that_have_all_gone_are_a_measurement_unless_the_load_was_too_faint_to_ring_them():
