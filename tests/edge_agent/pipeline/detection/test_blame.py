@@ -91,7 +91,7 @@ def test_a_gain_is_named_neither_beside_a_skew_nor_beside_a_change_of_the_bridge
 
 
 def test_a_gain_that_begins_with_a_lean_is_the_bridge():
-    findings, levels = examine([{"shapes": GAIN / 2, "rest": LEVEL + np.eye(6)[4] * 0.15}] * 6)
+    findings, levels = examine([{"shapes": GAIN, "rest": LEVEL + np.eye(6)[4] * 0.03}] * 6)
     assert ("gain" in set().union(*map(kinds, findings)), levels[-1]) == (False, "alarm")
 
 
