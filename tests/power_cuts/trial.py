@@ -4,6 +4,7 @@ import json
 import random
 import threading
 import time
+import traceback
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
@@ -85,6 +86,7 @@ class Trial:
                 try:
                     outcomes.append(Outcome(phase, *self._restart(known)))
                 except (AssertionError, InputError):
+                    traceback.print_exc()
                     outcomes.append(
                         Outcome(phase, 0, ["The agent does not start and score, or its store is unreadable"])
                     )
