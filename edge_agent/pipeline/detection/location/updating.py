@@ -55,7 +55,7 @@ def fit_beams(beam: Beam, mountings: list[Probes], measured: Measured, count: in
     """The best beam, and then others that the modes allow as well. `mountings` are the ways the axes may lie.
 
     Draws from the priors, and refines the best by Gauss-Newton. The others are refined towards random priors, which
-    samples what the modes leave open (Oliver, He and Reynolds, 1996).
+    samples what the modes leave open (randomised maximum likelihood).
     """
     unknowns = len(_PRIORS) + 1 + 2 * len(beam.supports_m)
     if not len(measured.frequency_hz):
