@@ -2,12 +2,10 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.alarms.explanation import sensor_health
 from edge_agent.pipeline.events import Event, to_the_end
 from edge_agent.pipeline.messages import Alarm, Result
@@ -19,7 +17,6 @@ from edge_agent.site import Site
 from edge_agent.storage.history import is_state_folder
 from edge_agent.storage.model_folder import load_model
 from edge_agent.storage.playback import journal_batches, replay_journal
-from edge_agent.workers import Workers
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.table import ReadOptions, Recording
 
@@ -44,18 +41,10 @@ def replay_files(
 
 def replay(site: Monitoring, batches: Iterable[list[Event]], model: Model | None = None) -> Iterator[Result | Alarm]:
     pipeline, seq = Pipeline(site, model), 0
-    scouts = cache(pipeline.scouts)  # made when the workers have started
-
-    def coming(batch: list[Event]) -> list[Segment]:
-        return [segment for scout in scouts() for segment in scout.feed(batch)]
-
-    with Workers() as workers:
-        for batch in workers.ahead_of(to_the_end(batches), coming):
-            with workers.supplying():
-                outcomes = pipeline.feed(batch)
-            for outcome in outcomes:
-                seq += 1
-                yield replace(outcome.message, stream=STREAM, seq=seq)
+    for batch in to_the_end(batches):
+        for outcome in pipeline.feed(batch):
+            seq += 1
+            yield replace(outcome.message, stream=STREAM, seq=seq)
     if not seq:
         remedy = "; for constant traffic or triggered files, set segments.mode" * (site.segments.mode == "passage")
         log.warning("No %s was found%s", site.segments.mode, remedy)

@@ -13,9 +13,10 @@ from edge_agent.pipeline.alarms.shocks import NEVER_NS, Shocks, Strike, Strikes
 from edge_agent.pipeline.detection.averaging import WINDOWS
 from edge_agent.pipeline.detection.weather import Weather
 from edge_agent.pipeline.events import Acknowledge, ClockStep, Event, Mistimed, SensorSwap, Silence
+from edge_agent.pipeline.measuring import too_short
 from edge_agent.pipeline.messages import Alarm, Fault, Result, State, worst
 from edge_agent.pipeline.model import Model, signal_settings
-from edge_agent.pipeline.scoring import Memory, Scorer, too_short
+from edge_agent.pipeline.scoring import Memory, Scorer
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import NS_PER_S, Block, SlowReading
 
@@ -100,9 +101,6 @@ class Group:
                 self._shocks.forget(event.node)
         self._acquisition.take(event)
         return list(map(Outcome, alarms))
-
-    def scout(self) -> Acquisition:
-        return self._acquisition.scout()
 
     def advance(self) -> list[Outcome]:
         return self._score(self._acquisition.advance(), self._acquisition.own)
@@ -191,7 +189,7 @@ class Group:
         outcomes = []
         for segment in segments:
             outcomes += self._struck(self._shocks.strikes_until(own, segment))
-            result = self._scorer.score(segment)
+            result = self._scorer.score(segment, *self._scorer.meter.measure([segment]))
             judged, result = result, self._with_slow(self._shocks.with_peaks(result, segment), segment)
             result = replace(result, faults=self._acquisition.aligner.with_clock_faults(result.faults))
             alarms, latest = [], self._latest

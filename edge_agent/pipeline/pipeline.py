@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import msgspec
 
-from edge_agent.pipeline.acquisition.stage import Acquisition
 from edge_agent.pipeline.arrays import decode_array, encode_array
 from edge_agent.pipeline.events import Event, NodeEvent
 from edge_agent.pipeline.group import Group, GroupState, GroupView, Outcome
@@ -49,10 +48,6 @@ class Pipeline:
     @property
     def next_message_s(self) -> float:
         return min(group.next_message_s for group in self._groups.values())
-
-    def scouts(self) -> list[Acquisition]:
-        """Fed the coming events, they tell which segments this pipeline will score."""
-        return [group.scout() for group in self._groups.values()]
 
     def swap_model(self, model: Model | None) -> None:
         for group in self._groups.values():

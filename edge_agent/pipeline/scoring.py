@@ -1,7 +1,7 @@
 """One segment in, one `result` out: sensor checks, both indices and the state."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,18 +17,16 @@ from edge_agent.pipeline.detection.rule import History, Verdict
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
 from edge_agent.pipeline.features.remounting import as_before, fit_mounting, turned_back
-from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.measuring import Measurement, Meter, too_short
 from edge_agent.pipeline.messages import ChannelLevels, Clock, Fault, Place, Result, figures, message_id
 from edge_agent.pipeline.model import GroupModel, Model
-from edge_agent.pipeline.prediction.predictor import Predictor
-from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, diagnose, measure
-from edge_agent.pipeline.quality.odd_channels import diagnose_all, learned
+from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, diagnose, levels_of
+from edge_agent.pipeline.quality.odd_channels import learned
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.pipeline.states import Facts, state_of
-from firmware_bridge.samples import YEAR_2000_NS, Bools, Floats, rfc3339
+from firmware_bridge.samples import YEAR_2000_NS, Floats, rfc3339
 
-_SHORTEST_S = 2.0
 # These faults do not show in every segment, so they stay named for a few.
 _HELD_KINDS, _HELD_SEGMENTS = ("flat", "clip", "spikes", "noise", "gain", "skew", "orientation", "rate"), 3
 _LOAD_MARGIN = 1.5
@@ -52,7 +50,9 @@ class Scorer:
     def __init__(self, site: Monitoring, layout: Layout, model: Model | None) -> None:
         self._site, self._layout, self._model = site, layout, model
         self._group = model.groups[layout.group] if model else None
-        self._predictors: dict[str, Predictor] = {}
+        self._meter = Meter(site, layout)
+        if model and (group := self._group):
+            self._meter = Meter(site, layout, group.sensors, group.baseline.senses, group.predictors, model.files)
         self._detector = detector_for(site, layout, self._group)
         self.memory = Memory(model.id if model else None)
         self.weather: Weather | None = None
@@ -61,7 +61,7 @@ class Scorer:
         memory = self.memory
         memory.held = [(fault, left) for fault, left in memory.held if fault.node != node]
         memory.swapped = list(dict.fromkeys([*memory.swapped, node]))
-        memory.mountings.pop(node, None)
+        memory.mountings = {other: matrix for other, matrix in memory.mountings.items() if other != node}
         memory.history.forget(self._detector.rule.features_of(node))
         memory.gravity = memory.gravity or self._detector.first_gravity()
         memory.gravity.forget(self._layout.nodes[node])
@@ -69,42 +69,44 @@ class Scorer:
     def changed_channels(self) -> tuple[str, ...]:
         return self._detector.changed_channels(self.memory.history)
 
-    def score(self, segment: Segment) -> Result:
+    @property
+    def meter(self) -> Meter:
+        """The same object for as long as the model and the nodes' mountings stay."""
+        if self._meter.mountings is not self.memory.mountings and (self._meter.mountings or self.memory.mountings):
+            self._meter = replace(self._meter, mountings=self.memory.mountings)
+        return self._meter
+
+    def score(self, segment: Segment, measured: Measurement) -> Result:
+        """Takes what `meter` measured."""
         layout, memory, group = self._layout, self.memory, self._group
         if segment.temperature is not None:
             self.weather = follow(self.weather, segment.t_ns, segment.temperature)
-        if reason := too_short(self._site, segment):
-            return self._result(segment, measure(segment), (), judged=False, reason=reason)
+        if too_short(self._site, segment):
+            return self._result(segment, measured.levels, (), judged=False, reason=measured.reason)
         if group and memory.swapped:
             self._measure_mountings(turned_back(segment, layout, memory.mountings), group)
-        segment = turned_back(segment, layout, memory.mountings)
-        levels = measure(segment)
-        faults = diagnose_all(segment, levels, layout, group.sensors if group else None)
-        # A wrong rate shows only while the node is listened to.
-        held = [fault for fault, _ in memory.held if fault.kind != "rate"]
-        usable = ~layout.affected(fault for fault in faults + held if fault.kind in BROKEN)
-        usable &= learned(group.sensors) if group else True
-        if not usable.any():
-            return self._result(segment, levels, self._hold(faults), reason="no channel is usable")
+            (measured,) = self.meter.measure([segment])
+        levels, faults, usable, trusted = measured.levels, list(measured.faults), measured.usable, measured.trusted
+        held = [fault for fault, _ in memory.held]
+        if measured.reason:
+            return self._result(segment, levels, self._hold(faults), reason=measured.reason)
 
-        # A mounting is measured well enough for frequencies and the predictors, but not for the fine ratios.
-        remounted = (Fault(node, None, "orientation") for node in (*memory.mountings, *memory.swapped) if group)
-        trusted = usable & ~layout.affected([*faults, *remounted])
         memory.gravity = memory.gravity or self._detector.first_gravity()
         now = Circumstances(segment.t_ns, fresh(self.weather, segment.t_ns), segment.slow)
         load = group.sensors.load(levels, trusted) if group else 1.0
         memory.history.excused = bool(faults or memory.held)
         memory.history.misread = any(fault.kind in ("gain", "skew") for fault in held)
         loaded = not group or load >= group.sensors.least_load
-        channels = Channels(usable, trusted, loaded, rate_in_doubt=len(held) < len(memory.held))
+        channels = Channels(usable, trusted, loaded)
         finding = self._detector.examine(
-            segment, now, levels.rest, channels, (memory.gravity, memory.history, memory.verdict)
+            segment, now, measured, channels, (memory.gravity, memory.history, memory.verdict)
         )
         diagnosed = {fault.node for fault in faults}
         named = self._hold(faults + [fault for fault in finding.faults if fault.node not in diagnosed])
         if not group:
             return self._result(segment, levels, named, finding=finding, reason="there is no model yet")
-        di_rmse, rmse_limit, rmse = self._predict(segment, group, usable, ~layout.affected(named))
+        prediction = self.meter.predict_without(segment, measured, layout.affected(named))
+        di_rmse, rmse_limit, rmse = prediction.di_rmse, prediction.threshold, prediction.rmse_m_s2
         fields: dict[str, Any] = {"di_rmse": di_rmse, "thresholds": self._detector.thresholds(rmse_limit)}
         outside = finding.outside
         if not group.sensors.least_load / _LOAD_MARGIN < load < group.sensors.most_load * _LOAD_MARGIN:
@@ -117,7 +119,7 @@ class Scorer:
         return self._result(segment, levels, named, finding=finding, rmse=rmse, **fields)
 
     def _measure_mountings(self, segment: Segment, group: GroupModel) -> None:
-        memory, levels = self.memory, measure(segment)
+        memory, levels = self.memory, levels_of(segment)
         faults = diagnose(segment, levels, self._layout, None)
         usable = learned(group.sensors) & ~self._layout.affected(fault for fault in faults if fault.kind in BROKEN)
         for node in [node for node in memory.swapped if usable[self._layout.nodes[node]].all()]:
@@ -125,23 +127,7 @@ class Scorer:
             memory.swapped.remove(node)
             mounting = fit_mounting(segment, columns, levels.rest[columns], group.sensors.mean[columns], modes, usable)
             if not as_before(mounting, levels.rest[columns]):
-                memory.mountings[node] = mounting
-
-    def _predict(
-        self, segment: Segment, group: GroupModel, usable: Bools, trusted: Bools
-    ) -> tuple[float | None, float | None, dict[int, float]]:
-        """The index, its threshold and each channel's error, from the fullest predictor without a faulty channel."""
-        assert self._model
-        fitting = (p for sound in (trusted, usable) for p in group.predictors if sound[[*p.inputs, *p.outputs]].all())
-        if (chosen := next(fitting, None)) is None:
-            return None, None, {}
-        if chosen.graph not in self._predictors:
-            graph, lags = self._model.files[chosen.graph], self._site.predictor.lags
-            self._predictors[chosen.graph] = Predictor(graph, chosen.inputs, chosen.outputs, lags)
-        rmse = self._predictors[chosen.graph].rmse(segment.filtered)
-        di_rmse = float(chosen.errors.distance(rmse))
-        by_channel = dict(zip(chosen.outputs, rmse.tolist(), strict=True))
-        return di_rmse if math.isfinite(di_rmse) else None, chosen.threshold, by_channel
+                memory.mountings = memory.mountings | {node: mounting}
 
     def _hold(self, faults: list[Fault]) -> tuple[Fault, ...]:
         nodes = {fault.node for fault in faults}
@@ -215,14 +201,6 @@ class Scorer:
 def detector_for(site: Monitoring, layout: Layout, group: GroupModel | None) -> Detector:
     """The groups share the site's bound on false alarms."""
     return Detector(group.baseline if group else Baseline(), layout, site.alarms.false_per_year / len(site.group_nodes))
-
-
-def too_short(site: Monitoring, segment: Segment) -> str | None:
-    least_s = max(_SHORTEST_S, 4 * max(site.predictor.lags, LAGS) / site.rate_hz)
-    if site.segments.mode == "window":
-        least_s = max(least_s, site.segments.window_s / 2)
-    length_s = len(segment.samples) / segment.rate_hz
-    return f"it is too short: {length_s:.3g} s, where {least_s:g} s are needed" if length_s < least_s else None
 
 
 def _clock(segment: Segment) -> Clock:

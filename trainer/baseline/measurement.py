@@ -9,13 +9,13 @@ import numpy as np
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.acquisition.usual_peaks import UsualPeaks
 from edge_agent.pipeline.detection.conditions import Circumstances
-from edge_agent.pipeline.detection.sensor_faults import timing_faults
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
+from edge_agent.pipeline.features.clock_faults import timing_faults
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.quality.diagnosis import diagnose, measure
-from edge_agent.pipeline.scoring import too_short
+from edge_agent.pipeline.measuring import too_short
+from edge_agent.pipeline.quality.diagnosis import diagnose, levels_of
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Floats
 from trainer.baseline.calibration import Example
@@ -60,7 +60,7 @@ class Measurement:
             self._weather = follow(self._weather, segment.t_ns, segment.temperature)
 
     def take(self, segment: Segment) -> None:
-        layout, levels, sound = self._layout, measure(segment), self._sound
+        layout, levels, sound = self._layout, levels_of(segment), self._sound
         if too_short(self._site, segment):
             self.rejected[TOO_SHORT] += 1
             return
@@ -69,7 +69,8 @@ class Measurement:
             self.rejected.update(reasons)
             return
         if len(self.times_ns) // _RUN % self._every == 0:
-            readings, seen = self.senses.measure(segment, layout, sound, sound)
+            sensed = self.senses.measure(segment, layout, sound, sound)
+            readings, seen = sensed.readings, sensed.seen
             if seen and (faults := timing_faults(seen)):
                 self.rejected.update(f"{fault.kind} on {fault.node}" for fault in faults)
                 return

@@ -14,10 +14,10 @@ from edge_agent.pipeline.features.rotation import slow_part
 from edge_agent.pipeline.features.score_test import lagged_covariances
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.measuring import too_short
 from edge_agent.pipeline.messages import Fault, FaultKind
-from edge_agent.pipeline.quality.diagnosis import BROKEN, LEAST_NOISE_SHARE, Levels, SensorBaseline, measure
+from edge_agent.pipeline.quality.diagnosis import BROKEN, LEAST_NOISE_SHARE, Levels, SensorBaseline, levels_of
 from edge_agent.pipeline.quality.odd_channels import diagnose_unaided
-from edge_agent.pipeline.scoring import too_short
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import YEAR_2000_NS, Bools, Floats
@@ -72,7 +72,7 @@ class Survey:
         self.found += 1
         if not self._sample.wants():
             return
-        layout, levels = self._layout, measure(segment)
+        layout, levels = self._layout, levels_of(segment)
         if too_short(self._site, segment):
             return self._reject([TOO_SHORT])
         faults = diagnose_unaided(segment, levels, layout, self._vouched)

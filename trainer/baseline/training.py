@@ -16,7 +16,6 @@ from edge_agent.pipeline.model import GroupModel, Model
 from edge_agent.pipeline.settings import Monitoring, Predictor
 from edge_agent.site import Site
 from edge_agent.storage.model_folder import make_model, save_model
-from edge_agent.workers import Workers
 from firmware_bridge.errors import InputError
 from trainer.baseline.calibration import fit_baseline
 from trainer.baseline.climate import covered_days
@@ -104,12 +103,11 @@ def train(
         specimens.clear()
 
     done, found = 0, sum(survey.found for survey in surveys.values())
-    with Workers() as workers, workers.supplying():
-        for group, segment in workers.ahead_of(segments(site, read_batches()), lambda cut: [cut[1]]):
-            measurements[group].follow_weather(segment)
-            if not periods.touched_by(segment):
-                measurements[group].take(segment)
-                progress("Measuring segments", done := done + 1, found)
+    for group, segment in segments(site, read_batches()):
+        measurements[group].follow_weather(segment)
+        if not periods.touched_by(segment):
+            measurements[group].take(segment)
+            progress("Measuring segments", done := done + 1, found)
 
     groups, summaries = {}, {}
     for done, (group, measured) in enumerate(measurements.items()):

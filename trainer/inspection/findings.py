@@ -7,9 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.measuring import too_short
 from edge_agent.pipeline.messages import Fault
-from edge_agent.pipeline.quality.diagnosis import diagnose, measure
-from edge_agent.pipeline.scoring import too_short
+from edge_agent.pipeline.quality.diagnosis import diagnose, levels_of
 from edge_agent.pipeline.settings import MAX_GROUP_CHANNELS, Filter, Monitoring, Predictor, Segments
 from firmware_bridge.nodes import Node
 from firmware_bridge.samples import NS_PER_S
@@ -84,7 +84,7 @@ def _check_sensors(contents: Contents, findings: Examination) -> None:
     for group, segment in segments(site, map(list, contents.blocks())):
         if not too_short(site, segment):
             counts[group] += 1
-            faults = diagnose(segment, measure(segment), layouts[group], None)
+            faults = diagnose(segment, levels_of(segment), layouts[group], None)
             # What gravity reads differs a little from segment to segment, and is one fault all the same.
             shown[group].update(replace(f, detail="gravity is not 1 g") if f.kind == "unit" else f for f in faults)
     findings.segments = min(counts.values())

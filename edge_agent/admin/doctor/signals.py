@@ -47,7 +47,7 @@ class NodeChecks:
         samples, rate_hz = np.concatenate([b.samples for b in self._blocks]), self._health.rate_hz or last.rate_hz
         segment = Segment(first.t_ns, last.end_ns, rate_hz, self._channels, samples, samples, samples, None, None)
         layout = Layout("", self._channels, {self._name: list(range(len(self._channels)))})
-        levels = quality.measure(segment)
+        levels = quality.levels_of(segment)
         faults = quality.diagnose(segment, levels, layout, None)
         told = {kind: [f for f in faults if f.kind == kind] for kind in ("gap", "flat", "spikes", "clip")}
         yield self._heard(count, rate_hz, listened_s)

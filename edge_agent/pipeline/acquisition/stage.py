@@ -1,6 +1,5 @@
 """Blocks to segments for one group: align, filter, cut. The agent and the trainer share it."""
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -50,12 +49,6 @@ class Acquisition:
         self._advanced = False
         self._kept: Kept | None = None
         self._whole = Segmenter(Segments("capture", max_s=MAX_SEGMENT_S), self._grid, len(layout.channels))
-
-    def scout(self) -> "Acquisition":
-        """A copy that will cut the same segments, without their peaks, and may run ahead."""
-        scout = copy.deepcopy(self)
-        scout._with_peaks = False
-        return scout
 
     def feed(self, batch: list[Event]) -> list[Segment]:
         return [segment for event in batch for segment in self.take(event)] + self.advance()

@@ -11,14 +11,15 @@ from edge_agent.pipeline.detection import sensor_faults
 from edge_agent.pipeline.detection.averaging import WINDOWS
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances
-from edge_agent.pipeline.detection.expectation import Residual
 from edge_agent.pipeline.detection.nuisances import clock_in_doubt
 from edge_agent.pipeline.detection.rule import History, Judgement, Rule, Verdict
 from edge_agent.pipeline.detection.sensitivity import least_fall_percent
 from edge_agent.pipeline.detection.tilt import FAR_TILT, Gravity, Tilt, tilted_nodes
+from edge_agent.pipeline.features.clock_faults import SAME_MODE_SHIFT
 from edge_agent.pipeline.features.modes import Observation
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.measuring import Measurement
 from edge_agent.pipeline.messages import Fault, Mode, Thresholds
 from firmware_bridge.samples import Bools, Floats
 
@@ -43,7 +44,6 @@ class Channels:
     usable: Bools  # frequencies and tilt
     trusted: Bools  # ratios too: its gain and direction are right
     loaded: bool = True  # the vibration is no fainter than any of the baseline's
-    rate_in_doubt: bool = False  # a node's was wrong just before
 
 
 class Detector:
@@ -66,16 +66,17 @@ class Detector:
         self,
         segment: Segment,
         now: Circumstances,
-        rest_m_s2: Floats,
+        measurement: Measurement,
         channels: Channels,
         memory: tuple[Gravity, History, Verdict],
     ) -> Finding:
         """Moves the memory on by one segment."""
         (gravity, history, verdict), baseline, layout = memory, self.baseline, self._layout
-        rest_m_s2 = np.where(channels.usable, rest_m_s2, np.nan)
+        rest_m_s2 = np.where(channels.usable, measurement.levels.rest, np.nan)
         tilt = gravity.tilt(layout, segment.t_ns, rest_m_s2, segment.temperature)
         channels = replace(channels, trusted=channels.trusted & (tilt.moved < 1))
-        seen, residuals, common, faults = self._measure(segment, now, tilt, channels)
+        seen, faults = measurement.sensed.seen, list[Fault]()
+        residuals, common = baseline.residuals(measurement.sensed.readings, now, tilt)
         judgement = self.rule.step(history, residuals, self._audible(channels, layout.affected(faults)))
 
         lost = history.misses is not None and bool(history.misses.all())
@@ -93,8 +94,8 @@ class Detector:
         verdict.update(segment.t_ns, judgement.evidence, self.watch, self.alarm, clear_sighted)
 
         # A wrong clock lasts, and a pole that was taken for another mode does not.
-        in_place = seen and np.any(np.abs(residuals["modes"].values) < sensor_faults.SAME_MODE_SHIFT)
-        mistimed = sensor_faults.timing_faults(seen) if seen and in_place else []
+        in_place = seen and np.any(np.abs(residuals["modes"].values) < SAME_MODE_SHIFT)
+        mistimed = measurement.mistimed if in_place else ()
         faults += [fault for fault in mistimed if history.excused or fault.node in history.mistimed]
         history.mistimed = tuple(fault.node for fault in mistimed)
         # Shapes that were turned back from a wrong clock are too rough to tell a gain, and one that begins with a
@@ -108,24 +109,6 @@ class Detector:
         )
         modes = self._modes(seen, residuals["modes"].values, common) if seen else ()
         return Finding(judgement, measured, modes, tilt, faults, outside)
-
-    def _measure(
-        self, segment: Segment, now: Circumstances, tilt: Tilt, channels: Channels
-    ) -> tuple[Observation | None, dict[Sense, Residual], float, list[Fault]]:
-        """Without a node whose clock runs off, which would blur every mode."""
-        baseline, layout = self.baseline, self._layout
-        readings, seen = baseline.senses.measure(segment, layout, channels.usable, channels.trusted)
-        residuals, common = baseline.residuals(readings, now, tilt)
-        faults = []
-        if seen and baseline.senses.modes and (channels.rate_in_doubt or self.rule.surprising(residuals)):
-            expected_hz = seen.frequency_hz / np.exp(residuals["modes"].values)
-            expected_hz = np.where(np.isnan(expected_hz), baseline.senses.modes.tracked_hz, expected_hz)
-            faults = sensor_faults.rate_faults(segment, layout, baseline.senses.modes, channels.usable, expected_hz)
-        if faults:
-            sound = ~layout.affected(faults)
-            readings, seen = baseline.senses.measure(segment, layout, channels.usable & sound, channels.trusted & sound)
-            residuals, common = baseline.residuals(readings, now, tilt)
-        return seen, residuals, common, faults
 
     def _audible(self, channels: Channels, mistimed: Bools) -> Bools:
         modes = self.baseline.senses.modes

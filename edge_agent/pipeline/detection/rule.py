@@ -113,16 +113,6 @@ class Rule:
         """Those that its mounting can move."""
         return {sense: node_of == self._nodes.index(node) for sense, node_of in self._node_of.items()}
 
-    def surprising(self, residuals: dict[Sense, Residual]) -> bool:
-        """Whether this segment's frequencies or shapes, feature by feature, are far from the baseline's."""
-        for sense in (sense for sense in residuals if sense in ("modes", "shapes")):
-            residual, steady = residuals[sense], np.diag(self._steady[sense])
-            if np.any(
-                residual.values**2 > 16 * (residual.errors**2 + residual.lasting**2 + residual.common**2 + steady)
-            ):
-                return True
-        return False
-
     def distances(
         self, history: History, residuals: dict[Sense, Residual], audible: Bools | bool = True
     ) -> tuple[Distances, float]:

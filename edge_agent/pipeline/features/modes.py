@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_agent.pipeline.acquisition.costly import costly
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.poles import MOST_LAGS, Poles, find_poles
 from edge_agent.pipeline.features.ring_down import Complexes
@@ -68,7 +67,6 @@ def vibration_of(segment: Segment, channels: Bools, towards_hz: float = _MODAL_R
     return signal.resample_poly(vibration, 1, round(segment.rate_hz / rate_hz), axis=0, padtype="line"), rate_hz
 
 
-@costly
 def observe(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> Observation:
     vibration, rate_hz = vibration_of(segment, usable)
     poles = find_poles(vibration, rate_hz, modes.ringing_samples)

@@ -25,7 +25,6 @@ _MOST_DAMPING, _MOST_FIRST_DAMPING = 0.15, 0.2
 _SHORTEST_RING_DOWN, _LONGEST_RING_DOWN = 96, 640  # samples
 _SHORTEST_FORCED, _FORCED_POWER = 64, 30  # samples, and times the quiet
 _DITHER = 1e-5
-_NUDGE = 1e-14  # off exact singularity
 _CHUNK_ROWS = 512  # that stay in the processor's cache
 _LONG_ROWS, _ENOUGH_ROWS = 5000, 1000  # for weights and standard errors; the last fit uses every row
 
@@ -65,13 +64,13 @@ def find_poles(vibration: Floats, rate_hz: float, ringing_samples: int = MOST_LA
 
     companion = np.eye(states, k=width)
     companion[-width:] = fit.coefficients.T
-    roots = np.linalg.eigvals(companion).astype(complex)
-    roots = roots[roots.imag > 0]
+    roots, right = (part.astype(complex) for part in np.linalg.eig(companion))
+    left, upper = np.linalg.inv(right).T, roots.imag > 0
+    roots, left, right = roots[upper], left[:, upper], right[:, upper]
     exponents = np.log(roots)
     damping = -exponents.real / np.abs(exponents)
     kept = (damping < _MOST_FIRST_DAMPING) & (damping > -0.01)
-    roots, exponents = roots[kept], exponents[kept]
-    left, right = _eigenvectors(fit.coefficients, exponents)
+    roots, exponents, left, right = roots[kept], exponents[kept], left[:, kept], right[:, kept]
     shapes = right[-width:].T @ directions.T
     lengths = np.linalg.norm(shapes, axis=1)
 
@@ -92,24 +91,6 @@ def find_poles(vibration: Floats, rate_hz: float, ringing_samples: int = MOST_LA
     frequency_hz, light = np.abs(exponents) * rate_hz / (2 * np.pi), damping < _MOST_DAMPING
     shapes /= lengths[:, None]
     return Poles(frequency_hz[light], damping[light], error[light], amplitude_m_s2[light], shapes[light])
-
-
-def _eigenvectors(coefficients: Floats, exponents: Complexes) -> tuple[Complexes, Complexes]:
-    """The companion matrix's left and right ones, states by poles, with a product of 1.
-
-    They follow from the null vectors of the autoregression's small matrix polynomial, at a fraction of `eig`'s cost.
-    """
-    (states, width), count = coefficients.shape, len(exponents)
-    terms = _error_filter(coefficients).reshape(-1, width, width)  # by lag, input and output
-    powers = np.exp(np.outer(np.arange(len(terms)), exponents))[:, :, None]
-    # The inverse of a nearly singular matrix is the outer product of its null vectors.
-    polynomial = (powers[:, :, 0].T @ terms.reshape(len(terms), -1)).reshape(count, width, width)
-    inverse = np.linalg.inv(polynomial + _NUDGE * np.eye(width))
-    right = np.einsum("ki,kij->kj", inverse.sum(axis=2).conj(), inverse)
-    last_left = np.einsum("kij,kj->ki", inverse, right.conj())
-    left = np.cumsum((last_left @ terms.mT * powers)[:0:-1], axis=0)[::-1] / powers[1:]
-    left, right = (part.mT.reshape(states, count) for part in (left, right * powers[:-1]))
-    return left / np.sum(left * right, axis=0), right
 
 
 def _ring_down(weights: Floats, energies: Floats) -> slice:

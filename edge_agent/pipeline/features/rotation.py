@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from edge_agent.pipeline.acquisition.costly import costly
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.modes import vibration_of
 from edge_agent.pipeline.features.reading import Reading
@@ -18,7 +17,6 @@ _SMOOTHING_S = 3.0  # a Blackman window this long passes the load and stops ever
 _STEPS = 4  # in each window
 
 
-@costly
 def slow_part(segment: Segment, channels: Bools) -> Floats:
     """Steps of under a second by channels, in m/s2 about their mean."""
     vibration, rate_hz = vibration_of(segment, channels)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from edge_agent.pipeline.acquisition.costly import costly
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.modes import vibration_of
 from edge_agent.pipeline.features.reading import Reading
@@ -20,7 +19,6 @@ LAGS = 10
 _RATE_HZ = 128  # faster samples are decimated towards this
 
 
-@costly
 def lagged_covariances(segment: Segment, channels: Bools) -> tuple[Floats, Floats]:
     """Of each sample with the `LAGS` before it, channels by lags + 1 by lags + 1; and the rows behind each."""
     vibration, _ = vibration_of(segment, channels, _RATE_HZ)

@@ -17,15 +17,20 @@ from firmware_bridge.samples import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
+class Sensed:
+    readings: dict[Sense, Reading]  # of every sense; all NaN for one that failed
+    seen: Observation | None
+    failed: tuple[Sense, ...] = ()
+
+
+@dataclass(frozen=True)
 class Senses:
     modes: ModeSet | None = None
     predictor: ScoreTest | None = None
     rotation: Rotation | None = None
     slow: tuple[str, ...] = ()  # the watched slow channels
 
-    def measure(
-        self, segment: Segment, layout: Layout, usable: Bools, trusted: Bools
-    ) -> tuple[dict[Sense, Reading], Observation | None]:
+    def measure(self, segment: Segment, layout: Layout, usable: Bools, trusted: Bools) -> Sensed:
         """A channel with the wrong gain or direction is `usable` for frequencies, but not `trusted` for ratios."""
         readings: dict[Sense, Reading] = {}
         seen = observe(segment, layout, self.modes, usable, trusted) if self.modes else None
@@ -40,7 +45,7 @@ class Senses:
         if self.slow:
             values = np.array([segment.slow.get(name, np.nan) for name in self.slow])
             readings["slow"] = Reading(values, np.ones(len(values)), np.ones(len(values)))
-        return readings, seen
+        return Sensed(readings, seen)
 
     def ratios(self) -> dict[Sense, tuple[Floats, Ints]]:
         """For the senses that compare channels: their usual shapes, by channel, and the columns of those channels."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import fft
 
-from edge_agent.pipeline.acquisition.costly import costly
 from edge_agent.pipeline.acquisition.dead_channels import COARSE_M_S2
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.layout import Layout
@@ -60,8 +59,7 @@ class SensorBaseline:
         return float(np.median(levels.rms[trusted] / self.rms[trusted])) if trusted.any() else 1.0
 
 
-@costly
-def measure(segment: Segment) -> Levels:
+def levels_of(segment: Segment) -> Levels:
     present = np.isfinite(segment.samples.T)
     counts = present.sum(axis=1)
     values = np.where(present, segment.samples.T, 0).astype(float)

@@ -1,0 +1,111 @@
+"""Everything that one segment's samples say. It has no memory, so segments can be measured in any order or place."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.features.clock_faults import rate_faults, timing_faults
+from edge_agent.pipeline.features.remounting import turned_back
+from edge_agent.pipeline.features.score_test import LAGS
+from edge_agent.pipeline.features.senses import Sensed, Senses
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.messages import Fault
+from edge_agent.pipeline.prediction.predictor import Predictor, PredictorModel
+from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, SensorBaseline, levels_of
+from edge_agent.pipeline.quality.odd_channels import diagnose_all, learned
+from edge_agent.pipeline.settings import Monitoring
+from firmware_bridge.samples import Bools, Floats
+
+_SHORTEST_S = 2.0
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The published index."""
+
+    di_rmse: float | None = None
+    threshold: float | None = None
+    rmse_m_s2: dict[int, float] = field(default_factory=dict)  # by column
+    graph: str | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    levels: Levels
+    usable: Bools  # the channels that are good for frequencies and tilt
+    trusted: Bools  # and for ratios too: their gain and direction are right
+    reason: str | None = None  # why the senses did not measure it
+    faults: tuple[Fault, ...] = ()
+    mistimed: tuple[Fault, ...] = ()  # what the modes' phases suggest; a pole that is no mode can do so once
+    sensed: Sensed = field(default_factory=lambda: Sensed({}, None))
+    prediction: Prediction = Prediction()
+
+
+@dataclass(frozen=True)
+class Meter:
+    """What measuring needs of one group's model. The default is that of a gateway with no model."""
+
+    site: Monitoring
+    layout: Layout
+    sensors: SensorBaseline | None = None
+    senses: Senses = field(default_factory=Senses)
+    predictors: tuple[PredictorModel, ...] = ()
+    graphs: dict[str, bytes] = field(default_factory=dict)
+    mountings: dict[str, Floats] = field(default_factory=dict)  # of the nodes that were replaced since the baseline
+    _opened: dict[str, Predictor] = field(default_factory=dict, repr=False, compare=False)
+
+    def measure(self, segments: Sequence[Segment]) -> list[Measurement]:
+        return [self._measure(turned_back(segment, self.layout, self.mountings)) for segment in segments]
+
+    def predict_without(self, segment: Segment, measured: Measurement, faulty: Bools) -> Prediction:
+        """For faults that only several segments together show."""
+        chosen = self._fullest(measured.usable & ~faulty, measured.usable)
+        if (chosen and chosen.graph) == measured.prediction.graph:
+            return measured.prediction
+        return self._predict(turned_back(segment, self.layout, self.mountings), chosen)
+
+    def _measure(self, segment: Segment) -> Measurement:
+        layout, levels = self.layout, levels_of(segment)
+        if reason := too_short(self.site, segment):
+            return Measurement(levels, layout.affected(()), layout.affected(()), reason)
+        faults = diagnose_all(segment, levels, layout, self.sensors)
+        usable = ~layout.affected(fault for fault in faults if fault.kind in BROKEN)
+        usable &= learned(self.sensors) if self.sensors else True
+        if not usable.any():
+            return Measurement(levels, usable, usable, "no channel is usable", tuple(faults))
+        # A mounting is measured well enough for frequencies and the predictors, but not for the fine ratios.
+        trusted = usable & ~layout.affected([*faults, *(Fault(node, None, "orientation") for node in self.mountings)])
+        sensed = self.senses.measure(segment, layout, usable, trusted)
+        modes = self.senses.modes
+        if modes and sensed.seen and (off_rate := rate_faults(segment, layout, modes, usable, sensed.seen)):
+            # A node whose clock runs off blurs every mode.
+            faults += [fault for fault in off_rate if fault.node not in {known.node for known in faults}]
+            usable, trusted = usable & ~layout.affected(off_rate), trusted & ~layout.affected(off_rate)
+            sensed = self.senses.measure(segment, layout, usable, trusted)
+        mistimed = timing_faults(sensed.seen) if sensed.seen else []
+        prediction = self._predict(segment, self._fullest(usable & ~layout.affected(faults), usable))
+        return Measurement(levels, usable, trusted, None, tuple(faults), tuple(mistimed), sensed, prediction)
+
+    def _fullest(self, *choices: Bools) -> PredictorModel | None:
+        """The predictor with the most channels, all of which are among the first choice, or else the next."""
+        return next((p for sound in choices for p in self.predictors if sound[[*p.inputs, *p.outputs]].all()), None)
+
+    def _predict(self, segment: Segment, chosen: PredictorModel | None) -> Prediction:
+        if not chosen:
+            return Prediction()
+        if chosen.graph not in self._opened:
+            graph, lags = self.graphs[chosen.graph], self.site.predictor.lags
+            self._opened[chosen.graph] = Predictor(graph, chosen.inputs, chosen.outputs, lags)
+        rmse = self._opened[chosen.graph].rmse(segment.filtered)
+        di_rmse = float(chosen.errors.distance(rmse))
+        by_column = dict(zip(chosen.outputs, rmse.tolist(), strict=True))
+        return Prediction(di_rmse if math.isfinite(di_rmse) else None, chosen.threshold, by_column, chosen.graph)
+
+
+def too_short(site: Monitoring, segment: Segment) -> str | None:
+    least_s = max(_SHORTEST_S, 4 * max(site.predictor.lags, LAGS) / site.rate_hz)
+    if site.segments.mode == "window":
+        least_s = max(least_s, site.segments.window_s / 2)
+    length_s = len(segment.samples) / segment.rate_hz
+    return f"it is too short: {length_s:.3g} s, where {least_s:g} s are needed" if length_s < least_s else None
