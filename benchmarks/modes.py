@@ -18,8 +18,8 @@ import numpy as np
 from pyoma2.functions import ssi
 from threadpoolctl import threadpool_limits
 
-from edge_agent.pipeline.features.identification import identify, mac
 from tests.vibration import sine_shapes, vibrate
+from trainer.modal.identification import identify, mac
 
 FIVE_HZ = 3.8, 4.9, 11.3, 14.3, 21.6
 SEEDS, FIRST_SEED = 30, 1000  # apart from the seeds of the tests

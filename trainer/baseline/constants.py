@@ -16,6 +16,8 @@ _MODULES = (
     "edge_agent.pipeline.acquisition.trigger",
     "edge_agent.pipeline.acquisition.segments",
     "edge_agent.pipeline.scoring",
+    "trainer.modal.identification",
+    "trainer.modal.subspace",
 )
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_agent.baseline_settings import MOST_MODES
-from edge_agent.pipeline.features.identification import Modes, mac
 from edge_agent.pipeline.features.modes import MOST_ERROR, WEATHER_SHIFT, ModeSet
 from edge_agent.pipeline.features.poles import MOST_LAGS, Poles
-from edge_agent.pipeline.features.subspace import Complexes
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Bools, Floats, Ints
 from trainer.baseline.mode_choice import Candidates
+from trainer.modal.identification import Modes, mac
+from trainer.modal.subspace import Complexes
 
 _MOST_RECURRING = 10
 _LEAST_SHARE = 0.3  # of segments in which a mode must show

@@ -3,9 +3,9 @@
 import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.features.identification import Modes, identify
 from firmware_bridge.samples import Floats
 from trainer.baseline.passes import EvenSample
+from trainer.modal.identification import Modes, identify
 
 _MOST_RECORDS = 32
 _MOST_VALUES = 300_000  # in all

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from edge_agent.pipeline.features.identification import Modes, identify, mac
 from edge_agent.pipeline.messages import figures
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import Floats
 from trainer.modal.document import Document, Listing, plus_minus
+from trainer.modal.identification import Modes, identify, mac
 from trainer.modal.vibration import Vibration
 
 Json = dict[str, Any]

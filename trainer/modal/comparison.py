@@ -6,11 +6,11 @@ from itertools import compress
 import numpy as np
 from scipy import optimize, special
 
-from edge_agent.pipeline.features.identification import Modes, identify, mac
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.table import listing
 from firmware_bridge.samples import GRAVITY_M_S2, Floats
 from trainer.modal.analysis import Analysis
+from trainer.modal.identification import Modes, identify, mac
 from trainer.modal.vibration import Vibration
 
 STRETCHES = 8  # that each recording is cut into, to see its scatter

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from edge_agent.pipeline.features.identification import MOST_DAMPING, bands, joined
 from firmware_bridge.samples import Floats
 from trainer.modal.analysis import Analysis
 from trainer.modal.comparison import Comparison
+from trainer.modal.identification import MOST_DAMPING, bands, joined
 from trainer.modal.vibration import Vibration
 
 _INK, _ACCENT, _FAINT = "#1f4e79", "#b3261e", "#a9b1ba"

@@ -7,7 +7,6 @@ import pytest
 
 from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances
 from edge_agent.pipeline.detection.tilt import Tilt
-from edge_agent.pipeline.features.identification import Modes
 from edge_agent.pipeline.features.modes import ModeSet
 from edge_agent.pipeline.features.poles import Poles
 from edge_agent.pipeline.features.reading import Reading
@@ -16,6 +15,7 @@ from edge_agent.pipeline.layout import Layout
 from tests.edge_agent.pipeline.bridge import SITE, START_NS
 from trainer.baseline.calibration import Example, fit_baseline
 from trainer.baseline.mode_search import find_modes
+from trainer.modal.identification import Modes
 
 LAYOUT, HZ = Layout.of(SITE, "all"), np.array([4.0, 9.0])
 SENSES = Senses(ModeSet(HZ, np.eye(2, 6), np.zeros((2, 6)), np.zeros(2, bool), np.ones(2, bool)))

@@ -10,10 +10,10 @@ from pyoma2.functions import ssi
 from scipy import signal
 
 import spanward
-from edge_agent.pipeline.features.identification import mac
 from tests.in_process import spanward as command
 from tests.vibration import sine_shapes, vibrate
 from trainer.modal import vibration
+from trainer.modal.identification import mac
 
 TRUE_HZ, SHAPES = [3.8, 11.3, 41.0], sine_shapes(3, 4)
 NAMES = ["a", "b", "<i>c", "d;=1+1"]

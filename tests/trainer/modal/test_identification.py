@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from edge_agent.pipeline.features.identification import identify, mac
 from tests.vibration import sine_shapes, vibrate
+from trainer.modal.identification import identify, mac
 
 TRUE_HZ = np.array([3.8, 4.9, 11.3, 14.3, 21.6])
 SHAPES = sine_shapes(5, 6)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from edge_agent.pipeline.features.subspace import Complexes, ModelPoles, Subspace
 from firmware_bridge.samples import Bools, Floats, Ints
+from trainer.modal.subspace import Complexes, ModelPoles, Subspace
 
 MOST_DAMPING = 0.1
 MOST_ERROR = 0.04  # of a frequency, as a share of it
