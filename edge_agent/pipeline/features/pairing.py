@@ -1,0 +1,75 @@
+"""Pairs two sets of modes all at once, by shape, damping and order. There is no bound on how far one may move.
+
+Costs are negative log odds. Modes mostly move together, so each likely common shift is tried, and a mode's own shift
+about it has Cauchy's heavy tails: a fracture may take a third off one mode and leave the next alone.
+"""
+
+import lap
+import numpy as np
+
+from firmware_bridge.samples import Floats, Ints
+
+MISSING = 9.0  # the cost of leaving a mode unpaired
+_COMMON_SHIFT, _OWN_SHIFT = 0.03, 0.015  # usual sizes, of the log frequency
+_UNEVENNESS = 0.2  # of a common shift, by which the modes differ in it
+_SHAPE = 10.0  # for each factor e that the modal assurance criterion falls short of 1
+_DAMPING_SPREAD = 0.7  # of its logarithm
+_LIKE_SHAPES = 2.0  # of cost; shapes that differ by less cannot vouch for a change of order
+
+
+def pair(
+    before_hz: Floats,
+    after_hz: Floats,
+    mac: Floats,
+    before_damping: Floats,
+    after_damping: Floats,
+    doubt: Floats | float = 0.0,
+    missing: Floats | float = MISSING,
+) -> tuple[Ints, Ints]:
+    """The indices of the pairs in each set, in the order of the first.
+
+    `mac` is the modal assurance criterion, before by after. A damping ratio may be NaN. `doubt` is any further cost of
+    each pair, such as that of a pole that may be no mode, and `missing` may be given for each mode before.
+    """
+    shifts = np.log(after_hz / before_hz[:, None])
+    unlike = -_SHAPE * np.log(np.fmax(mac, 1e-9))
+    dampings = np.log(np.maximum(after_damping, 1e-3) / np.maximum(before_damping, 1e-3)[:, None]) / _DAMPING_SPREAD
+    # Against leaving the mode unpaired, so only a negative cost makes a pair.
+    costs = unlike + np.log1p(np.fmax(dampings**2, 0)) + doubt - np.reshape(missing, (-1, 1))
+    common = np.append(shifts[costs < 0], 0.0)[:, None, None]
+    spread = 1 + (_UNEVENNESS / _OWN_SHIFT * common) ** 2
+    by_common = np.fmin(costs + np.log(spread) / 2 + np.log1p(((shifts - common) / _OWN_SHIFT) ** 2 / spread), 0)
+    priors = np.log1p((common.ravel() / _COMMON_SHIFT) ** 2)
+    bounds = priors + by_common.min(axis=2, initial=0).sum(axis=1)
+    least, best = np.inf, (np.empty(0, int), np.empty(0, int))
+    for at in bounds.argsort() if costs.size else ():
+        if bounds[at] >= least:
+            break
+        cost, pairs = _in_order(by_common[at], unlike, before_hz, after_hz)
+        if priors[at] + cost < least:
+            least, best = priors[at] + cost - 1e-9, pairs
+    return best
+
+
+def _in_order(costs: Floats, unlike: Floats, before_hz: Floats, after_hz: Floats) -> tuple[float, tuple[Ints, Ints]]:
+    """The cheapest pairs, and their cost, in which no two modes of like shape have passed each other."""
+    cost, before, after = _assigned(costs)
+    while True:
+        among = unlike[before][:, after]
+        swapping = among - among.diagonal()
+        passed = (before_hz[before, None] < before_hz[before]) & (after_hz[after, None] > after_hz[after])
+        if not len(crossed := np.argwhere(passed & (swapping + swapping.T < _LIKE_SHAPES))):
+            return cost, (before, after)
+        choices = [costs.copy(), costs.copy()]
+        for without, at in zip(choices, crossed[0], strict=True):
+            without[before[at], after[at]] = 0
+        (cost, before, after), costs = min(((_assigned(each), each) for each in choices), key=lambda one: one[0][0])
+
+
+def _assigned(costs: Floats) -> tuple[float, Ints, Ints]:
+    """Takes costs of 0 or less, where 0 is no pair."""
+    square = np.zeros((max(costs.shape),) * 2)
+    square[: costs.shape[0], : costs.shape[1]] = costs
+    cost, after, _ = lap.lapjv(square)
+    before = np.flatnonzero(square[np.arange(len(square)), after] < 0)
+    return cost, before, after[before].astype(int)

@@ -1,0 +1,40 @@
+"""Which mode of one set is which of another."""
+
+import numpy as np
+import pytest
+
+from edge_agent.pipeline.features.pairing import pair
+
+HZ = np.array([3.8, 4.9, 11.3, 14.3, 15.0, 29.0])
+
+
+def paired(before_hz, after_hz, mac=None):
+    mac = np.ones((len(before_hz), len(after_hz))) if mac is None else mac
+    dampings = np.full(len(before_hz), 0.02), np.full(len(after_hz), 0.02)
+    return dict(np.transpose(pair(np.array(before_hz), np.array(after_hz), mac, *dampings)).tolist())
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.55, 0.8, 0.9, 0.95, 0.97, 1, 1.05, 1.25])
+def test_one_channel_follows_modes_that_move_together(factor):
+    assert paired(HZ, factor * HZ) == {at: at for at in range(6)}
+
+
+def test_one_mode_may_fall_far_while_the_next_takes_its_place():
+    assert paired(HZ, HZ * [0.62, 0.78, 1, 0.99, 1, 1], 0.05 + 0.93 * np.eye(6)) == {at: at for at in range(6)}
+
+
+def test_a_close_pair_of_like_shape_keeps_its_order():
+    assert paired([5, 14.7, 15.2, 30], [5, 14.3, 14.7, 30]) == {0: 0, 1: 1, 2: 2, 3: 3}
+
+
+def test_unlike_shapes_may_pass_each_other():
+    assert paired([10, 10.4], [9.5, 10], 1.01 - np.eye(2)) == {0: 1, 1: 0}
+
+
+def test_a_mode_that_is_not_there_leaves_its_neighbour_alone():
+    assert paired(HZ, np.delete(HZ, 3)) == {0: 0, 1: 1, 2: 2, 4: 3, 5: 4}
+
+
+@pytest.mark.parametrize(("before", "after"), [([], []), (HZ, []), ([], HZ)])
+def test_an_empty_set_gives_no_pairs(before, after):
+    assert paired(before, after) == {}
