@@ -17,6 +17,7 @@ from edge_agent.site import Site
 from edge_agent.storage.history import is_state_folder
 from edge_agent.storage.model_folder import load_model
 from edge_agent.storage.playback import journal_batches, replay_journal
+from edge_agent.workers import measured
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.table import ReadOptions, Recording
 
@@ -41,8 +42,10 @@ def replay_files(
 
 def replay(site: Monitoring, batches: Iterable[list[Event]], model: Model | None = None) -> Iterator[Result | Alarm]:
     pipeline, seq = Pipeline(site, model), 0
-    for batch in to_the_end(batches):
-        for outcome in pipeline.feed(batch):
+    cut = map(pipeline.cut, to_the_end(batches))
+    jobs = ((batch, [(meter.measure, segment) for meter, segment in batch.segments]) for batch in cut)
+    for batch, measurements in measured(jobs):
+        for outcome in pipeline.decide(batch, measurements):
             seq += 1
             yield replace(outcome.message, stream=STREAM, seq=seq)
     if not seq:

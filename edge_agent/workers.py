@@ -1,11 +1,59 @@
-"""The other cores, for a long archive."""
+"""Measures the segments of a long archive on all cores, for `replay` and `train`.
+
+The caller reads, cuts and decides. It hands segments to the other cores while they have room, and measures the rest
+itself. Who measured a segment changes no result, and neither does a worker's death.
+"""
 
 import multiprocessing
+import pickle
 import signal
-from concurrent.futures import Executor
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import cache
 from importlib.util import find_spec
+from typing import Any, Generic, TypeVar
 
+from edge_agent.pipeline.acquisition.segments import Segment
+
+Item = TypeVar("Item")
+Found = TypeVar("Found")
+Measure = Callable[[Sequence[Segment]], list[Found]]  # has no memory, and can be pickled
+
+START_AFTER_S = 0.3  # of measuring: a worker takes about as long to start
+_MOST_WORKERS = 5  # the caller's own part of the work keeps no more than these busy
+_LOT_VALUES, _LOT_ITEMS = 1 << 18, 32  # a lot is some tens of milliseconds of work, and a few megabytes
+_LOTS_PER_WORKER = 3
 _IDLE_S = 20  # after which a worker ends, as when its caller has paused or was killed
+
+
+@dataclass
+class _Lot(Generic[Item]):
+    """Items in a row, whose segments are measured together."""
+
+    items: list[tuple[Item, list[Measure[Any]]]] = field(default_factory=list)
+    segments: defaultdict[Measure[Any], list[Segment]] = field(default_factory=lambda: defaultdict(list))
+    error: Exception | None = None  # that ended the input after these items
+
+    def measure(self) -> list[list[Any]]:
+        return [measure(segments) for measure, segments in self.segments.items()]
+
+
+def measured(
+    items: Iterable[tuple[Item, Iterable[tuple[Measure[Found], Segment]]]],
+) -> Iterator[tuple[Item, list[Found]]]:
+    """Each item in order, with what was found in each of its segments. Takes a bounded number of items ahead."""
+    ahead: deque[tuple[_Lot[Item], Future[list[list[Found]]]]] = deque()
+    with closing(_Workers()) as workers:
+        for lot in _lots(items):
+            ahead.append((lot, workers.start(lot, busy=sum(not future.done() for _, future in ahead))))
+            while ahead and (ahead[0][1].done() or len(ahead) > 2 * workers.room):
+                yield from _finish(*ahead.popleft())
+        while ahead:
+            yield from _finish(*ahead.popleft())
 
 
 def cores() -> int:
@@ -15,6 +63,60 @@ def cores() -> int:
     import loky
 
     return int(loky.cpu_count())
+
+
+def _lots(items: Iterable[tuple[Item, Iterable[tuple[Measure[Any], Segment]]]]) -> Iterator[_Lot[Item]]:
+    lot, values = _Lot[Item](), 0
+    try:
+        for item, jobs in items:
+            measures = []
+            for measure, segment in jobs:
+                measures.append(measure)
+                lot.segments[measure].append(segment)
+                values += segment.samples.size
+            lot.items.append((item, measures))
+            if values >= _LOT_VALUES or len(lot.items) >= _LOT_ITEMS:
+                yield lot
+                lot, values = _Lot(), 0
+    except Exception as error:  # what was read before a bad file still counts
+        lot.error = error
+    yield lot
+
+
+def _finish(lot: _Lot[Item], future: Future[list[list[Found]]]) -> Iterator[tuple[Item, list[Found]]]:
+    lists = lot.measure() if future.exception() else future.result()
+    found = dict(zip(lot.segments, map(iter, lists), strict=True))
+    for item, measures in lot.items:
+        yield item, [next(found[measure]) for measure in measures]
+    if lot.error:
+        raise lot.error
+
+
+class _Workers:
+    def __init__(self) -> None:
+        self.room = 0  # for lots
+        self._pool: Executor | None = None
+        self._ready: Future[Any] = Future()
+        self._measuring_s = 0.0
+        self._pickled = cache(pickle.dumps)
+
+    def start(self, lot: _Lot[Any], busy: int) -> Future[list[list[Any]]]:
+        if self._pool and self._ready.done() and lot.segments and busy < self.room:
+            with suppress(BrokenExecutor, OSError):
+                return self._pool.submit(_measure, [(self._pickled(key), value) for key, value in lot.segments.items()])
+        future: Future[list[list[Any]]] = Future()
+        before_s, started_s = self._measuring_s, time.thread_time()
+        future.set_result(lot.measure())
+        self._measuring_s += time.thread_time() - started_s
+        if before_s <= START_AFTER_S < self._measuring_s and (count := min(cores() - 1, _MOST_WORKERS)):
+            with suppress(OSError):  # no more processes are allowed, or there is no shared memory
+                self._pool, self.room = _pool(count), count * _LOTS_PER_WORKER
+                self._ready = self._pool.submit(_measure, [(self._pickled(key), []) for key in lot.segments])
+        return future
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown()
 
 
 def _pool(count: int) -> Executor:
@@ -29,3 +131,10 @@ def _pool(count: int) -> Executor:
 def _leave_ctrl_c() -> None:
     """To the caller, who ends the workers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+_unpickled = cache(pickle.loads)  # so that a worker opens each graph once
+
+
+def _measure(jobs: list[tuple[bytes, list[Segment]]]) -> list[list[Any]]:
+    return [_unpickled(measure)(segments) for measure, segments in jobs]

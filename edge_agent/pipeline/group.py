@@ -1,19 +1,24 @@
-"""The whole pipeline for one group of nodes."""
+"""One group of nodes: what it remembers, and the step that decides.
 
+In a replay the acquisition is ahead of `decide`, which therefore reads only what a `Cut` brings.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
-from edge_agent.pipeline.acquisition.peaks import OwnSamples
+from edge_agent.pipeline.acquisition.align import with_clock_faults
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.acquisition.stage import Acquisition, AcquisitionState
 from edge_agent.pipeline.alarms.records import Alarms, Records
 from edge_agent.pipeline.alarms.shocks import NEVER_NS, Shocks, Strike, Strikes
+from edge_agent.pipeline.cutting import Cut, Step
 from edge_agent.pipeline.detection.averaging import WINDOWS
 from edge_agent.pipeline.detection.weather import Weather
-from edge_agent.pipeline.events import Acknowledge, ClockStep, Event, Mistimed, SensorSwap, Silence
-from edge_agent.pipeline.measuring import too_short
+from edge_agent.pipeline.events import Acknowledge, SensorSwap
+from edge_agent.pipeline.measuring import Measurement, Meter, too_short
 from edge_agent.pipeline.messages import Alarm, Fault, Result, State, worst
 from edge_agent.pipeline.model import Model, signal_settings
 from edge_agent.pipeline.scoring import Memory, Scorer
@@ -70,45 +75,41 @@ class GroupState:
 class Group:
     def __init__(self, site: Monitoring, name: str, model: Model | None) -> None:
         self._site = site
-        self._acquisition = Acquisition(site, name)
-        self._layout = self._acquisition.layout
+        self.acquisition = Acquisition(site, name)
+        self._layout = self.acquisition.layout
         self._scorer = Scorer(site, self._layout, model)
         self._alarms = Alarms(site.site, name)
         self._shocks = self._shocks_for(model)
         self._latest = Latest()
+        self._slow_channels = site.group_slow(name)
         # The first group answers for the limits of the slow channels that all share.
         first = next(iter(site.group_nodes))
         self._slow_limits = {slow: channel for slow, channel in site.slow.items() if (channel.group or first) == name}
 
-    def take(self, event: Event) -> list[Outcome]:
-        alarms: list[Alarm] = []
-        match event:
-            case Block() if len(event.samples) and not self._acquisition.passing_over:
-                self._shocks.take(event)
-            case Mistimed():
-                self._shocks.take(event.block)
-            case Silence() | ClockStep() if event.group in (None, self._layout.group):
-                own = self._acquisition.own
-                outcomes = self._score(self._acquisition.take(event), own, until_ns=NEVER_NS)
-                self._shocks.restart()
-                return outcomes
-            case SlowReading() if event.name in self._slow_limits:
-                alarms += self._alarms.on_slow_reading(event, self._slow_limits[event.name])
-            case Acknowledge():
-                alarms += self._alarms.acknowledge(event)
-            case SensorSwap():
-                self._scorer.swap_sensor(event.node)
-                self._shocks.forget(event.node)
-        self._acquisition.take(event)
-        return list(map(Outcome, alarms))
+    @property
+    def meter(self) -> Meter:
+        return self._scorer.meter
 
-    def advance(self) -> list[Outcome]:
-        return self._score(self._acquisition.advance(), self._acquisition.own)
+    def decide(self, step: Step, meter: Meter, measurements: Iterator[Measurement]) -> list[Outcome]:
+        """Takes one of the measurements, which `meter` made, for each segment of a cut."""
+        match step:
+            case Cut():
+                return self._score(step, meter, measurements)
+            case Block():
+                self._shocks.take(step)
+            case SlowReading() if step.name in self._slow_limits:
+                return list(map(Outcome, self._alarms.on_slow_reading(step, self._slow_limits[step.name])))
+            case Acknowledge():
+                return list(map(Outcome, self._alarms.acknowledge(step)))
+            case SensorSwap():
+                self._scorer.swap_sensor(step.node)
+                self._shocks.forget(step.node)
+        return []
 
     @property
     def next_message_s(self) -> float:
         """How much more input it takes, at the least, before a message can come of what has begun."""
-        return 0.0 if self._shocks.state.loud_ns else self._acquisition.least_s_left
+        return 0.0 if self._shocks.state.loud_ns else self.acquisition.least_s_left
 
     def swap_model(self, model: Model | None) -> None:
         """An alarm of the old model stands until the new one has had time to raise it, or it is acknowledged."""
@@ -118,17 +119,17 @@ class Group:
         self._shocks.restore(strikes)
 
     def view(self) -> GroupView:
-        aligner, records, latest = self._acquisition.aligner, self._alarms.state, self._latest
-        dead = self._acquisition.dead_channels
+        aligner, records, latest = self.acquisition.aligner, self._alarms.state, self._latest
+        dead = self.acquisition.dead_channels
         faults = (*dead, *(fault for fault in latest.faults if fault.node not in {found.node for found in dead}))
         if (now_ns := aligner.watermark_ns) is not None:
-            faults += self._acquisition.slow.faults(now_ns, self._acquisition.slow.fresh(now_ns))
+            faults += self.acquisition.slow.faults(now_ns, self.acquisition.slow.fresh(now_ns))
         state = latest.state or "learning"
         if self._scorer.memory.model and self._blind():
             state = "no_data"
         return GroupView(
             state="alarm" if records.on_the_bridge else worst(state, "sensor_fault") if faults else state,
-            faults=aligner.with_clock_faults(faults),
+            faults=with_clock_faults(faults, aligner.clock_errors_ns),
             last_scored=latest.scored,
             open_alarms=tuple(records.open),
             watermark_ns=aligner.watermark_ns,
@@ -143,17 +144,17 @@ class Group:
     @property
     def state(self) -> GroupState:
         scorer, settings = self._scorer, signal_settings(self._site)
-        acquisition, strikes, records = self._acquisition.state, self._shocks.state, self._alarms.state
+        acquisition, strikes, records = self.acquisition.state, self._shocks.state, self._alarms.state
         return GroupState(settings, acquisition, strikes, records, scorer.weather, scorer.memory, self._latest)
 
     def restore(self, state: GroupState, alarms_only: bool) -> list[Outcome]:
         """Under other settings or another model, takes over what still fits: the alarm records always do."""
         # A state of format 1 was saved as soon as a sample passed the limit, so such a strike is told now or never.
-        waiting = [] if state.acquisition.own else self._struck(self._shocks.strikes(self._acquisition.own, NEVER_NS))
+        waiting = [] if state.acquisition.own else self._struck(self._shocks.strikes(self.acquisition.own, NEVER_NS))
         self._alarms.state = state.records
         self._alarms.keep_slow(self._slow_limits)
         if not alarms_only and state.settings == signal_settings(self._site):
-            self._acquisition.state = state.acquisition
+            self.acquisition.state = state.acquisition
             self._shocks.restore(state.strikes)
             self._adopt(state.weather, state.memory, state.latest)
         return waiting
@@ -163,7 +164,7 @@ class Group:
 
     def _blind(self) -> bool:
         """Samples may arrive and yet give nothing to judge, as when every sensor has come off the bridge."""
-        latest, watermark_ns = self._latest, self._acquisition.aligner.watermark_ns
+        latest, watermark_ns = self._latest, self.acquisition.aligner.watermark_ns
         unscored_ns = watermark_ns - latest.end_ns if watermark_ns and latest.end_ns else 0
         return (
             not latest.state or latest.short >= _MOST_SHORT or unscored_ns > self._site.max_unscored_h * 3600 * NS_PER_S
@@ -184,14 +185,17 @@ class Group:
             self._latest = Latest(scored=latest.scored)
             self._scorer.memory.swapped = [*memory.swapped, *memory.mountings]
 
-    def _score(self, segments: list[Segment], own: OwnSamples, until_ns: int | None = None) -> list[Outcome]:
+    def _score(self, cut: Cut, meter: Meter, measurements: Iterator[Measurement]) -> list[Outcome]:
         """Strikes and segments in order of time, so that the limits do not depend on the size of a batch."""
         outcomes = []
-        for segment in segments:
-            outcomes += self._struck(self._shocks.strikes_until(own, segment))
-            result = self._scorer.score(segment, *self._scorer.meter.measure([segment]))
-            judged, result = result, self._with_slow(self._shocks.with_peaks(result, segment), segment)
-            result = replace(result, faults=self._acquisition.aligner.with_clock_faults(result.faults))
+        for segment, slow_faults in zip(cut.segments, cut.slow_faults, strict=True):
+            outcomes += self._struck(self._shocks.strikes_until(cut.own, segment))
+            measured = next(measurements)
+            if meter is not self.meter:
+                (measured,) = self.meter.measure([segment])
+            judged = self._scorer.score(segment, measured)
+            result = self._with_slow(self._shocks.with_peaks(judged, segment), segment, slow_faults)
+            result = replace(result, faults=with_clock_faults(result.faults, cut.clock_errors_ns))
             alarms, latest = [], self._latest
             if too_short(self._site, segment):
                 latest.short += 1
@@ -210,13 +214,14 @@ class Group:
             if any(self._site.slow[name].limit_passed(value) is not None for name, value in segment.slow.items()):
                 result = replace(result, state="alarm")
             outcomes += [Outcome(result, segment), *(Outcome(alarm, segment) for alarm in alarms)]
-        return outcomes + self._struck(self._shocks.strikes(own, until_ns))
+        outcomes += self._struck(self._shocks.strikes(cut.own, NEVER_NS if cut.last else None))
+        if cut.last:
+            self._shocks.restart()
+        return outcomes
 
-    def _with_slow(self, result: Result, segment: Segment) -> Result:
-        slow = self._acquisition.slow
-        faults = slow.faults(segment.end_ns, segment.slow)
+    def _with_slow(self, result: Result, segment: Segment, faults: tuple[Fault, ...]) -> Result:
         state = worst(result.state, "sensor_fault") if faults else result.state
-        stale = tuple(name for name in slow.channels if name not in segment.slow)
+        stale = tuple(name for name in self._slow_channels if name not in segment.slow)
         return replace(result, state=state, faults=result.faults + faults, slow=segment.slow, stale=stale)
 
     def _struck(self, strikes: list[Strike]) -> list[Outcome]:

@@ -55,6 +55,9 @@ class Meter:
     mountings: dict[str, Floats] = field(default_factory=dict)  # of the nodes that were replaced since the baseline
     _opened: dict[str, Predictor] = field(default_factory=dict, repr=False, compare=False)
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_opened": {}}  # another process opens its own graphs
+
     def measure(self, segments: Sequence[Segment]) -> list[Measurement]:
         return [self._measure(turned_back(segment, self.layout, self.mountings)) for segment in segments]
 

@@ -1,12 +1,21 @@
-"""Events in, results and alarms out. Live, replay and tests all run this."""
+"""Events in, results and alarms out. Live, replay and tests all run this.
+
+It flows one way: cut (has state), measure (has no memory), decide (in order). `feed` is the three in a row. A replay
+cuts ahead of what it decides, and may look at the state only once deciding has caught up.
+"""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import msgspec
 
+from edge_agent.pipeline import cutting
+from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.arrays import decode_array, encode_array
+from edge_agent.pipeline.cutting import Cut, Step
 from edge_agent.pipeline.events import Event, NodeEvent
 from edge_agent.pipeline.group import Group, GroupState, GroupView, Outcome
+from edge_agent.pipeline.measuring import Measurement, Meter
 from edge_agent.pipeline.model import Model
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.pipeline.snapshot_format_1 import history_of_format_1
@@ -22,6 +31,19 @@ class _Snapshot(msgspec.Struct):
     groups: dict[str, msgspec.Raw]
 
 
+@dataclass(frozen=True)
+class Batch:
+    """Events that have been cut, and have yet to be measured and decided on."""
+
+    steps: list[tuple[Group, Step]]
+    meters: dict[Group, Meter]  # as they were at the time
+
+    @property
+    def segments(self) -> list[tuple[Meter, Segment]]:
+        cuts = ((self.meters[group], step) for group, step in self.steps if isinstance(step, Cut))
+        return [(meter, segment) for meter, cut in cuts for segment in cut.segments]
+
+
 class Pipeline:
     def __init__(self, site: Monitoring, model: Model | None = None) -> None:
         self._groups = {name: Group(site, name, model) for name in site.group_nodes}
@@ -30,8 +52,12 @@ class Pipeline:
         }
 
     def feed(self, events: Iterable[Event]) -> list[Outcome]:
+        batch = self.cut(events)
+        return self.decide(batch, (meter.measure([segment])[0] for meter, segment in batch.segments))
+
+    def cut(self, events: Iterable[Event]) -> Batch:
         """Takes all the events before it moves on, so within one call no node trails another."""
-        outcomes: list[Outcome] = []
+        steps: list[tuple[Group, Step]] = []
         touched: set[str] = set()
         for event in events:
             names: Iterable[str] = self._groups
@@ -39,11 +65,16 @@ class Pipeline:
                 names = self._groups_of_node.get(event.node, [])
             touched.update(names)
             for name in names:
-                outcomes += self._groups[name].take(event)
-        for name, group in self._groups.items():
-            if name in touched:
-                outcomes += group.advance()
-        return outcomes
+                if step := cutting.take(self._groups[name].acquisition, event):
+                    steps.append((self._groups[name], step))
+        groups = [group for name, group in self._groups.items() if name in touched]
+        steps += [(group, cutting.advance(group.acquisition)) for group in groups]
+        return Batch(steps, {group: group.meter for group in groups})
+
+    def decide(self, batch: Batch, measurements: Iterable[Measurement]) -> list[Outcome]:
+        """Takes the batches in the order in which they were cut, each with the measurements of its `segments`."""
+        each = iter(measurements)
+        return [outcome for group, step in batch.steps for outcome in group.decide(step, batch.meters[group], each)]
 
     @property
     def next_message_s(self) -> float:

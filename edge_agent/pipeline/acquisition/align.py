@@ -167,13 +167,6 @@ class Aligner:
             tracks, discarded=old.discarded, steps=old.steps + 1, reached=reached, mistimed=old.mistimed
         )
 
-    def with_clock_faults(self, faults: tuple[Fault, ...]) -> tuple[Fault, ...]:
-        """Names a wrong clock in place of the gap that it leaves."""
-        if not (errors_ns := self.clock_errors_ns):
-            return faults
-        clocks = (Fault(node, None, "skew", f"its clock is {clock_words(ns)}") for node, ns in errors_ns.items())
-        return *clocks, *(fault for fault in faults if fault.node not in errors_ns)
-
     def lap(self, tick: int) -> int:
         return self.state.steps if tick < self.state.reached else 0
 
@@ -252,6 +245,12 @@ class Aligner:
         for rows, columns in pieces:
             values[rows.tick - start : rows.end - start, :2, columns] = rows.values
         return Rows(start, values, next((rows.boot for rows, _ in pieces if rows.boot), None))
+
+
+def with_clock_faults(faults: tuple[Fault, ...], errors_ns: dict[str, int]) -> tuple[Fault, ...]:
+    """Names a wrong clock in place of the gap that it leaves."""
+    clocks = (Fault(node, None, "skew", f"its clock is {clock_words(ns)}") for node, ns in errors_ns.items())
+    return *clocks, *(fault for fault in faults if fault.node not in errors_ns)
 
 
 def clock_words(error_ns: int) -> str:

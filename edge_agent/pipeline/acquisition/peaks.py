@@ -88,6 +88,10 @@ class OwnSamples:
         bisect.insort(self.blocks.setdefault(block.node, []), block, key=lambda kept: kept.t_ns)
         self.latest_ns[block.node] = block.end_ns
 
+    def copy(self) -> "OwnSamples":
+        """As they are now, whatever is added or forgotten later."""
+        return OwnSamples({node: list(blocks) for node, blocks in self.blocks.items()}, dict(self.latest_ns))
+
     def runs(self, node: str, from_ns: int, to_ns: int) -> list[Block]:
         """The runs of samples up to `to_ns` that a peak after `from_ns` depends on."""
         blocks = self.blocks.get(node, [])
