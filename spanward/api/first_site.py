@@ -10,6 +10,7 @@ from spanward.api.arguments import Location, Recordings, opened, path_of
 from spanward.errors import InputError, plain_errors
 from trainer.inspection.contents import Contents, read_contents
 from trainer.inspection.findings import Examination, examine
+from trainer.inspection.segmenting import clear_modes_hz
 from trainer.inspection.site_file import site_text
 
 
@@ -35,6 +36,6 @@ def write_site_file(
     if out.exists():
         raise InputError(f"{out}: already exists; remove it or give --out another name")
     contents = read_contents(recordings, reading)
-    findings = examine(contents)
+    findings = examine(contents, clear_modes_hz(contents))
     write_atomically(out, site_text(contents, findings, name, scale).encode())
     return contents, findings

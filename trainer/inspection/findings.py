@@ -10,49 +10,48 @@ from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.measuring import too_short
 from edge_agent.pipeline.messages import Fault
 from edge_agent.pipeline.quality.diagnosis import diagnose, levels_of
-from edge_agent.pipeline.settings import MAX_GROUP_CHANNELS, Filter, Monitoring, Predictor, Segments
+from edge_agent.pipeline.settings import MAX_GROUP_CHANNELS, Monitoring, Predictor
 from firmware_bridge.nodes import Node
-from firmware_bridge.samples import NS_PER_S
+from firmware_bridge.samples import NS_PER_S, Floats
 from trainer.baseline.passes import segments
-from trainer.baseline.survey import LEAST_SEGMENTS
 from trainer.inspection.contents import Contents
+from trainer.inspection.segmenting import WINDOWS_S, Passage, filter_for, rate_for, segments_for
 
-USUAL_RATE_HZ = 64
-# With room for a few that the trainer rejects.
-ENOUGH_SEGMENTS = LEAST_SEGMENTS * 3 // 2
-_WINDOWS_S = (120, 60, 30, 20, 15, 10, 8, 6, 5, 4, 3, 2.5, 2)
-_BRIDGED_GAP_S = 2.0
+_NO_MODES = np.empty(0)
 
 
 @dataclass
 class Examination:
     site: Monitoring  # in the segment mode that suits the recording
     passages_ns: list[tuple[int, int]]
+    lowest_hz: float = np.inf  # of the modes
     segments: int = 0  # of the group that has fewest
     faults: dict[Fault, float] = field(default_factory=dict)  # with the share of the segments that show each
 
 
-def examine(contents: Contents) -> Examination:
+def examine(contents: Contents, modes_hz: Floats = _NO_MODES) -> Examination:
+    """The site also suits the bridge's modes, if they are given, in rising order."""
     site = _site(contents)
-    if not contents.vibration or sum(end - start for start, end in contents.runs_ns()) < _WINDOWS_S[-1] * NS_PER_S:
+    if not contents.vibration or sum(end - start for start, end in contents.runs_ns()) < WINDOWS_S[-1] * NS_PER_S:
         return Examination(site, [])
-    found = [(group, one.t_ns, one.end_ns) for group, one in segments(site, map(list, contents.blocks()))]
     first_group = next(iter(site.group_nodes))
-    passages_ns = [(start, end) for group, start, end in found if group == first_group]
-    site = replace(site, segments=_segmenting(contents, len(passages_ns)))
+    passages = [Passage.of(one) for group, one in segments(site, map(list, contents.blocks())) if group == first_group]
+    passages_ns = [(one.t_ns, one.end_ns) for one in passages]
+    lowest_hz = modes_hz.min(initial=np.inf)
+    cut = segments_for(contents, passages, lowest_hz)
+    rate_hz = rate_for(contents, lowest_hz) if cut.mode == "window" else site.rate_hz
+    site = replace(site, rate_hz=rate_hz, segments=cut, filter=filter_for(rate_hz, modes_hz))
     # A short window of a slow sensor must still hold several times the predictor's lags.
     lags = min(site.predictor.lags, max(int(site.segments.window_s * site.rate_hz / 4), 1))
-    findings = Examination(replace(site, predictor=Predictor(lags=lags)), passages_ns)
+    findings = Examination(replace(site, predictor=Predictor(lags=lags)), passages_ns, lowest_hz)
     _check_sensors(contents, findings)
     return findings
 
 
 def _site(contents: Contents) -> Monitoring:
-    rate_hz = max(min(USUAL_RATE_HZ, round(contents.slowest_hz)), 1)
-    # The usual cut-off is a tenth of the usual rate.
-    band = Filter() if rate_hz >= USUAL_RATE_HZ / 2 else Filter(cutoff_hz=rate_hz / 10)
+    rate_hz = rate_for(contents)
     nodes = {node: Node(contents.naming.nodes[node]) for node in contents.heard}
-    return Monitoring("recording", rate_hz, "m/s2", nodes, groups=_groups(nodes), filter=band)
+    return Monitoring("recording", rate_hz, "m/s2", nodes, groups=_groups(nodes), filter=filter_for(rate_hz, _NO_MODES))
 
 
 def _groups(nodes: dict[str, Node]) -> dict[str, tuple[str, ...]] | None:
@@ -62,18 +61,6 @@ def _groups(nodes: dict[str, Node]) -> dict[str, tuple[str, ...]] | None:
             groups.append([])
         groups[-1].append(name)
     return {f"group{number}": tuple(group) for number, group in enumerate(groups, 1)} if len(groups) > 1 else None
-
-
-def _segmenting(contents: Contents, passages: int) -> Segments:
-    runs_s = np.diff(contents.runs_ns(_BRIDGED_GAP_S)).ravel() / NS_PER_S
-    # Lost packets would cut a capture in two.
-    whole = len(contents.runs_ns()) < 1.2 * len(runs_s)
-    if whole and len(runs_s) >= ENOUGH_SEGMENTS and np.median(runs_s) <= Segments().window_s:
-        return Segments("capture")
-    if passages >= ENOUGH_SEGMENTS:
-        return Segments("passage")
-    fitting = (length for length in _WINDOWS_S if (runs_s // length).sum() >= ENOUGH_SEGMENTS)
-    return Segments("window", next(fitting, _WINDOWS_S[-1]))
 
 
 def _check_sensors(contents: Contents, findings: Examination) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import yaml
 from msgspec.structs import replace
 
-from edge_agent.pipeline.settings import Filter, Predictor
+from edge_agent.pipeline.settings import Filter, Predictor, Segments
 from firmware_bridge.errors import InputError
 from firmware_bridge.nodes import M_S2_PER_UNIT
 from firmware_bridge.recordings.table import listing
@@ -17,6 +17,7 @@ from trainer.inspection.contents import SLOWEST_HZ, Contents
 from trainer.inspection.description import printable
 from trainer.inspection.findings import Examination
 from trainer.inspection.naming import slug
+from trainer.inspection.segmenting import WINDOW_CYCLES
 
 _WHY_MODE = {
     "capture": "each unbroken run is scored; for nodes that send all the time, use passage",
@@ -48,12 +49,22 @@ def site_text(contents: Contents, findings: Examination, name: str | None, scale
         groups = {group: kept for group, all_ in site.groups.items() if (kept := [n for n in all_ if n in nodes])}
         lines.append(_line("groups", groups, "better, one for each span"))
     window = {"window_s": site.segments.window_s} if site.segments.mode == "window" else {}
-    lines.append(_line("segments", {"mode": site.segments.mode, **window}, _WHY_MODE[site.segments.mode]))
+    lines.append(_line("segments", {"mode": site.segments.mode, **window}, _why_segments(findings)))
     if site.filter != Filter():
-        lines.append(_line("filter", {"cutoff_hz": site.filter.cutoff_hz}, "a tenth of the rate"))
+        why = "a tenth of the rate" if site.filter.cutoff_hz == site.rate_hz / 10 else "below the lowest mode"
+        lines.append(_line("filter", {"cutoff_hz": site.filter.cutoff_hz}, why))
     if site.predictor != Predictor():
         lines.append(_line("predictor", {"lags": site.predictor.lags}, "as many as such a short window allows"))
     return "\n".join(lines) + "\n"
+
+
+def _why_segments(findings: Examination) -> str:
+    segments, lowest_hz = findings.site.segments, findings.lowest_hz
+    if segments.mode != "window" or lowest_hz * Segments().window_s >= WINDOW_CYCLES:
+        return _WHY_MODE[segments.mode]
+    cycles = segments.window_s * lowest_hz
+    advice = f"; it needs {WINDOW_CYCLES}, so with more data, run init again" * bool(cycles < WINDOW_CYCLES)
+    return f"{cycles:.0f} cycles of the lowest mode, at {lowest_hz:.2g} Hz{advice}"
 
 
 def _require_vibration(contents: Contents) -> None:

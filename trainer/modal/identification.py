@@ -74,7 +74,7 @@ class Octave:
         return np.flatnonzero(in_range & clear)
 
 
-def identify(records: Sequence[Floats], rate_hz: float, lowest_hz: float = 0.1) -> Modes:
+def identify(records: Sequence[Floats], rate_hz: float, lowest_hz: float = 0.04) -> Modes:
     """The modes that the records have in common.
 
     Each record is samples by the same channels, unfiltered, in any one unit, with NaN where a value is missing.
