@@ -75,6 +75,7 @@ class Kept:
     group: str
     slow: dict[str, float]
     peaks: tuple[list[float | None], ...] | None
+    number: int | None = None  # in its group's baseline, counting those that were thinned out
 
 
 NodeEvent = Block | Settled | ClockFault | Mistimed | SensorSwap

@@ -194,4 +194,4 @@ class DurablePipeline:
 
     def _baseline_segments(self) -> KeptSegments:
         site = self._site
-        return KeptSegments(self._folder.baseline, site.storage.baseline_mb * MB, site.temperature, site)
+        return KeptSegments(self._folder.baseline, site.storage.baseline_mb * MB, site.temperature, site, numbered=True)

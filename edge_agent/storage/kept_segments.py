@@ -60,6 +60,7 @@ class Cut(msgspec.Struct, frozen=True):
     slow: dict[str, float]
     peak_band_hz: float | None
     peaks: tuple[list[float | None], ...] | None
+    number: int | None = None
 
 
 class _Facts(msgspec.Struct):
@@ -88,15 +89,16 @@ def read_kept(path: Path, cut: Cut, site: Monitoring) -> list[Event]:
     events: list[Event] = [Silence()]
     if cut.temperature is not None:
         events.append(Temperature(cut.t_ns, cut.temperature))
-    events.append(Kept(cut.group, cut.slow, cut.peaks if cut.peak_band_hz == site.alarms.peak_band_hz else None))
+    peaks = cut.peaks if cut.peak_band_hz == site.alarms.peak_band_hz else None
+    events.append(Kept(cut.group, cut.slow, peaks, cut.number))
     events += [Block(node, cut.t_ns, site.rate_hz, samples[:, columns]) for node, columns in layout.nodes.items()]
     return [*events, Silence()]
 
 
-def _cut(site: Monitoring, group: str, segment: Segment) -> Cut:
+def _cut(site: Monitoring, group: str, segment: Segment, number: int | None) -> Cut:
     peaks = tuple(values.tolist() for values in astuple(segment.peaks)) if segment.peaks else None
     band_hz = site.alarms.peak_band_hz
-    return Cut(group, segment.t_ns, _cutting(site, group), segment.temperature, segment.slow, band_hz, peaks)
+    return Cut(group, segment.t_ns, _cutting(site, group), segment.temperature, segment.slow, band_hz, peaks, number)
 
 
 def _cutting(site: Monitoring, group: str) -> str:
@@ -107,10 +109,19 @@ class KeptSegments:
     """At the cap they are thinned where they lie closest, so a baseline keeps every season and a lone alarm stays."""
 
     def __init__(
-        self, folder: Path, cap_bytes: float, thermometer: str | None, cut_by: Monitoring | None = None
+        self,
+        folder: Path,
+        cap_bytes: float,
+        thermometer: str | None,
+        cut_by: Monitoring | None = None,
+        numbered: bool = False,
     ) -> None:
-        """Without `cut_by` the files are plain stretches of signal."""
-        self._site = cut_by
+        """Without `cut_by` the files are plain stretches of signal.
+
+        Segments that are `numbered` tell training how many the site gives, however few are left.
+        """
+        self._site, self._numbered = cut_by, numbered
+        self._numbers: dict[str, int] = {}  # by group, the latest
         self._folder, self._cap_bytes, self._thermometer = folder, cap_bytes, thermometer
         self._groups: defaultdict[str, list[KeptSegment]] = defaultdict(list)
         for entry in kept_in(folder):
@@ -133,11 +144,19 @@ class KeptSegments:
         with write_plain(path, segment.channels, self._thermometer) as writer:
             writer.write(segment.t_ns, segment.rate_hz, segment.samples, segment.temperature)
             if self._site:
-                writer.facts["segment"] = msgspec.json.decode(msgspec.json.encode(_cut(self._site, group, segment)))
+                cut = _cut(self._site, group, segment, self._next_number(self._site, group) if self._numbered else None)
+                writer.facts["segment"] = msgspec.json.decode(msgspec.json.encode(cut))
         entry = entry._replace(size=path.stat().st_size)
         bisect.insort(self._groups[group], entry)
         self._bytes += entry.size
         return self._thin()
+
+    def _next_number(self, site: Monitoring, group: str) -> int:
+        if group not in self._numbers:  # the newest is never thinned out
+            newest = cut_of(self._folder / kept[-1].name, site) if (kept := self._groups[group]) else None
+            self._numbers[group] = (newest.number or 0) if newest else 0
+        self._numbers[group] += 1
+        return self._numbers[group]
 
     def _thin(self) -> int:
         thinned = 0

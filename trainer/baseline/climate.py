@@ -13,13 +13,13 @@ from firmware_bridge.samples import YEAR_2000_NS, Floats, Ints
 _LEAST_SEGMENTS, _LEAST_DAYS, _LEAST_RANGE_C = 20, 1.0, 2.0
 _FROST_C, _FROST_WIDTHS_C = np.arange(-5, 3.1, 0.5), (0.6, 1.2, 2.4)
 _SEGMENTS_FOR_WEATHER_DETAIL = 200
-_LONGEST_PAUSE_NS = 7 * DAY_NS
+LONGEST_PAUSE_NS = 7 * DAY_NS
 
 
 def covered_days(times_ns: Ints) -> float:
     """A pause of more than a week is time that the baseline did not see, so a misdated file adds nothing."""
     steps_ns = np.diff(np.sort(times_ns))
-    return float(steps_ns[steps_ns <= _LONGEST_PAUSE_NS].sum() / DAY_NS)
+    return float(steps_ns[steps_ns <= LONGEST_PAUSE_NS].sum() / DAY_NS)
 
 
 def fit_conditions(

@@ -1,33 +1,31 @@
 """The second pass over one group: what every sense reads on each healthy segment, and the predictors' errors."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from edge_agent.pipeline import measuring
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.acquisition.usual_peaks import UsualPeaks
 from edge_agent.pipeline.detection.conditions import Circumstances
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
-from edge_agent.pipeline.features.clock_faults import timing_faults
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.measuring import too_short
-from edge_agent.pipeline.quality.diagnosis import diagnose, levels_of
+from edge_agent.pipeline.measuring import Meter, too_short
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Floats
+from trainer.baseline.archive import Timetable
 from trainer.baseline.calibration import Example
 from trainer.baseline.passes import EvenSample
 from trainer.baseline.predictors import Fitted, PredictorSet
 from trainer.baseline.shock_limits import learn_peaks
 from trainer.baseline.survey import TOO_SHORT, Survey, objections
+from trainer.baseline.thinning import in_runs
 
-_MOST_EXAMPLES, _MOST_VALUES = 2500, 400_000
+_MOST_EXAMPLES, _MOST_VALUES = 4000, 640_000
 _MOST_ERRORS = 500
-# A long archive is thinned in runs, so that the examples still show how neighbouring segments go together.
-_RUN = 32
 
 
 class Measurement:
@@ -39,14 +37,23 @@ class Measurement:
         senses: Senses,
         fitted: Sequence[Fitted],
         learnt_from_ns: set[int],
+        timetable: Timetable,
     ) -> None:
         self._site, self._layout, self._learnt_from_ns = site, layout, learnt_from_ns
+        self.per_year = timetable.per_year
         self.sensors, self.senses, self._sound = survey.sensors(), senses, survey.sound
         self._predictors = PredictorSet(fitted, site.predictor.lags)
         shape_values = self.senses.modes.shapes.size if self.senses.modes else 1
-        self._every = math.ceil(survey.found / min(_MOST_EXAMPLES, _MOST_VALUES // shape_values))
+        starts_ns = np.array(timetable.starts_ns)
+        self._examples_ns = set(
+            starts_ns[in_runs(starts_ns, min(_MOST_EXAMPLES, _MOST_VALUES // shape_values))].tolist()
+        )
+        self._sensors_only, self._all_senses = (
+            Meter(site, layout, self.sensors),
+            Meter(site, layout, self.sensors, senses),
+        )
         self._weather: Weather | None = None
-        self._errors = EvenSample[list[Floats]](_MOST_ERRORS)
+        self._errors = EvenSample[list[Floats]](_MOST_ERRORS, len(starts_ns) - len(learnt_from_ns))
         self.examples: list[Example] = []
         self.gravity = Gravity.unknown(len(layout.channels))
         self.peaks: UsualPeaks | None = None
@@ -59,24 +66,23 @@ class Measurement:
         if segment.temperature is not None:
             self._weather = follow(self._weather, segment.t_ns, segment.temperature)
 
-    def take(self, segment: Segment) -> None:
-        layout, levels, sound = self._layout, levels_of(segment), self._sound
+    def meter_for(self, segment: Segment) -> Meter:
+        return self._all_senses if segment.t_ns in self._examples_ns else self._sensors_only
+
+    def take(self, segment: Segment, measured: measuring.Measurement) -> None:
+        layout, levels, sound = self._layout, measured.levels, self._sound
         if too_short(self._site, segment):
             self.rejected[TOO_SHORT] += 1
             return
-        rest_m_s2 = np.where(sound, levels.rest, np.nan)
-        if reasons := objections(diagnose(segment, levels, layout, self.sensors), layout, sound):
+        if reasons := objections(measured.faults, layout, sound) or objections(measured.mistimed, layout, sound):
             self.rejected.update(reasons)
             return
-        if len(self.times_ns) // _RUN % self._every == 0:
-            sensed = self.senses.measure(segment, layout, sound, sound)
-            readings, seen = sensed.readings, sensed.seen
-            if seen and (faults := timing_faults(seen)):
-                self.rejected.update(f"{fault.kind} on {fault.node}" for fault in faults)
-                return
+        rest_m_s2 = np.where(sound, levels.rest, np.nan)
+        if segment.t_ns in self._examples_ns:
             now = Circumstances(segment.t_ns, fresh(self._weather, segment.t_ns), segment.slow)
             tilt = self.gravity.tilt(layout, segment.t_ns, rest_m_s2, segment.temperature)
-            self.examples.append(Example(now, readings, tilt, float(np.min(levels.quiet / levels.rms.clip(1e-12)))))
+            quiet_share = float(np.min(levels.quiet / levels.rms.clip(1e-12)))
+            self.examples.append(Example(now, measured.sensed.readings, tilt, quiet_share))
         self.gravity.follow(segment.t_ns, rest_m_s2, segment.temperature, ~sound)
         if segment.t_ns not in self._learnt_from_ns and self._errors.wants():
             self._errors.add(self._predictors.rmse(segment.filtered))

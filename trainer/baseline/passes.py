@@ -24,9 +24,12 @@ def segments(
 class EvenSample(Generic[Item]):
     """Between half of `most` and `most` items, spread evenly over a run of unknown length."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, expected: int = 0) -> None:
+        """Told that at least so many are `expected`, it does not ask for those that it would only drop again."""
         self.items: list[Item] = []
         self._most, self._stride, self._offered = most + most % 2, 1, 0
+        while self._stride * self._most < expected:
+            self._stride *= 2
 
     def wants(self) -> bool:
         """Asks about the next item of the run. If so, `add` it."""

@@ -47,12 +47,18 @@ class Specimen:
 
 class Survey:
     def __init__(
-        self, site: Monitoring, layout: Layout, rng: np.random.Generator, vouched: Collection[str], faulty: list[Fault]
+        self,
+        site: Monitoring,
+        layout: Layout,
+        rng: np.random.Generator,
+        vouched: Collection[str],
+        faulty: list[Fault],
+        expected: int = 0,
     ) -> None:
         """The channels of the `faulty` are left out. Those `vouched` for may be far livelier than the others."""
         self._site, self._layout, self._rng, self._vouched = site, layout, rng, vouched
         self.faulty, self.sound = faulty, ~layout.affected(faulty)
-        self._sample, self._vibration = EvenSample[Specimen](_SAMPLED_SEGMENTS), VibrationSample()
+        self._sample, self._vibration = EvenSample[Specimen](_SAMPLED_SEGMENTS, expected), VibrationSample()
         self._examined = 0
         self._broken: list[Counter[tuple[FaultKind, str]]] = [Counter() for _ in layout.channels]
         self.left_out: Counter[int] = Counter()  # segments, by the number of the period

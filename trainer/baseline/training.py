@@ -1,15 +1,15 @@
 """Trains a model in two passes over the archive, so that memory does not grow with its length."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from edge_agent import workers
 from edge_agent.baseline_settings import BaselineSettings
-from edge_agent.pipeline.detection.conditions import DAY_NS
-from edge_agent.pipeline.events import Event
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
 from edge_agent.pipeline.model import GroupModel, Model
@@ -17,12 +17,11 @@ from edge_agent.pipeline.settings import Monitoring, Predictor
 from edge_agent.site import Site
 from edge_agent.storage.model_folder import make_model, save_model
 from firmware_bridge.errors import InputError
+from trainer.baseline.archive import Archive, ReadBatches
 from trainer.baseline.calibration import fit_baseline
-from trainer.baseline.climate import covered_days
 from trainer.baseline.constants import constants
 from trainer.baseline.measurement import Measurement
 from trainer.baseline.mode_choice import only_tracked
-from trainer.baseline.passes import segments
 from trainer.baseline.periods import Periods
 from trainer.baseline.predictors import Fitted, columns, error_baseline, fit_predictors
 from trainer.baseline.summary import Choice, GroupSummary, describe, summarise
@@ -30,7 +29,6 @@ from trainer.baseline.survey import Survey, check_enough
 
 # Told the stage, and how many of its steps are done of how many (None where that is not yet known).
 Progress = Callable[[str, int, int | None], None]
-ReadBatches = Callable[[], Iterable[list[Event]]]
 
 
 @dataclass(frozen=True)
@@ -55,22 +53,43 @@ def train(
     progress: Progress = lambda stage, done, total: None,
     periods: Periods | None = None,
 ) -> Training:
-    """`read_batches` is called once per pass, and gives the healthy recordings from their start.
+    """Each call of `read_batches` gives the healthy recordings from their start.
 
     The `periods` that are left out are by default the site file's.
     """
     settings = site.baseline if isinstance(site, Site) else BaselineSettings()
-    rng, periods = np.random.default_rng(seed), periods or Periods(settings)
+    periods = periods or Periods(settings)
+    with closing(
+        Archive(site, read_batches, periods, lambda done: progress("Finding segments", done, None))
+    ) as archive:
+        archive.cut()
+        return _train(site, settings, archive, periods, seed, max_iterations, progress)
+
+
+def _train(
+    site: Monitoring,
+    settings: BaselineSettings,
+    archive: Archive,
+    periods: Periods,
+    seed: int,
+    max_iterations: int,
+    progress: Progress,
+) -> Training:
+    rng, timetables = np.random.default_rng(seed), archive.timetables
     layouts = {group: Layout.of(site, group) for group in site.group_nodes}
 
     def survey_all(faulty: dict[str, list[Fault]]) -> dict[str, Survey]:
-        surveys = {g: Survey(site, layouts[g], rng, settings.keep_channels, faulty.get(g, [])) for g in layouts}
-        for done, (group, segment) in enumerate(segments(site, read_batches(), with_peaks=False), 1):
+        surveys = {
+            group: Survey(
+                site, layout, rng, settings.keep_channels, faulty.get(group, []), len(timetables[group].starts_ns)
+            )
+            for group, layout in layouts.items()
+        }
+        for group, segment in archive:
             if touched := periods.touched_by(segment):
                 surveys[group].leave_out(segment, touched)
             else:
                 surveys[group].take(segment)
-            progress("Finding segments", done, None)
         return surveys
 
     surveys = survey_all({})
@@ -99,14 +118,23 @@ def train(
         )
         times_ns = {specimen.t_ns for specimen in learnt_from}
         senses = surveys[group].senses(named[group])
-        measurements[group] = Measurement(site, layout, surveys[group], senses, fitted[group], times_ns)
+        measurements[group] = Measurement(
+            site, layout, surveys[group], senses, fitted[group], times_ns, timetables[group]
+        )
         specimens.clear()
 
     done, found = 0, sum(survey.found for survey in surveys.values())
-    for group, segment in segments(site, read_batches()):
+    jobs = (
+        (
+            (group, segment),
+            [] if periods.touched_by(segment) else [(measurements[group].meter_for(segment).measure, segment)],
+        )
+        for group, segment in archive
+    )
+    for (group, segment), results in workers.measured(jobs):
         measurements[group].follow_weather(segment)
-        if not periods.touched_by(segment):
-            measurements[group].take(segment)
+        for result in results:
+            measurements[group].take(segment, result)
             progress("Measuring segments", done := done + 1, found)
 
     groups, summaries = {}, {}
@@ -140,8 +168,6 @@ def _group_model(
 ) -> GroupModel:
     predictors = tuple(error_baseline(one, measured.errors(number), layout) for number, one in enumerate(fitted))
     sensors = replace(measured.sensors, least_load=measured.loads[0], most_load=measured.loads[1])
-    starts_ns, ends_ns = np.array(measured.times_ns).T
-    days = max(covered_days(starts_ns), float(np.sum(ends_ns - starts_ns)) / DAY_NS)
     explaining = tuple(name for name, slow in site.group_slow(layout.group).items() if slow.role == "explains")
     # The examples hold only the named modes. The others stay in the model to claim their own poles.
     candidates = measured.senses.modes
@@ -149,7 +175,7 @@ def _group_model(
     # Windows hold random traffic, which shows the modes even if it never stops. Named modes are tracked in any case.
     forced = site.segments.mode == "capture" and not modes_named
     examples = measured.examples if forced else [replace(one, quiet_share=0.0) for one in measured.examples]
-    baseline = fit_baseline(examples, senses, layout, explaining, 365 * len(starts_ns) / days)
+    baseline = fit_baseline(examples, senses, layout, explaining, measured.per_year)
     if candidates and (reliable := baseline.senses.modes):
         modes = replace(candidates, tracked=np.isin(candidates.frequency_hz, reliable.tracked_hz))
         baseline = replace(baseline, senses=replace(baseline.senses, modes=modes))

@@ -39,6 +39,7 @@ class Segment:
     lap: int = 0  # the number of clock steps, where one of them has made this time come round again
     peaks: Peaks | None = None
     slow: dict[str, float] = field(default_factory=dict)  # the fresh values of the slow channels
+    number: int | None = None  # as in `Kept`
 
     @property
     def era(self) -> str | None:

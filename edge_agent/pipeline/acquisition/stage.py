@@ -178,7 +178,7 @@ class Acquisition:
     def _as_kept(self, segment: Segment, kept: Kept) -> Segment:
         peaks = Peaks(*np.array(kept.peaks, float)) if kept.peaks else segment.peaks
         slow = {name: value for name, value in kept.slow.items() if name in self.slow.channels}
-        return replace(segment, peaks=peaks, slow=segment.slow | slow)
+        return replace(segment, peaks=peaks, slow=segment.slow | slow, number=kept.number)
 
     def _segment(self, rows: Rows) -> Segment:
         # Column by column in memory: nearly every later step reduces along time.
