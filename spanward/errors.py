@@ -19,7 +19,6 @@ EXTRA_OF_MODULE = {
     "matplotlib": "train",
     "nptdms": "formats",
     "obspy": "formats",
-    "onnx": "train",
     "pandas": "pandas",
     "psycopg": "postgres",
     "pyarrow": "formats",

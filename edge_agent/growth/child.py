@@ -20,7 +20,7 @@ _LONGEST_S = 24 * 3600
 
 
 def trainer_is_installed() -> bool:
-    return all(map(find_spec, ("trainer", "onnx", "threadpoolctl")))
+    return all(map(find_spec, ("trainer", "threadpoolctl")))
 
 
 class ChildTraining:

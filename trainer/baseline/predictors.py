@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis, SingularCovariance, held_out_distances
-from edge_agent.pipeline.prediction.predictor import Predictor, PredictorModel, chunks, whole_windows
+from edge_agent.pipeline.prediction.predictor import Predictor, PredictorModel, whole_windows
 from edge_agent.pipeline.settings import Predictor as PredictorSettings
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import Floats
@@ -20,6 +20,7 @@ from trainer.networks.onnx_export import export_predictor
 _ROWS, _ROWS_PER_INPUT = 6000, 20
 # With more channels than this, one bad channel takes a tri-axial node out, which keeps the number of stand-ins down.
 _MOST_CHANNEL_FALLBACKS = 12
+_WINDOWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def fit_predictors(
 
 
 class PredictorSet:
-    """Gives what each predictor's own `Predictor.rmse` would, with one matrix product for all the linear ones.
+    """Gives what each predictor's own `Predictor.rmse` would, and the linear ones all from one set of lag products.
 
     The predictors are as `fit_predictors` gives them, so a network comes first.
     """
@@ -78,30 +79,39 @@ class PredictorSet:
         self._uses = np.zeros((len(linear), self._channels), np.float32)
         # A row for each output of each predictor, which takes a window of all channels to that output's error.
         self._owners = np.array([number for number, (_, outputs, _) in enumerate(linear) for _ in outputs], int)
-        weights = np.zeros((len(self._owners), lags + 1, self._channels), np.float32)
-        self._biases = np.zeros((len(self._owners), 1), np.float32)
+        weights = np.zeros((len(self._owners), lags + 1, self._channels))
+        self._biases = np.zeros(len(self._owners))
         for number, (inputs, outputs, layer) in enumerate(linear):
             rows = np.flatnonzero(self._owners == number)
             weights[np.ix_(rows, np.arange(lags), np.array(inputs))] = layer[:-1].T.reshape(len(outputs), lags, -1)
             weights[rows, lags, outputs] = -1
-            self._biases[rows, 0] = layer[-1]
+            self._biases[rows] = layer[-1]
             self._uses[number, [*inputs, *outputs]] = 1
         self._weights = weights.reshape(len(weights), (lags + 1) * self._channels)
 
     def rmse(self, filtered: Floats) -> list[Floats]:
         """In the order of the predictors."""
-        squares, counts = np.zeros(len(self._owners)), np.zeros(len(self._uses))
-        for chunk in chunks(filtered[:, : self._channels], self._lags):
-            lost = np.isnan(chunk)
-            whole = whole_windows(self._uses @ lost > 0, self._lags)  # predictors by windows
-            windows = sliding_window_view(np.where(lost, 0, chunk), whole.shape[1], axis=1).swapaxes(0, 1)
-            errors = self._weights @ windows.reshape(-1, whole.shape[1])
-            errors += self._biases
-            if lost.any():
-                errors *= whole[self._owners]
-            squares += np.vecdot(errors, errors)
-            counts += np.count_nonzero(whole, axis=1)
-        rmse = np.sqrt(squares / np.where(counts, counts, np.nan)[self._owners])
+        lags, ends = self._lags, ((0, 0), (self._lags, self._lags))
+        signal = np.pad(filtered[:, : self._channels].T.astype(float), ends, constant_values=np.nan)
+        lost = np.isnan(signal)
+        signal[lost] = 0
+        # Over every window, even those that reach past an end, the products depend on the lag alone.
+        count = signal.shape[1] - lags
+        later = [signal[:, :count] @ signal[:, lag : lag + count].T for lag in range(lags + 1)]
+        products = np.block(
+            [[later[j - i] if i <= j else later[i - j].T for j in range(lags + 1)] for i in range(lags + 1)]
+        )
+        sums = self._weights @ np.tile(signal.sum(axis=1), lags + 1)
+        squares = np.vecdot(self._weights @ products, self._weights) + self._biases * (2 * sums + count * self._biases)
+        # Each predictor then gives back the windows in which one of its channels is lost.
+        counts, windows = np.full(len(self._uses), count), sliding_window_view(signal, lags + 1, axis=1)
+        suspect = np.flatnonzero(~whole_windows(lost.any(axis=0), lags))
+        for at in np.array_split(suspect, len(suspect) // _WINDOWS_AT_ONCE + 1):
+            broken = self._uses @ sliding_window_view(lost, lags + 1, axis=1)[:, at].any(axis=2) > 0
+            errors = self._weights @ windows[:, at].transpose(2, 0, 1).reshape(-1, len(at)) + self._biases[:, None]
+            squares -= np.vecdot(errors, errors * broken[self._owners])
+            counts -= broken.sum(axis=1)
+        rmse = np.sqrt(squares.clip(0) / np.where(counts, counts, np.nan)[self._owners])
         linear = [rmse[self._owners == number] for number in range(len(counts))]
         return [network.rmse(filtered) for network in self._networks] + linear
 

@@ -124,6 +124,7 @@ def test_fused_graph_agrees_with_the_weights(hidden, lags, channels, rows):
     expected = np.column_stack([network.predict(windows(samples, lags)) for network in networks])
     np.testing.assert_allclose(run(graph, samples=samples), expected, atol=1e-5)
     model = onnx.load_from_string(graph)
+    onnx.checker.check_model(model, full_check=True)
     assert (model.ir_version, [(o.domain, o.version) for o in model.opset_import]) == (8, [("", 17)])
 
 
