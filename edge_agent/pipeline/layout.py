@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_agent.pipeline.messages import Fault, FaultKind
 from edge_agent.pipeline.settings import Monitoring
@@ -26,10 +29,19 @@ class Layout:
     def triaxial(self) -> dict[str, list[int]]:
         return {node: columns for node, columns in self.nodes.items() if len(columns) == 3}
 
-    @property
+    @cached_property
     def node_numbers(self) -> Ints:
         """By column. A group's channels are listed node by node."""
         return np.repeat(np.arange(len(self.nodes)), [len(columns) for columns in self.nodes.values()])
+
+    def most_of_node(self, values: NDArray[Any]) -> NDArray[Any]:
+        """By column, the largest value among its node's channels. NaN counts for nothing."""
+        most: NDArray[Any] = np.fmax.reduceat(values, self._first_columns)[self.node_numbers]
+        return most
+
+    @cached_property
+    def _first_columns(self) -> Ints:
+        return np.array([columns[0] for columns in self.nodes.values()])
 
     def faults(self, affected: Bools, kind: FaultKind, detail: str) -> list[Fault]:
         """One fault per affected channel, or one for the node where all of several are."""

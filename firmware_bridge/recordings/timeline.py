@@ -130,13 +130,14 @@ def _read_feed(feed: Feed, shift_ns: int, expected_hz: float | None) -> Iterator
 
 
 def _samples(tap: Tap, wanted: list[int], chunk: Chunk) -> Floats:
-    samples = np.full((len(chunk.t_ns), len(tap.columns)), np.nan, np.float32)
+    samples = np.full((len(chunk.t_ns), len(tap.columns)), np.nan, np.float32, order="F")
     with np.errstate(over="ignore"):
         for channel, column in enumerate(tap.columns):
             if column is not None:
                 values, gain, offset = chunk.values[:, wanted.index(column)], tap.gains[channel], tap.offsets[channel]
                 samples[:, channel] = values if (gain, offset) == (1, 0) else values * gain + offset
-    samples[np.abs(samples) > MAX_M_S2] = np.nan
+    if not -MAX_M_S2 <= samples.min() <= samples.max() <= MAX_M_S2:
+        samples[np.abs(samples) > MAX_M_S2] = np.nan
     return samples
 
 

@@ -3,8 +3,7 @@
 import bisect
 import math
 from dataclasses import dataclass, field, replace
-
-import numpy as np
+from itertools import accumulate
 
 from edge_agent.pipeline.acquisition.grid import Grid, Rows
 from edge_agent.pipeline.acquisition.resample import Resampler
@@ -109,7 +108,7 @@ class Aligner:
     def __init__(self, grid: Grid, widths: dict[str, int], max_lateness_s: float) -> None:
         self._grid = grid
         self._lateness_ns = round(max_lateness_s * NS_PER_S)
-        edges = np.cumsum([0, *widths.values()]).tolist()
+        edges = [0, *accumulate(widths.values())]
         self._columns = {node: slice(edges[i], edges[i + 1]) for i, node in enumerate(widths)}
         self._width = edges[-1]
         self.state = Timeline({node: Track() for node in widths})
@@ -241,10 +240,10 @@ class Aligner:
 
     def _assemble(self, pieces: list[tuple[Rows, slice]]) -> Rows:
         start, end = pieces[0][0].tick, max(rows.end for rows, _ in pieces)
-        values = np.full((end - start, 3, self._width), np.nan, np.float32)
+        merged = Rows.missing(start, end, self._width, next((rows.boot for rows, _ in pieces if rows.boot), None))
         for rows, columns in pieces:
-            values[rows.tick - start : rows.end - start, :2, columns] = rows.values
-        return Rows(start, values, next((rows.boot for rows, _ in pieces if rows.boot), None))
+            merged.values[rows.tick - start : rows.end - start, :2, columns] = rows.values
+        return merged
 
 
 def with_clock_faults(faults: tuple[Fault, ...], errors_ns: dict[str, int]) -> tuple[Fault, ...]:

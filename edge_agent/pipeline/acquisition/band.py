@@ -5,7 +5,7 @@ default filter are kept here as scipy gave them, and the recursion is unrolled i
 """
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +13,8 @@ import numpy as np
 from edge_agent.pipeline.settings import Filter
 from firmware_bridge.samples import Bools, Floats
 
-_STRIDE = 64  # samples to a matrix product
+_STRIDE = 32  # samples to a matrix product
+_FORGOTTEN = 1e-18  # a share of the delays that is below rounding
 USUAL_DESIGN = "high", 4, 0.1
 USUAL_SECTIONS = [
     [0.5861849834810703, -1.1723699669621406, 0.5861849834810703, 1.0, -1.0485995763626117, 0.2961403575616696],
@@ -58,39 +59,64 @@ class Band:
     def restart(self) -> None:
         self.state.running[:] = False
 
-    def apply(self, samples: Floats) -> Floats:
+    def apply(self, samples: Floats, out: Floats | None = None) -> Floats:
         """Filters the next samples by channels; a NaN stays NaN and is a gap of its channel."""
         state, present = self.state, np.isfinite(samples)
-        if present.all() and state.running.all():
-            return self._filter(samples, state.values)
-        starts = present & ~np.vstack([state.running, present[:-1]])
-        edges = sorted({0, *(np.flatnonzero(starts) // samples.shape[1]).tolist(), len(samples)})
+        out = np.empty(samples.shape) if out is None else out
+        if present.all():
+            if not state.running.all():
+                np.copyto(state.values, self._settled * samples[0], where=~state.running)
+                state.running[:] = True
+            self._filter(samples, out)
+            return out
+        starts = present.copy("K")
+        starts[0] &= ~state.running
+        starts[1:] &= ~present[:-1]
+        edges = sorted({0, *np.flatnonzero(starts.any(axis=1)).tolist(), len(samples)})
         # What a channel is given during its gap is forgotten when it starts again.
-        filtered = np.where(present, samples, 0).astype(float)
+        filled = samples.copy("K")
+        np.copyto(filled, 0, where=(lost := ~present))
         for start, end in pairwise(edges):
-            np.copyto(state.values, self._settled * filtered[start], where=starts[start])
-            filtered[start:end] = self._filter(filtered[start:end], state.values)
+            np.copyto(state.values, self._settled * filled[start], where=starts[start])
+            self._filter(filled[start:end], out[start:end])
         state.running[:] = present[-1]
-        filtered[~present] = np.nan
-        return filtered
+        np.copyto(out, np.nan, where=lost)
+        return out
 
-    def _filter(self, samples: Floats, delays: Floats) -> Floats:
-        """Updates `delays`."""
+    def _filter(self, samples: Floats, out: Floats) -> None:
         count, channels = samples.shape
-        state, whole = delays.reshape(-1, channels), count - count % _STRIDE
-        filtered = np.empty((count, channels))
-        for start, end, stride in (0, whole, _STRIDE), (whole, count, count - whole):
-            if start < end:
-                step, held = self._unrolled(stride), len(state)
-                # Strides by (delays, then samples) by channels. Only the delays need a loop.
-                given = np.empty(((end - start) // stride, held + stride, channels))
-                given[:, held:] = samples[start:end].reshape(-1, stride, channels)
-                for inputs in given:
-                    inputs[:held] = state
-                    state = step[:held] @ inputs
-                np.matmul(step[held:], given, out=filtered[start:end].reshape(-1, stride, channels))
-        delays[:] = state.reshape(delays.shape)
-        return filtered
+        delays, whole = self.state.values.reshape(-1, channels), count - count % _STRIDE
+        if count > 2 * _STRIDE:
+            delays = self._by_strides(delays, samples[:whole], out[:whole])
+            samples, out = samples[whole:], out[whole:]
+        if len(samples):
+            stepped = self._unrolled(len(samples)) @ np.concatenate([delays, samples])
+            delays, out[:] = stepped[: len(delays)], stepped[len(delays) :]
+        self.state.values[:] = delays.reshape(self.state.values.shape)
+
+    def _by_strides(self, delays: Floats, samples: Floats, out: Floats) -> Floats:
+        """Filters many whole strides at once, and returns the delays after them."""
+        (held, channels), (to_delays, to_out, carries) = delays.shape, self._stride
+        given = np.empty((len(samples) // _STRIDE, channels, held + _STRIDE))  # each stride's delays, then its samples
+        given[:, :, held:] = samples.reshape(-1, _STRIDE, channels).swapaxes(1, 2)
+        rows = given.reshape(-1, held + _STRIDE)
+        # The delays before each stride are a linear recurrence, which is summed by doubling its reach (a prefix scan).
+        before = np.concatenate([delays.T, rows[:, held:] @ to_delays])
+        for doubling, carry in enumerate(carries[: len(given).bit_length()]):
+            before[channels << doubling :] += before[: -(channels << doubling)] @ carry
+        rows[:, :held] = before[:-channels]
+        out.reshape(-1, _STRIDE, channels).swapaxes(1, 2)[:] = (rows @ to_out).reshape(-1, channels, _STRIDE)
+        return before[-channels:].T
+
+    @cached_property
+    def _stride(self) -> tuple[Floats, Floats, list[Floats]]:
+        """For rows: from a stride's samples to the delays, to its output, and the delays over 1, 2, 4, ... strides."""
+        step, held = self._unrolled(_STRIDE).T, 2 * len(self._settled)
+        carries, carry = [], step[:held, :held].copy()
+        while np.abs(carry).max() > _FORGOTTEN and len(carries) < 32:
+            carries.append(carry)
+            carry = carry @ carry
+        return step[held:, :held].copy(), step[:, held:].copy(), carries
 
 
 @cache

@@ -31,14 +31,15 @@ class DeadChannels:
         return still
 
     def take(self, samples: Floats) -> None:
-        steps = np.abs(np.diff(samples, axis=0, prepend=self.last[None]))
-        moved = steps > 0
         if self.habits is None:
             self.habits = np.repeat([[0.0], [0.0], [np.inf]], len(self.last), axis=1)
-        self.habits[0] += len(samples)
-        self.habits[1] += moved.sum(axis=0)
-        self.habits[2] = np.minimum(self.habits[2], steps.min(axis=0, where=moved, initial=np.inf))
-        if moved[-1].all():
+        if self.habits[2].max() >= COARSE_M_S2:  # a channel that has once made a fine step is never coarse
+            steps = np.abs(np.diff(samples, axis=0, prepend=self.last[None]))
+            moved = steps > 0
+            self.habits[0] += len(samples)
+            self.habits[1] += moved.sum(axis=0)
+            self.habits[2] = np.minimum(self.habits[2], np.where(moved, steps, np.inf).min(axis=0))
+        if (np.abs(samples[-1] - (samples[-2] if len(samples) > 1 else self.last)) > 0).all():
             self.stuck[:] = self.missing[:] = 0
             self.last = samples[-1].copy()
             return

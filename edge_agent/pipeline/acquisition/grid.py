@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
+import numpy as np
+
 from firmware_bridge.samples import NS_PER_S, Floats
 
 SNAP_NS = 1000
@@ -35,6 +37,11 @@ class Rows:
     tick: int
     values: Floats  # ticks by layers by channels
     boot: str | None = None
+
+    @classmethod
+    def missing(cls, tick: int, end: int, channels: int, boot: str | None = None) -> "Rows":
+        """Channel by channel in memory: nearly every later step works along time."""
+        return cls(tick, np.full((3, channels, end - tick), np.nan, np.float32).transpose(2, 0, 1), boot)
 
     @property
     def end(self) -> int:

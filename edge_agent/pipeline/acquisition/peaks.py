@@ -9,11 +9,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from edge_agent.pipeline.acquisition.grid import SNAP_NS
 from edge_agent.pipeline.layout import Layout
-from firmware_bridge.samples import NS_PER_S, Block, Floats
+from firmware_bridge.samples import NS_PER_S, Block, Bools, Floats, Ints
 
 # The level at rest is the mean of the 16 s before each whole second, or of the first 4 s of a run of samples.
 _REST_S, FIRST_REST_S = 16, 4
@@ -65,13 +64,14 @@ class Swing:
             np.flatnonzero(heights > LEAST_SAMPLED_SHARE * wanted_m_s2[:, None]), heights.shape[1]
         )
         shape, (by_channel, by_sample) = (*heights.shape, 2 * _LOBES + 1), self.padded_m_s2.strides
-        windows = as_strided(self.padded_m_s2[:, self.start - _LOBES :], shape, (by_channel, by_sample, by_sample))
+        strides = by_channel, by_sample, by_sample
+        windows = np.ndarray(shape, np.float32, self.padded_m_s2, (self.start - _LOBES) * by_sample, strides)
         for done in range(0, len(samples), _POINTS_AT_ONCE):
             at = channels[done : done + _POINTS_AT_ONCE], samples[done : done + _POINTS_AT_ONCE]
             around = windows[at]
-            missing = np.isnan(around)
-            missing[:, _LOBES - _RINGING_SAMPLES : _LOBES + _RINGING_SAMPLES + 1] = False
-            around[missing] = 0
+            if (missing := np.isnan(around)).any():
+                missing[:, _LOBES - _RINGING_SAMPLES : _LOBES + _RINGING_SAMPLES + 1] = False
+                around[missing] = 0
             # Near a hole this is NaN, and the sample stands.
             heights[at] = np.fmax(heights[at], np.abs(_interpolators() @ around.T).max(axis=0))
         return heights
@@ -103,11 +103,16 @@ class OwnSamples:
     def peaks(self, layout: Layout, band_hz: float | None, from_ns: int, to_ns: int, known_ns: int) -> Peaks:
         """Samples from `known_ns` on are not used, for they may not have arrived."""
         m_s2, rest_m_s2, rate_hz = np.full((3, len(layout.channels)), np.nan)
-        for node, columns in layout.nodes.items():
+        in_step: dict[tuple[int, float, int], list[Block]] = {}  # such runs are measured as one
+        for node in layout.nodes:
             for run in self.runs(node, from_ns, min(known_ns, to_ns + _HISTORY_NS)):
-                if found := swing(run, band_hz, from_ns, to_ns):
-                    m_s2[columns] = np.fmax(m_s2[columns], np.fmax.reduce(found.heights(), axis=1))
-                    rest_m_s2[columns], rate_hz[columns] = found.rest_m_s2, run.rate_hz
+                in_step.setdefault((run.t_ns, run.rate_hz, len(run.samples)), []).append(run)
+        for (t_ns, run_hz, _), runs in sorted(in_step.items()):
+            columns = np.array([column for run in runs for column in layout.nodes[run.node]])
+            together = Block(runs[0].node, t_ns, run_hz, np.concatenate([run.samples.T for run in runs]).T)
+            if found := swing(together, band_hz, from_ns, to_ns):
+                m_s2[columns] = np.fmax(m_s2[columns], np.fmax.reduce(found.heights(), axis=1))
+                rest_m_s2[columns], rate_hz[columns] = found.rest_m_s2, run_hz
         return Peaks(m_s2, rest_m_s2, rate_hz)
 
     def forget(self, before_ns: int) -> None:
@@ -116,7 +121,7 @@ class OwnSamples:
             from_ns = min(before_ns, self.latest_ns[node]) - _HISTORY_NS
             if len(blocks) > _MOST_LOOSE_BLOCKS or (blocks and blocks[0].t_ns < from_ns - _HISTORY_NS):
                 runs = _join([between(block, from_ns, block.end_ns) for block in blocks if block.end_ns > from_ns])
-                blocks[:] = [replace(run, samples=run.samples.copy()) for run in runs]
+                blocks[:] = [replace(run, samples=run.samples.copy("F")) for run in runs]
 
 
 def upper_edge_hz(rate_hz: float, band_hz: float | None) -> float:
@@ -138,7 +143,7 @@ def swing(run: Block, band_hz: float | None, from_ns: int, to_ns: int) -> Swing 
     first, last = max(start - margin, 0), min(end + margin, values.shape[1])
     rest = _rest(run, values, first, last)
     padded = np.full((len(values), end - start + 2 * margin), np.nan, np.float32)
-    padded[:, first - start + margin : last - start + margin] = values[:, first:last] - rest
+    np.subtract(values[:, first:last], rest, out=padded[:, first - start + margin : last - start + margin])
     if len(taps) > 1:
         missing = np.isnan(padded)
         padded[:] = [np.convolve(channel, taps, "same") for channel in np.where(missing, 0, padded)]
@@ -177,7 +182,7 @@ def _join(blocks: list[Block]) -> list[Block]:
 def _overlay(placed: list[tuple[int, Block]]) -> Block:
     last_row, last = placed[-1]
     rows = max(row + len(block.samples) for row, block in placed)
-    samples = np.full((rows, last.samples.shape[1]), np.nan, np.float32)
+    samples = np.full((rows, last.samples.shape[1]), np.nan, np.float32, order="F")
     for row, block in placed:
         samples[row : row + len(block.samples)] = block.samples
     return replace(last, t_ns=last.t_ns - round(last_row * NS_PER_S / last.rate_hz), samples=samples)
@@ -188,18 +193,24 @@ def _rest(run: Block, values: Floats, first: int, last: int) -> Floats:
     count = values.shape[1]
     early_ns = -((run.t_ns + SNAP_NS) % NS_PER_S)
     seconds = np.arange(-_REST_S, math.ceil(count / run.rate_hz) + 2) + early_ns / NS_PER_S
-    edges = np.ceil(seconds * run.rate_hz).astype(np.intp).clip(0, count)
-    since, until = edges[:-_REST_S], edges[_REST_S:].clip(min(round(FIRST_REST_S * run.rate_hz), count), None)
-    sums = np.zeros((len(values), count + 1))
-    if np.isfinite(np.cumsum(values, axis=1, dtype=float, out=sums[:, 1:])[:, -1]).all():
-        counts = until - since
-    else:
+    edges = np.minimum(np.maximum(np.ceil(seconds * run.rate_hz), 0), count).astype(np.intp)
+    since, until = edges[:-_REST_S], np.maximum(edges[_REST_S:], min(round(FIRST_REST_S * run.rate_hz), count))
+    sums, counts = _sums(values, since, until), until - since
+    if not np.isfinite(sums).all():
         present = np.isfinite(values)
-        np.cumsum(present, axis=1, out=sums[:, 1:])
-        counts = sums[:, until] - sums[:, since]
-        np.cumsum(np.where(present, values, 0), axis=1, dtype=float, out=sums[:, 1:])
-    means = (sums[:, until] - sums[:, since]) / np.where(counts, counts, np.nan)
-    return np.repeat(means[:, :-1].astype(np.float32), np.diff(edges[_REST_S:].clip(first, last)), axis=1)
+        sums, counts = _sums(np.where(present, values, 0), since, until), _sums(present, since, until)
+    means = sums / np.where(counts, counts, np.nan)
+    shown = np.minimum(np.maximum(edges[_REST_S:], first), last)
+    return means[:, :-1].astype(np.float32).repeat(shown[1:] - shown[:-1], axis=1)
+
+
+def _sums(values: Floats | Bools, since: Ints, until: Ints) -> Floats:
+    """Of each row, over stretches that overlap. Each sample is added once."""
+    cuts = np.array(sorted({0, *since.tolist(), *until.tolist(), values.shape[1]}))
+    totals = np.zeros((len(values), len(cuts)))
+    np.add.reduceat(values.astype(float), cuts[:-1], axis=1).cumsum(axis=1, out=totals[:, 1:])
+    sums: Floats = totals[:, cuts.searchsorted(until)] - totals[:, cuts.searchsorted(since)]
+    return sums
 
 
 @cache

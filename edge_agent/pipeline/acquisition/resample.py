@@ -29,7 +29,7 @@ class Resampler:
 
     def push(self, grid: Grid, block: Block) -> Rows:
         if not len(self.times_ns) and _on_grid(grid, block):
-            rows = Rows(grid.first_tick(block.t_ns), block.samples[:, None].repeat(2, axis=1), block.boot)
+            rows = Rows(grid.first_tick(block.t_ns), block.samples[:, None], block.boot)  # one layer stands for both
             self.next_tick = rows.end
             return rows
         reach = self._reach(grid)

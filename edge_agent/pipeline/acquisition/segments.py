@@ -73,7 +73,7 @@ class Segmenter:
         yield from self.reach(rows.tick)
         run = self.state = self.state or Run(end=rows.tick, judged=rows.tick)
         if rows.tick > run.end:
-            run.held.append(Rows(run.end, np.full((rows.tick - run.end, *rows.values.shape[1:]), np.nan, np.float32)))
+            run.held.append(Rows.missing(run.end, rows.tick, rows.values.shape[2]))
         run.held.append(rows)
         run.end = rows.end
         yield from self._passages(run, self.trigger) if self.trigger else self._stretches(run)
@@ -108,7 +108,7 @@ class Segmenter:
         if not count:
             return
         samples = _join(run.held, run.judged, run.judged + count * self._frame).values[:, SAMPLES]
-        for loudness in trigger.loudness(samples.reshape(count, self._frame, -1)).tolist():
+        for loudness in trigger.loudness(samples.T.reshape(-1, count, self._frame)).tolist():
             run.judged += self._frame
             run.loud = run.loud + 1 if loudness > max(_LOUD, _OVER_BACKGROUND * run.background) else 0
             if loudness < _LOUD:
@@ -130,6 +130,8 @@ def _join(held: list[Rows], start: int, end: int) -> Rows:
     while held[first].tick > start:
         first -= 1
     parts = [rows.between(start, end) for rows in held[first:] if rows.tick < end]
+    if len(parts) == 1:
+        return parts[0]
     boot = next((rows.boot for rows in parts if rows.boot), None)
     return Rows(start, np.concatenate([rows.values for rows in parts]), boot)
 

@@ -163,7 +163,7 @@ class Acquisition:
                 self._band.restart()
             self._next_tick = rows.end
             self.slow.state.since_ns = self.slow.state.since_ns or self._grid.time_ns(rows.tick)
-            rows.values[:, FILTERED] = self._band.apply(rows.values[:, SAMPLES])
+            self._band.apply(rows.values[:, SAMPLES], out=rows.values[:, FILTERED])
             self._dead.take(rows.values[:, NEAREST])
             yield from segmenter.push(rows)
 
@@ -181,8 +181,8 @@ class Acquisition:
         return replace(segment, peaks=peaks, slow=segment.slow | slow, number=kept.number)
 
     def _segment(self, rows: Rows) -> Segment:
-        # Column by column in memory: nearly every later step reduces along time.
-        samples, nearest, filtered = (np.asfortranarray(rows.values[:, at]) for at in (SAMPLES, NEAREST, FILTERED))
+        # Copies, so that a segment that is kept does not keep its whole batch.
+        samples, nearest, filtered = (rows.values[:, at].copy("F") for at in (SAMPLES, NEAREST, FILTERED))
         t_ns, end_ns = self._grid.time_ns(rows.tick), self._grid.time_ns(rows.end)
         return Segment(
             t_ns=t_ns,

@@ -19,17 +19,18 @@ class Background:
     floor: Floats
     frames: int = 0
 
+    def __post_init__(self) -> None:
+        self.powers = np.asfortranarray(self.powers)  # it is sorted along time
+
 
 class Trigger:
     def __init__(self, channels: int) -> None:
         self.state = Background(np.full((_MEMORY_FRAMES, channels), np.nan, np.float32), np.full(channels, np.nan))
 
     def loudness(self, frames: Floats) -> Floats:
-        """Each frame's power as a multiple of the quiet's, for frames by ticks by channels."""
-        # About the first sample, so that a stuck channel has a power of exactly 0. np.var costs twice as much.
-        swings = (frames - frames[:, :1]).astype(np.float64)
-        swings -= swings.sum(axis=1, keepdims=True) / frames.shape[1]
-        powers = (np.einsum("ftc,ftc->fc", swings, swings) / frames.shape[1]).astype(np.float32)
+        """Each frame's power as a multiple of the quiet's, for channels by frames by ticks."""
+        # About the first sample, so that a stuck channel has a power of exactly 0.
+        powers = variances((frames - frames[:, :, :1]).astype(np.float64, order="C")).T.astype(np.float32)
         powers[powers == 0] = np.nan
         state, ratios, done = self.state, np.empty(powers.shape), 0
         while done < len(powers):
@@ -51,8 +52,17 @@ class Trigger:
 
     def _floor(self) -> Floats:
         ranked = np.sort(self.state.powers[: self.state.frames], axis=0)
+        if self.state.frames >= _MEMORY_FRAMES and ranked[-1].max() > 0:  # none is missing
+            return ranked[int(_MEMORY_FRAMES * _QUIET_QUANTILE)].astype(np.float64)
         heard = np.isfinite(ranked).sum(axis=0)
         # In the first seconds the lowest frame is luck, so the quantile starts at the median.
         rank = np.maximum(heard * _QUIET_QUANTILE, np.minimum(heard / 2, 4)).astype(np.intp)
         floor: Floats = ranked[rank, np.arange(ranked.shape[1])].astype(np.float64)
         return floor
+
+
+def variances(swings: Floats) -> Floats:
+    """Along the last axis, of values whose mean is no larger than their spread. np.var takes five times as long."""
+    count = swings.shape[-1]
+    found: Floats = np.vecdot(swings, swings) / count - (np.einsum("...t->...", swings) / count) ** 2
+    return found

@@ -44,12 +44,11 @@ class UsualPeaks:
         """A node that was turned, or set to another rate, starts again."""
         if (peaks := segment.peaks) is None:
             return
-        for columns in layout.nodes.values():
-            if self.turned(columns, peaks.rest_m_s2[columns]) or self.other_rate(columns, peaks.rate_hz[columns[0]]):
-                self.highest_m_s2[:, columns] = self.segments[columns] = self.hours[columns] = 0
-                self.rest_m_s2[columns] = self.rate_hz[columns] = np.nan
+        if (changed := self.changed(layout, peaks.rest_m_s2, peaks.rate_hz)).any():
+            self.highest_m_s2[:, changed] = self.segments[changed] = self.hours[changed] = 0
+            self.rest_m_s2[changed] = self.rate_hz[changed] = np.nan
         taken = trusted & np.isfinite(peaks.m_s2)
-        ranked = np.sort(np.vstack([self.highest_m_s2, np.where(taken, peaks.m_s2, 0)]), axis=0)
+        ranked = np.sort(np.concatenate([self.highest_m_s2, np.where(taken, peaks.m_s2, 0)[None]]), axis=0)
         self.highest_m_s2 = ranked[:0:-1]
         self.since_ns = np.where(self.segments > 0, self.since_ns, segment.t_ns)
         self.hours = np.where(
@@ -62,14 +61,15 @@ class UsualPeaks:
     def turned(self, columns: list[int], rest_m_s2: Floats) -> bool:
         return bool((np.abs(rest_m_s2 - self.rest_m_s2[columns]) > _TURNED_M_S2).any())
 
-    def other_rate(self, columns: list[int], rate_hz: float) -> bool:
-        return bool((np.abs(rate_hz / self.rate_hz[columns] - 1) > _OTHER_RATE).any())
+    def changed(self, layout: Layout, rest_m_s2: Floats, rate_hz: Floats) -> Bools:
+        """The channels of the nodes that have been turned, or set to another rate."""
+        other_rate = np.abs(rate_hz / self.rate_hz - 1) > _OTHER_RATE
+        return layout.most_of_node(other_rate | (np.abs(rest_m_s2 - self.rest_m_s2) > _TURNED_M_S2))
 
     def limits_m_s2(self, layout: Layout) -> Floats:
         rank = np.minimum(self.segments // _SEGMENTS_PER_RANK, _RANKS - 1)
         usual = self.highest_m_s2[rank, np.arange(len(rank))]
-        for columns in layout.nodes.values():
-            usual[columns] = usual[columns].clip(_LEAST_SHARE * usual[columns].max(), None)
+        usual = np.maximum(usual, _LEAST_SHARE * layout.most_of_node(usual))
         seen = np.minimum(self.segments / _HALVING_SEGMENTS, self.hours / _HALVING_H)
         limits: Floats = np.maximum(MARGIN * usual, _FIRST_LIMIT_M_S2 / (1 + seen))
         return limits

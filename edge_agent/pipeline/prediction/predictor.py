@@ -62,10 +62,9 @@ class Predictor:
             (prediction,) = self._session.run(None, {"samples": inputs})
             errors = chunk[self._outputs, self._lags :]
             errors -= prediction.T
-            if (lost := np.isnan(chunk[self._used])).any():
-                errors = errors.compress(whole_windows(np.logical_or.reduce(lost), self._lags), axis=1)
-            wide = errors.astype(np.float64)
-            squares += np.vecdot(wide, wide)
+            if np.isnan(chunk.min()):
+                errors = errors.compress(whole_windows(np.isnan(chunk[self._used]).any(axis=0), self._lags), axis=1)
+            squares += np.vecdot(errors, errors)
             count += errors.shape[1]
         rmse: Floats = np.sqrt(squares / (count or np.nan))
         return rmse
@@ -75,7 +74,7 @@ def chunks(filtered: Floats, lags: int) -> Iterator[Floats]:
     """Channels by samples, overlapping so that each window of `lags` + 1 samples lies in exactly one chunk."""
     windows = max(_CHUNK_VALUES // filtered.shape[1], _LEAST_CHUNK_WINDOWS)
     for first in range(0, len(filtered) - lags, windows):
-        yield np.ascontiguousarray(filtered[first : first + windows + lags].T)
+        yield filtered[first : first + windows + lags].T
 
 
 def whole_windows(lost: Bools, lags: int) -> Bools:
