@@ -5,6 +5,7 @@ Samples are looked at as they arrive, so this needs no model and does not wait f
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Result, figures
 from edge_agent.pipeline.model import GroupModel
 from edge_agent.pipeline.quality import odd_channels
+from edge_agent.pipeline.quality.wild_values import is_wild
 from edge_agent.pipeline.settings import Alarms
 from firmware_bridge.samples import GRAVITY_M_S2, NS_PER_S, Block, Bools, Floats, Ints
 
@@ -82,6 +84,7 @@ class Shocks:
         baseline = model.peaks if model else None
         self._baseline = baseline if baseline and baseline.band_hz == settings.peak_band_hz else None
         self._fixed = np.array([settings.peak_limit_m_s2(channel) or np.inf for channel in layout.channels])
+        self._baseline_limits = self._baseline.limits_m_s2(layout) if self._baseline else np.inf
         self._arrived: list[Block] = []
         self.restore(Strikes(doubted=np.flatnonzero(~odd_channels.learned(model.sensors)).tolist() if model else []))
 
@@ -165,14 +168,11 @@ class Shocks:
             self._learned[seen.segments == 0] = np.inf
         self._usual = dict.fromkeys(self._layout.nodes, seen)
         if baseline and self._settings.shocks:
-            limits = baseline.limits_m_s2(self._layout)
-            for node, at in self._layout.nodes.items():
-                if not (
-                    baseline.turned(at, seen.rest_m_s2[at]) or baseline.other_rate(at, np.fmax.reduce(seen.rate_hz[at]))
-                ):
-                    self._learned[at], self._usual[node] = limits[at], baseline
+            changed = baseline.changed(self._layout, seen.rest_m_s2, seen.rate_hz)
+            self._learned = np.where(changed, self._learned, self._baseline_limits)
+            self._usual |= {node: baseline for node, columns in self._layout.nodes.items() if not changed[columns[0]]}
         lowest = LEAST_SAMPLED_SHARE * np.minimum(self._fixed, self._learned).astype(np.float32)
-        self._quiet = {node: lowest[columns] for node, columns in self._layout.nodes.items()}
+        self._quiet = {node: lowest[columns[0] : columns[-1] + 1] for node, columns in self._layout.nodes.items()}
 
     def _limits(self, node: str, rest_m_s2: Floats) -> Floats:
         """The learned ones. Once gravity reads otherwise, any channel may be the liveliest, and at another gain."""
@@ -291,4 +291,16 @@ def _rings(found: Swing, channels: Ints, samples: Ints) -> Bools:
     least = _RING_SHARE * np.fmax.reduce(near, axis=1, keepdims=True)
     both_ways = (around > least).any(axis=1) & (around < -least).any(axis=1)
     rings: Bools = both_ways & ((near > least).sum(axis=1) >= _RING_SAMPLES)
+    rings[rings] = ~_wild(found, channels[rings], samples[rings])
     return rings
+
+
+def _wild(found: Swing, channels: Ints, samples: Ints) -> Bools:
+    """Each sample is judged by the highest near it, so that the extent of the stretch has no say."""
+    run, reach = found.run, round(AROUND_S * found.run.rate_hz)
+    judged = cache(lambda channel, top: is_wild(run.samples, channel, top, run.rate_hz))
+    sizes, wild = np.nan_to_num(np.abs(found.padded_m_s2)), []
+    for channel, at in zip(channels.tolist(), (found.start + samples).tolist(), strict=True):
+        top = at - reach + int(sizes[channel, at - reach : at + reach + 1].argmax())
+        wild.append(judged(channel, found.first + top))
+    return np.array(wild, bool)

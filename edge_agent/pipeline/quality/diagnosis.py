@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy import fft
 
 from edge_agent.pipeline.acquisition.dead_channels import COARSE_M_S2
 from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.acquisition.trigger import variances
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault, FaultKind
+from edge_agent.pipeline.quality.jumps import Jumps, steps_of
 from firmware_bridge.nodes import M_S2_PER_UNIT
 from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 
@@ -21,10 +24,9 @@ _LEAST_COVERAGE = 0.8
 _FRAME_S = 0.5
 _QUIET_FRAMES = 8
 _CLIPPED_SAMPLES = 6
-_FEW_COUNTS, _SPIKE_COUNTS, _COARSEST_M_S2 = 40, 2.5, 0.1
-_SPIKE_RATIO, _SPIKE_NEIGHBOURS = 6.0, np.r_[-8:0, 1:9]
-_NOISE_RATIO, _DEAF_RATIO = 5.0, 8.0
-_LONE_SPIKE_M_S2 = 2.0
+_FEW_COUNTS = 40
+_NOISE_RATIO, _LEAST_NOISE_RATIO, _DEAF_RATIO = 5.0, 2.2, 8.0
+_WHITE, _NEARLY_WHITE = 1.6, 2.0  # the quiet level, as a multiple of its noise
 _MOST_GAIN_ERROR, _MOST_TILT_DEG = 0.06, 3.0
 _UNIT_RATIOS = {a / b for a in M_S2_PER_UNIT.values() for b in M_S2_PER_UNIT.values() if not 0.9 < a / b < 1.1}
 
@@ -56,89 +58,108 @@ class SensorBaseline:
 
     def load(self, levels: Levels, trusted: Bools) -> float:
         """The segment's strength as a multiple of the usual one."""
-        return float(np.median(levels.rms[trusted] / self.rms[trusted])) if trusted.any() else 1.0
+        return _median(levels.rms[trusted] / self.rms[trusted]) if trusted.any() else 1.0
 
 
 def levels_of(segment: Segment) -> Levels:
-    present = np.isfinite(segment.samples.T)
-    counts = present.sum(axis=1)
-    values = np.where(present, segment.samples.T, 0).astype(float)
-    mean = values.sum(axis=1) / counts.clip(1)
-    vibration = (values - mean[:, None]) * present
-    rms = np.sqrt(np.einsum("ij,ij->i", vibration, vibration) / counts.clip(1))
-    absent = np.where(counts, 0, np.nan)
-    peak = np.abs(vibration).max(axis=1)
-    return Levels(counts / present.shape[1], mean + absent, peak + absent, rms + absent, *_frame_levels(segment))
+    values = np.ascontiguousarray(segment.samples.T)
+    size = values.shape[1]
+    sums, counts = values.sum(axis=1, dtype=float), np.full(len(values), size)
+    if whole := np.isfinite(sums).all():
+        mean = sums / size
+    else:
+        present = np.isfinite(values)
+        counts = present.sum(axis=1)
+        mean = np.where(present, values, 0).sum(axis=1, dtype=float) / np.where(counts, counts, np.nan)
+    vibration = values - (rounded := mean.astype(values.dtype))[:, None]
+    vibration = vibration if whole else np.where(present, vibration, 0)
+    rms = np.sqrt(np.maximum(np.vecdot(vibration, vibration) / np.maximum(counts, 1) - (mean - rounded) ** 2, 0))
+    peak = np.maximum(np.fmax.reduce(values, axis=1) - mean, mean - np.fmin.reduce(values, axis=1))
+    return Levels(counts / size, mean, peak, rms, *_frame_levels(values, segment.rate_hz))
 
 
-def _frame_levels(segment: Segment) -> tuple[Floats, Floats, Floats, Bools]:
-    size = min(max(round(_FRAME_S * segment.rate_hz), 8), len(segment.samples))
-    count = len(segment.samples) // size
-    frames = segment.samples.T[:, : count * size].reshape(-1, count, size)
-    firsts, frames = frames[:, :, 0], frames - frames[:, :, :1]
-    powers = frames.var(axis=2)
-    still = powers == 0
-    stuck = (still.mean(axis=1) >= 0.5) & still[:, np.nansum(powers, axis=0).argmax()]
-    order = powers.argsort(axis=1)[:, :_QUIET_FRAMES]
-    quietest = np.take_along_axis(frames, order[:, :, None], axis=1)
-    rest = np.take_along_axis(firsts, order, axis=1).mean(axis=1, dtype=float) + quietest.mean(axis=(1, 2))
-    quietest -= quietest.mean(axis=2, keepdims=True)
+def _frame_levels(values: Floats, rate_hz: float) -> tuple[Floats, Floats, Floats, Bools]:
+    """Of channels by samples."""
+    size = min(max(round(_FRAME_S * rate_hz), 8), values.shape[1])
+    count = values.shape[1] // size
+    frames = values[:, : count * size].reshape(-1, count, size)
+    powers = variances(frames - frames[:, :, :1])
+    stuck = np.zeros(len(values), bool)
+    if (still := powers == 0).any():
+        stuck = (still.mean(axis=1) >= 0.5) & still[:, np.nansum(powers, axis=0).argmax()]
+    quietest = frames[np.arange(len(values))[:, None], powers.argsort(axis=1)[:, :_QUIET_FRAMES]].astype(float)
+    kept = quietest.shape[1]
+    means = np.einsum("cft->cf", quietest) / size
+    quietest -= means[:, :, None]
+    lines = fft.rfft(quietest * _window(size))
+    spectra = np.sort((lines.real**2 + lines.imag**2).sum(axis=1) / kept)
+    quiet = np.sqrt(np.einsum("cft,cft->c", quietest, quietest) / (kept * size))
+    return quiet, np.sqrt(spectra[:, size // 6]), means.sum(axis=1) / kept, stuck
+
+
+@cache
+def _window(size: int) -> Floats:
+    """Hann's, scaled so that white noise has its variance in every line."""
     window = np.hanning(size + 2)[1:-1]
-    spectra = np.mean(np.abs(fft.rfft(quietest * window)) ** 2, axis=1) / (window @ window)
-    return np.sqrt(np.mean(quietest**2, axis=(1, 2))), np.sqrt(np.sort(spectra)[:, size // 6]), rest, stuck
+    scaled: Floats = window / np.linalg.norm(window)
+    return scaled
 
 
 def diagnose(segment: Segment, levels: Levels, layout: Layout, baseline: SensorBaseline | None) -> list[Fault]:
     """A channel gets the first kind of fault that it shows."""
+    jumps = Jumps(segment, layout, levels.mean, levels.rms)
     checks: list[tuple[FaultKind, Bools, str]] = [
         ("gap", levels.coverage < _LEAST_COVERAGE, f"over {1 - _LEAST_COVERAGE:.0%} of the samples are missing"),
         ("flat", levels.stuck & ~_too_coarse(segment.nearest, levels, layout), "the value does not change"),
         ("flat", _dead(levels, baseline), "it stays silent while the others move"),
         ("clip", _clipped(segment.nearest), "samples pile up at the end of its range"),
-        ("spikes", _spiky(segment.nearest, levels, layout), "single samples jump far from their neighbours"),
+        ("spikes", jumps.spiky(), "single samples jump far from their neighbours"),
+        ("spikes", jumps.bursting(), "it gives a burst of wild values"),
+        ("noise", jumps.unsteady(), "its level at rest jumps or wanders"),
     ]
     faults: list[Fault] = []
     sound = np.ones(len(layout.channels), bool)
     for kind, shown, detail in checks:
-        faults += layout.faults(shown & sound, kind, detail)
-        sound &= ~shown
-    # A stuck, missing or spiky channel has no say on gravity.
-    weighs = ~layout.affected(fault for fault in faults if fault.kind in ("gap", "flat", "spikes"))
+        if shown.any():
+            faults += layout.faults(shown & sound, kind, detail)
+            sound &= ~shown
+    # A stuck, missing or jumping channel has no say on gravity.
+    weighs = ~layout.affected(fault for fault in faults if fault.kind in ("gap", "flat", "spikes", "noise"))
+    means, usual = np.where(weighs, levels.mean, np.nan).tolist(), baseline.mean.tolist() if baseline else None
     for node, columns in layout.nodes.items():
-        if weighs[columns].all() and (
-            fault := _gravity(node, levels.mean[columns], baseline.mean[columns] if baseline else None)
-        ):
+        if fault := _gravity(node, [means[at] for at in columns], usual and [usual[at] for at in columns]):
             faults.append(fault)
             sound[columns] = False
     if baseline:
-        noisy = (_noisy(levels, baseline) | _coarser(segment.nearest, levels, baseline)) & sound
+        noisy = (_noisy(levels, baseline, layout, sound) | _coarser(segment.nearest, levels, baseline)) & sound
         faults += layout.faults(noisy, "noise", "its noise is far above the baseline's")
         deaf = _deaf(levels, baseline, sound & ~noisy & ~levels.stuck)
         faults += layout.faults(deaf, "flat", "it shows only its own noise while the others move")
     return faults
 
 
-def _steps(samples: Floats) -> Floats:
-    """Between the distinct values of one channel."""
-    return np.diff(np.unique(samples[np.isfinite(samples)]))
+def _median(values: Floats) -> float:
+    """np.median takes ten times as long over a few values."""
+    ranked = np.sort(values)
+    return float(ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) / 2 if ranked[-1] >= 0 else math.nan
 
 
 def _too_coarse(nearest: Floats, levels: Levels, layout: Layout) -> Bools:
     """The nodes whose liveliest axis moved by only a few counts. A weaker axis may well have moved by none."""
     coarse = np.zeros(len(levels.stuck), bool)
     for columns in layout.nodes.values() if levels.stuck.any() else ():
-        steps = _steps(nearest[:, columns[int(np.nan_to_num(levels.rms[columns]).argmax())]])
+        steps = steps_of(nearest[:, columns[int(np.nan_to_num(levels.rms[columns]).argmax())]])
         coarse[columns] = 1 < len(steps) < _FEW_COUNTS and steps.min() >= COARSE_M_S2
     return coarse
 
 
 def _dead(levels: Levels, baseline: SensorBaseline | None) -> Bools:
     """A cut cable leaves the converter's own faint noise."""
-    alive = np.flatnonzero(~levels.stuck & (levels.quiet > 0))
-    dead = np.zeros(len(levels.rms), bool)
     if baseline:
         faint = (levels.rms < 0.2 * baseline.noise) & (levels.rms < 0.03 * baseline.rms)
         return faint & (baseline.mean**2 < 1) & ~levels.stuck
+    alive = np.flatnonzero(~levels.stuck & (levels.quiet > 0))
+    dead = np.zeros(len(levels.rms), bool)
     if len(alive) > 1:
         faintest, *others = alive[levels.rms[alive].argsort()]
         rms = levels.rms[faintest]
@@ -156,7 +177,8 @@ def _deaf(levels: Levels, baseline: SensorBaseline, sound: Bools) -> Bools:
 
 def _clipped(nearest: Floats) -> Bools:
     highest, lowest = np.fmax.reduce(nearest), np.fmin.reduce(nearest)
-    piled = (nearest == highest).sum(axis=0) + (nearest == lowest).sum(axis=0)
+    at_an_end = np.flatnonzero(((nearest == highest) | (nearest == lowest)).T)
+    piled = np.bincount(at_an_end // len(nearest))
     clipped = np.zeros(nearest.shape[1], bool)
     for channel in np.flatnonzero(piled >= _CLIPPED_SAMPLES):
         counts = np.unique(nearest[np.isfinite(nearest[:, channel]), channel], return_counts=True)[1]
@@ -167,34 +189,30 @@ def _clipped(nearest: Floats) -> Bools:
     return clipped
 
 
-def _spiky(nearest: Floats, levels: Levels, layout: Layout) -> Bools:
-    present = np.isfinite(nearest)
-    size = np.abs(
-        (nearest - nearest.mean(axis=0, where=present | ~present.any(axis=0), dtype=float).astype(np.float32)).T
-    )
-    sharp = size[:, 1:-1] > 2 * (size[:, :-2] + size[:, 2:]) + 2.5 * levels.rms[:, None].astype(np.float32)
-    channels, rows = np.nonzero(sharp)
-    around = size[channels[:, None], (rows[:, None] + 1 + _SPIKE_NEIGHBOURS).clip(0, len(nearest) - 1)]
-    local = np.sort(around)[:, -2]
-    lone = size[channels, rows + 1] > _SPIKE_RATIO * local
-    for channel in np.unique(channels[lone]).tolist():
-        count_m_s2 = _steps(nearest[:, channel]).min(initial=_COARSEST_M_S2)
-        lone &= (channels != channel) | (size[channels, rows + 1] > _SPIKE_COUNTS * count_m_s2)
-    channels, rows = channels[lone], rows[lone]
-    # A blow that several nodes feel at once is the bridge's.
-    felt = [np.unique(rows[np.isin(channels, columns)]) for columns in layout.nodes.values()] if len(rows) else [rows]
-    moments, nodes = np.unique(np.concatenate(felt), return_counts=True)
-    own = np.isin(rows, moments[nodes == 1])
-    counts = 1 + (size[channels[own], rows[own] + 1] > _LONE_SPIKE_M_S2)
-    return np.bincount(channels[own], counts, nearest.shape[1]) >= 2
-
-
-def _noisy(levels: Levels, baseline: SensorBaseline) -> Bools:
-    rise = levels.noise / baseline.noise
-    risen = (rise > _NOISE_RATIO) & (levels.noise > 2 * baseline.most_noise)
-    # Heavier traffic lifts every channel, and has peaks in its spectrum.
-    alone = rise > _NOISE_RATIO * np.fmin.reduce(np.where(levels.stuck, np.nan, rise))
-    noisy: Bools = risen & (alone | (levels.quiet < 1.6 * levels.noise))
+def _noisy(levels: Levels, baseline: SensorBaseline, layout: Layout, sound: Bools) -> Bools:
+    """Heavier traffic lifts the floor of every node's spectrum. A sensor's noise lifts its own, and is white."""
+    rise, scatter = levels.noise / baseline.noise, baseline.most_noise / baseline.noise
+    noisy = np.zeros(len(rise), bool)
+    if not (rise > _LEAST_NOISE_RATIO).any():
+        return noisy
+    # Where traffic sets the floor it scatters, and the fourth power is five deviations of its logarithm.
+    far = np.maximum(2 * scatter, _NOISE_RATIO)
+    beyond = np.clip(scatter**4, _LEAST_NOISE_RATIO, 2 * far)
+    white, nearly_white = (levels.quiet < most * levels.noise for most in (_WHITE, _NEARLY_WHITE))
+    heard = sound & ~levels.stuck & (rise > 0)
+    for columns in layout.nodes.values():
+        witnesses = heard.copy()
+        witnesses[columns] = False
+        others = rise[witnesses if witnesses.any() else heard]
+        own = rise / max(_median(others) if len(others) else 1, 1)
+        found = ((own > far) | (nearly_white & (own > beyond)) | (white & (rise > np.maximum(beyond, far))))[columns]
+        if len(columns) == 3:
+            found |= not witnesses.any() and (white & (rise > beyond))[columns].all()
+            # The axes share their electronics, so one lends weight to another, and traffic may hide the third's noise.
+            found |= found.any() & (own > 1.5 * scatter)[columns]
+            if found.sum() == 2:
+                found |= levels.noise[columns] > levels.noise[columns][found].min() / 2
+        noisy[columns] = found
     return noisy
 
 
@@ -202,26 +220,28 @@ def _coarser(nearest: Floats, levels: Levels, baseline: SensorBaseline) -> Bools
     """A coarse sensor at rest shows no noise, and yet rounds the vibration by far more than the baseline's did."""
     coarser = (levels.noise < baseline.noise / 2) & (baseline.noise > 2 * LEAST_NOISE_SHARE * baseline.rms)
     for channel in np.flatnonzero(coarser):
-        steps = _steps(nearest[:, channel])
+        steps = steps_of(nearest[:, channel])
         coarser[channel] = len(steps) and steps.min() / math.sqrt(12) > _NOISE_RATIO * baseline.most_noise[channel]
     return coarser
 
 
-def _gravity(node: str, mean: Floats, usual: Floats | None) -> Fault | None:
-    size = float(np.linalg.norm(mean))
+def _gravity(node: str, mean: list[float], usual: list[float] | None) -> Fault | None:
+    if math.isnan(size := math.hypot(*mean)):
+        return None
     if usual is None:
         # Without a baseline only three axes are known to hold all of gravity, and an offset may look like a small one.
         ratio = size / GRAVITY_M_S2
         wrong = len(mean) == 3 and ratio > 0.05 and _is_unit_ratio(ratio)
         return Fault(node, None, "unit", f"gravity reads {size:.3g} m/s2") if wrong else None
-    usual_size = float(np.linalg.norm(usual))
+    usual_size = math.hypot(*usual)
     if usual_size < GRAVITY_M_S2 / 2:
         return None
     ratio = size / usual_size
     if abs(ratio - 1) > _MOST_GAIN_ERROR:
         kind: FaultKind = "unit" if _is_unit_ratio(ratio) else "gain"
         return Fault(node, None, kind, f"gravity reads {ratio:.3g} times the baseline's")
-    tilt_deg = math.degrees(math.acos(np.clip(mean @ usual / size / usual_size, -1, 1)))
+    cosine = sum(a * b for a, b in zip(mean, usual, strict=True)) / size / usual_size
+    tilt_deg = math.degrees(math.acos(min(max(cosine, -1), 1)))
     if tilt_deg > _MOST_TILT_DEG:
         return Fault(node, None, "orientation", f"gravity has turned by {tilt_deg:.0f} degrees")
     return None

@@ -202,6 +202,29 @@ def test_a_sensors_fault_is_no_shock(spoil):
     assert not raised([*passages(40)[:34], *spoilt(passages(40)[34:], spoil)])
 
 
+@pytest.mark.parametrize(
+    ("count", "rate_hz", "axes"), [(12, 64, [0]), (8, 64, [2]), (32, 64, [0, 1, 2]), (40, 200, [1]), (150, 64, [1])]
+)
+@pytest.mark.parametrize("packet", [8, 10_000])
+def test_a_burst_of_wild_values_is_a_sensors_fault_and_no_shock(count, rate_hz, axes, packet):
+    block = burst("north", 0, rate_hz=rate_hz)
+    block.samples[10 * rate_hz :][:count, axes] = np.random.default_rng(count).uniform(-20, 20, (count, len(axes)))
+    (result,), alarms = conclude(packets(block, range(0, len(block.samples), packet)))
+    assert alarms == []
+    named = [(fault.channel, fault.kind) for fault in result.faults if fault.node == "north"]
+    assert named == [(f"north.{'xyz'[axes[0]]}" if len(axes) == 1 else None, "spikes")]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_blow_that_rings_down_on_one_axis_of_one_node_is_a_shock(seed):
+    rng, block, t = np.random.default_rng(seed), burst("north", 0), np.arange(400) / 64
+    omega, damping = 2 * np.pi * rng.uniform(2, 25, (3, 1)), rng.uniform(0.005, 0.1, (3, 1))
+    block.samples[640:1040, seed % 3] += 10 * (np.sin(omega * t) * np.exp(-damping * omega * t)).sum(axis=0)
+    (result,), alarms = conclude([block])
+    assert len(alarms) == 1
+    assert not [fault for fault in result.faults if fault.node == "north"]
+
+
 def test_a_model_brings_its_limit_to_a_gateway_that_has_seen_nothing():
     trained = train(site(predictor=Predictor("linear")), lambda: [take.events() for take in passages(40)]).model
     (take,) = spoilt(passages(10)[:1], lambda x: strike(x, 2.5, [1]))

@@ -86,6 +86,37 @@ def test_a_node_that_turns_coarse_raises_no_alarm():
     assert watch(spoilt(passages(24, day=12), setting(SOUTH, lambda x: 0.08 * np.round(x / 0.08))))[1] == []
 
 
+def faults_in(takes, **options):
+    return [{(fault.channel or fault.node, fault.kind) for fault in one.faults} for one in watch(takes, **options)[0]]
+
+
+@pytest.mark.parametrize("times", [3, 5, 10])
+def test_a_node_with_a_few_times_its_usual_noise_is_named_in_every_segment(times):
+    added_m_s2 = 0.0014 * np.sqrt(times**2 - 1)
+    takes = spoilt(passages(10), setting(SOUTH, lambda x: x + gaussian(0, added_m_s2, x.shape)))
+    assert faults_in(takes) == [{("south", "noise")}] * len(takes)
+
+
+def switching(mean_rows, jump_m_s2):
+    return lambda z: z + jump_m_s2 * (np.cumsum(np.random.default_rng(1).random(len(z)) < 1 / mean_rows) % 2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [switching(4, 1.0), switching(30, 1.0), switching(150, 0.2), lambda z: z + np.arange(len(z)) / 1500],
+    ids=["fast", "slow", "small", "drift"],
+)
+def test_a_channel_that_does_not_hold_its_level_is_named_with_no_model(make):
+    for named in faults_in(spoilt(passages(10)[:4], setting(Z, make)), with_model=False):
+        assert {channel for channel, _ in named} == {"south.z"}
+
+
+@pytest.mark.parametrize("hz", [0.15, 0.3, 1.0, 16.0])
+def test_a_large_steady_swing_is_no_unsteady_level(hz):
+    swinging = setting(Z, lambda z: z + 0.5 * np.sin(2 * np.pi * hz * 1.003 * np.arange(len(z)) / 64))
+    assert not any(faults_in(spoilt(passages(10)[:4], swinging), with_model=False))
+
+
 def test_a_healthy_bridge_has_no_faults():
     assert {(result.state, result.faults) for result in watch(passages(10))[0]} == {("normal", ())}
 
