@@ -17,6 +17,7 @@ _MODULES = (
     "edge_agent.pipeline.acquisition.segments",
     "edge_agent.pipeline.scoring",
     "trainer.modal.identification",
+    "trainer.modal.machines",
     "trainer.modal.subspace",
 )
 

@@ -67,7 +67,7 @@ def find_modes(
 ) -> Candidates:
     """Takes the poles of healthy segments, and the modes identified from many together, on the `sound` channels."""
     pool = _Pool(by_segment)
-    recurring = list(_recurring(pool))
+    recurring = [mode for mode in _recurring(pool) if not identified.is_machine(mode.frequency_hz, mode.damping_ratio)]
     modes = [mode for mode in recurring if not any(_echoes(mode, other) for other in recurring)]
     refused, faint = {}, []
     for at in np.argsort(-identified.prominence):

@@ -4,16 +4,19 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from edge_agent.pipeline.messages import figures
 from firmware_bridge.errors import InputError
-from firmware_bridge.samples import Floats
+from firmware_bridge.recordings.table import listing
+from firmware_bridge.samples import Floats, Ints
 from trainer.modal.document import Document, Listing, plus_minus
-from trainer.modal.identification import Modes, identify, mac
+from trainer.modal.identification import Modes, identify, live_channels, mac
+from trainer.modal.setups import roving_modes, split_setups
 from trainer.modal.vibration import Vibration
 
 Json = dict[str, Any]
@@ -33,8 +36,20 @@ class Analysis:
         if not (used := list(dict.fromkeys(channels)) or [c for c in vibration.channels if c not in left_out]):
             raise InputError(f"{vibration.place}: every channel is empty or flat; check the sensors")
         vibration = vibration.only(used)
-        modes = identify(vibration.arrays, vibration.rate_hz)
-        return cls(vibration, modes[modes.frequency_hz <= (up_to_hz or np.inf)], left_out)
+        if len(setups := split_setups(vibration.arrays)) > 1:
+            modes = roving_modes(setups, vibration.rate_hz)
+            heard = np.sum([own for own, _ in setups], axis=0)
+            vibration = replace(vibration, notes=(*vibration.notes, _setups_note(len(setups), used, heard, modes)))
+        else:
+            modes = identify(vibration.arrays, vibration.rate_hz)
+            heard = live_channels(vibration.arrays)
+        if heard.any() and not heard.all():
+            left_out |= dict.fromkeys(compress(used, heard == 0), "it is missing or flat for most of the recording")
+            vibration = vibration.only(list(compress(used, heard)))
+            modes = replace(modes, shapes=modes.shapes[:, heard > 0], shape_errors=modes.shape_errors[:, heard > 0])
+        top_hz = up_to_hz or np.inf
+        machines = tuple(machine for machine in modes.machines if machine.frequency_hz <= top_hz)
+        return cls(vibration, replace(modes[modes.frequency_hz <= top_hz], machines=machines), left_out)
 
     @property
     def mac(self) -> Floats:
@@ -63,6 +78,7 @@ class Analysis:
             "channels": list(vibration.channels),
             "left_out": self.left_out,
             "modes": listed,
+            "machines": [{key: figures(hz) for key, hz in machine._asdict().items()} for machine in modes.machines],
             "mac": self.mac.round(4).tolist(),
             "notes": list(vibration.notes),
         }
@@ -87,6 +103,9 @@ class Analysis:
         ]
         lines += ["The structure may be too quiet for these sensors, or the recording too short."] * (not len(modes))
         lines += [f"{name} is left out: {why}." for name, why in self.left_out.items()]
+        lines += [
+            f"A machine runs at {m.frequency_hz:.4g} Hz. It is no mode, as it never dies away." for m in modes.machines
+        ]
         headings = ["Mode", "Frequency (Hz)", "Damping (%)", "Peak (dB)", "Largest at", "Highest MAC"]
         notes = ["Each ± is a 95 % interval. Peak is how far a mode stands above the spectrum beside it."] * bool(rows)
         return Document(f"Modes of {vibration.place}", lines, [Listing(headings, rows)], [*notes, *vibration.notes])
@@ -102,6 +121,18 @@ class Analysis:
             modes.append([number, *(mode[name] for name in _SCALARS), *(v for k in kinds for v in mode[k].values())])
         macs = [["mode", *numbers], *([number, *row] for number, row in zip(numbers, facts["mac"], strict=True))]
         return {"modes.csv": _csv(modes), "mac.csv": _csv(macs)}
+
+
+def _setups_note(count: int, channels: list[str], heard: Ints, modes: Modes) -> str:
+    """`heard` is in how many set-ups each channel is."""
+    if not (references := list(compress(channels, heard > 1))):
+        return (
+            f"The {count} set-ups share no channel, so each shape is of one alone. Leave a reference sensor in place."
+        )
+    note = f"The shapes of {count} set-ups are joined through {listing(references, 6)}."
+    partial = [f"{hz:.3g}" for hz in modes.frequency_hz[np.isnan(modes.shapes[:, heard > 0]).any(axis=1)]]
+    why = "a set-up missed the mode, or the references hardly move in it"
+    return note + f" Those at {listing(partial)} Hz are not whole: {why}." * bool(partial)
 
 
 def _csv(rows: Sequence[Sequence[object]]) -> str:

@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.table import listing
 from firmware_bridge.samples import GRAVITY_M_S2, Floats
 from trainer.modal.analysis import Analysis
-from trainer.modal.identification import Modes, identify, mac
+from trainer.modal.identification import identify, mac
+from trainer.modal.matching import matches, reversed_channels
 from trainer.modal.vibration import Vibration
 
 STRETCHES = 8  # that each recording is cut into, to see its scatter
 CHANCE = 0.05  # that any one of a kind of change exceeds its scatter when nothing has changed
 SUSPECT_LEVEL = 3.0
-_LEAST_MAC, _RELATED_MAC, _MOST_SHIFT = 0.7, 0.5, 0.2
 _LEAST_SPREAD_C = 1.0  # standard deviation among the stretches, to learn the effect of temperature from
 _TEMPERATURE_PARTS, _LIKE_C = 32, 1.0
 _Z_95 = 1.96
@@ -79,17 +79,34 @@ def compare(before: Vibration, after: Vibration, faults: dict[str, str], up_to_h
         if level.beyond_scatter and (ratio := 10 ** (abs(level.change) / 20)) > SUSPECT_LEVEL:
             way = "more" if level.change > 0 else "less"
             suspects.setdefault(name, f"beside the other channels, it reads {ratio:.1f} times {way} than it did")
-    if not (sound := [name for name in shared if name not in suspects]):
-        name, why = next(iter(suspects.items()))
-        raise InputError(f"no channel is sound in both recordings ({name}: {why}); see `spanward inspect`")
-
-    analyses = Analysis.of(before, sound, up_to_hz), Analysis.of(after, sound, up_to_hz)
+    analyses = _analyses(sides, suspects, up_to_hz)
+    names = analyses[0].vibration.channels
+    columns = [[names.index(name) for name in own if name in names] for own in before.nodes.values()]
+    if turned := [names[at] for at in reversed_channels(analyses[0].modes, analyses[1].modes, columns)]:
+        why = "its sign is reversed in every mode, as when a sensor is put back upside down"
+        suspects |= dict.fromkeys(turned, why + "; or else all the others are" * (2 * len(turned) == len(names)))
+        analyses = _analyses(sides, suspects, up_to_hz)
+    sound = analyses[0].vibration.channels
     pairs = _pairs(*analyses)
     blamed = {pair.shape_channel if pair.one_channel else None for pair in pairs if pair.shape.beyond_scatter}
     if len(blamed) == 1 and sum(pair.shape.beyond_scatter for pair in pairs) > 1 and (only := blamed.pop()):
         suspects[only] = "every changed shape has changed at this channel alone, as after a change of gain or mounting"
     nodes = {node: [shared.index(c) for c in own] for node, own in before.nodes.items() if set(own) <= set(sound)}
     return Comparison(*analyses, pairs, common_db, levels_db, _tilts(nodes, means, before.in_si), suspects, unshared)
+
+
+def _analyses(
+    sides: tuple[Vibration, Vibration], suspects: dict[str, str], up_to_hz: float | None
+) -> tuple[Analysis, Analysis]:
+    """Of the channels that are sound on both sides. Adds those that prove not to be to `suspects`."""
+    while sound := [name for name in sides[0].channels if name not in suspects]:
+        before, after = (Analysis.of(side, sound, up_to_hz) for side in sides)
+        if not before.left_out and not after.left_out:
+            return before, after
+        for when, analysis in ("after", after), ("before", before):
+            suspects |= {name: f"{when}, {why}" for name, why in analysis.left_out.items()}
+    name, why = next(iter(suspects.items()))
+    raise InputError(f"no channel is sound in both recordings ({name}: {why}); see `spanward inspect`")
 
 
 def _at_like_temperatures(before: Vibration, after: Vibration) -> tuple[Vibration, Vibration]:
@@ -111,19 +128,6 @@ def _at_like_temperatures(before: Vibration, after: Vibration) -> tuple[Vibratio
     return narrowed[0], narrowed[1]
 
 
-def matches(modes: Modes, others: Modes) -> list[tuple[int, int]]:
-    """Pairs of indices, each mode at most once, that are closest in frequency and shape."""
-    shift = np.abs(np.log(modes.frequency_hz[:, None] / others.frequency_hz))
-    macs = mac(modes.shapes, others.shapes)
-    # With a nearer mode of a related shape, it is in doubt which of the two this one has become.
-    related = np.where(macs > _RELATED_MAC, shift, np.inf)
-    nearest = np.minimum(related.min(axis=0, initial=np.inf), related.min(axis=1, initial=np.inf)[:, None])
-    allowed = (macs > _LEAST_MAC) & (shift < np.minimum(_MOST_SHIFT, 2 * nearest + 0.01))
-    # A pair that is not allowed costs more than any that is, and no more, so it forces no other pair apart.
-    costs = np.where(allowed, 1 - macs + shift / _MOST_SHIFT, 1.5)
-    return [(int(a), int(b)) for a, b in zip(*optimize.linear_sum_assignment(costs), strict=True) if costs[a, b] < 1.5]
-
-
 def _judged(change: float, error: float, tests: int) -> Change:
     """Of many 95 % intervals some miss by chance, so the limit widens with their number (Bonferroni)."""
     limit = error * special.ndtri(1 - CHANCE / 2 / max(tests, 1)) / _Z_95
@@ -132,7 +136,7 @@ def _judged(change: float, error: float, tests: int) -> Change:
 
 def _pairs(before: Analysis, after: Analysis) -> list[Pair]:
     old, new, channels = before.modes, after.modes, before.vibration.channels
-    matched, pairs = matches(old, new), []
+    matched, pairs = list(zip(*matches(old, new), strict=True)), []
     series = _by_stretch(before, after)
     for a, b in matched:
         shift = 100 * (new.frequency_hz[b] / old.frequency_hz[a] - 1)
@@ -183,7 +187,7 @@ def _by_stretch(*sides: Analysis) -> list[list[Floats]] | None:
         for part, celsius in own:
             if celsius is not None:
                 found = identify(part.arrays, part.rate_hz)
-                for mode, at in matches(side.modes, found):
+                for mode, at in zip(*matches(side.modes, found), strict=True):
                     rows[mode].append((celsius, found.frequency_hz[at], found.frequency_error_hz[at]))
         series.append([np.array(own_rows).reshape(-1, 3) for own_rows in rows])
     return series

@@ -142,4 +142,6 @@ def _cell(change: Change, scale: float = 1, sign: str = "+") -> str:
 def _side(when: str, analysis: Analysis, paired_hz: set[float]) -> str:
     alone = [f"{hz:.3g}" for hz in analysis.modes.frequency_hz.tolist() if hz not in paired_hz]
     told = f"{when}: {analysis.vibration.seconds:.0f} s at {analysis.vibration.rate_hz:g} Hz."
+    machines = [f"{machine.frequency_hz:.4g}" for machine in analysis.modes.machines]
+    told += f" Machines, which are not compared: {listing(machines)} Hz." * bool(machines)
     return told + f" Modes without a partner: {listing(alone)} Hz." * bool(alone)

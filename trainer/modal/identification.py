@@ -7,18 +7,23 @@ predictable than chance, keeps its place and shape over several orders, and is a
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
 from firmware_bridge.samples import Bools, Floats, Ints
+from trainer.modal.machines import Machine, Machines, covered
 from trainer.modal.subspace import Complexes, ModelPoles, Subspace
 
+LOWEST_HZ = 0.04
+STRETCH_ROWS = 256
 MOST_DAMPING = 0.1
 MOST_ERROR = 0.04  # of a frequency, as a share of it
-_LEAST_DAMPING = 0.0005  # below this it is a machine or the mains
+_LEAST_DAMPING = 0.0005  # no structure has less, and a steady tone may seem to grow by as much
 _LEAST_ISOLATION = 0.7
 _LEAST_PROMINENCE, _TALL = 2.5, 10
 _LEAST_ORDERS = 3
+_RELATED_MAC = 0.3
 # In cycles per sample. Halving the rate leaves everything below `_CLEAN` as it was, to 0.06 %.
 _TOP, _CLEAN, _BOTTOM = 0.48, 0.4, 0.045
 _REACH = 23
@@ -36,15 +41,25 @@ class Modes:
     prominence: Floats  # how many times its peak stands above the spectrum beside it
     shapes: Complexes  # modes by channels, 1 at the largest; NaN for a channel that is dead or mostly missing
     shape_errors: Floats  # modes by channels
+    machines: tuple[Machine, ...] = ()  # that ran in the same records, and are no modes
 
     def __len__(self) -> int:
         return len(self.frequency_hz)
 
     def __getitem__(self, which: Bools | Ints) -> "Modes":
-        return Modes(*(getattr(self, field.name)[which] for field in fields(self)))
+        return replace(self, **{name: getattr(self, name)[which] for name in _BY_MODE})
 
     def __add__(self, other: "Modes") -> "Modes":
-        return Modes(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
+        both: dict[str, Any] = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in _BY_MODE}
+        return replace(self, **both)
+
+    def is_machine(self, hz: float, damping_ratio: float) -> bool:
+        """Whether a pole that was found in some other way is a machine's, or its skirt where there is no mode."""
+        vouched = (np.abs(self.frequency_hz - hz) < self.frequency_hz * self.damping_ratio).any()
+        return bool(covered(self.machines, hz, damping_ratio, 0.0 if vouched else np.inf))
+
+
+_BY_MODE = [field.name for field in fields(Modes) if field.name != "machines"]
 
 
 @dataclass(frozen=True)
@@ -67,28 +82,31 @@ class Octave:
         return np.asarray(near & (mac(shapes, other_shapes) > 0.9))
 
     def plausible(self, poles: ModelPoles) -> Ints:
-        """Which of the poles could be modes."""
+        """Which of the poles could be modes or machines."""
         hz, damping = self.frequency_and_damping(poles.roots)
-        in_range = (hz > _BOTTOM * self.rate_hz) & (hz < self.top_hz) & (damping > 0) & (damping < MOST_DAMPING)
+        in_range = (hz > _BOTTOM * self.rate_hz) & (hz < self.top_hz)
+        in_range &= (damping > -_LEAST_DAMPING) & (damping < MOST_DAMPING)
         clear = (poles.isolation > _LEAST_ISOLATION) & (poles.correlation > self.subspace.chance)
         return np.flatnonzero(in_range & clear)
 
 
-def identify(records: Sequence[Floats], rate_hz: float, lowest_hz: float = 0.04) -> Modes:
-    """The modes that the records have in common.
+def identify(records: Sequence[Floats], rate_hz: float, lowest_hz: float = LOWEST_HZ) -> Modes:
+    """The modes that the records have in common, and the machines that were told from them.
 
     Each record is samples by the same channels, unfiltered, in any one unit, with NaN where a value is missing.
     """
     samples, live = joined(records)
-    modes = _no_modes(samples.shape[1])
-    # A mode is best seen at the slowest rate that holds it. Faster rates add what that one missed.
-    for band in reversed(list(bands(samples, rate_hz, lowest_hz))):
-        modes += _new_modes(band, modes)
+    parts = np.split(samples, np.cumsum([len(record) + 1 for record in records]))
+    machines = Machines(parts, rate_hz)
+    modes = _search(samples, rate_hz, lowest_hz, machines)
+    # A strong line bends a mode beside it, or splits it in two.
+    if machines.subtract_beside(modes.frequency_hz):
+        modes = _search(samples, rate_hz, lowest_hz, machines)
     modes = modes[modes.frequency_hz.argsort()]
     modes = modes[modes.frequency_hz >= lowest_hz]
     shapes, errors = np.full((len(modes), len(live)), np.nan, complex), np.full((len(modes), len(live)), np.nan)
     shapes[:, live], errors[:, live] = modes.shapes, modes.shape_errors
-    return replace(modes, shapes=shapes, shape_errors=errors)
+    return replace(modes, shapes=shapes, shape_errors=errors, machines=tuple(sorted(machines.found)))
 
 
 def mac(shapes: Complexes, others: Complexes) -> Floats:
@@ -106,11 +124,26 @@ def joined(records: Sequence[Floats]) -> tuple[Floats, Bools]:
         mean = record.sum(axis=0, dtype=float, where=present) / present.sum(axis=0).clip(1)
         parts += [np.where(present, record - mean, np.nan), np.full((1, record.shape[1]), np.nan)]
     samples = np.concatenate(parts)
-    present = np.isfinite(samples).sum(axis=0) * (np.abs(np.diff(samples, axis=0)) > 0).any(axis=0)
-    live = present > present.max() / 2
+    live = live_channels([samples])
     samples = samples[:, live]
     samples[np.isnan(samples).any(axis=1)] = np.nan
     return samples, live
+
+
+def live_channels(records: Sequence[Floats]) -> Bools:
+    """Those that move for over half as long as the fullest."""
+    counts = np.sum([live_counts(record).sum(axis=0) for record in records], axis=0)
+    return np.asarray(counts > counts.max() / 2)
+
+
+def live_counts(record: Floats) -> Ints:
+    """Stretches of `STRETCH_ROWS` by channels: how many values each has there, or 0 if they are all the same."""
+    count = -(-len(record) // STRETCH_ROWS)
+    padded = np.full((record.shape[1], count * STRETCH_ROWS), np.nan, record.dtype)
+    padded[:, : len(record)] = record.T
+    stretches = padded.reshape(len(padded), count, STRETCH_ROWS)
+    moves = np.fmax.reduce(stretches, axis=2) > np.fmin.reduce(stretches, axis=2)
+    return np.asarray((np.count_nonzero(np.isfinite(stretches), axis=2) * moves).T)
 
 
 def bands(samples: Floats, rate_hz: float, lowest_hz: float) -> Iterator[Octave]:
@@ -134,7 +167,15 @@ def _halved(samples: Floats) -> Floats:
     return np.ascontiguousarray(halved.T)
 
 
-def _new_modes(band: Octave, known: Modes) -> Modes:
+def _search(samples: Floats, rate_hz: float, lowest_hz: float, machines: Machines) -> Modes:
+    """A mode is best seen at the slowest rate that holds it. Faster rates add what that one missed."""
+    modes = _no_modes(samples.shape[1])
+    for band in reversed(list(bands(samples, rate_hz, lowest_hz))):
+        modes += _new_modes(band, modes, machines)
+    return modes[~machines.cover(modes.frequency_hz, modes.damping_ratio, modes.damping_error)]
+
+
+def _new_modes(band: Octave, known: Modes, machines: Machines) -> Modes:
     """Each is taken from the highest order that shows it well: higher ones split a mode that wanders."""
     subspace, found = band.subspace, _no_modes(known.shapes.shape[1])
     if not (orders := subspace.orders):
@@ -149,6 +190,7 @@ def _new_modes(band: Octave, known: Modes) -> Modes:
     same, prominence = band.same(roots, shapes, roots, shapes), subspace.prominence(roots, shapes)
     orders_seen = sum(band.same(roots, shapes, poles.roots, poles.shapes.T).any(axis=1) for poles in models)
     told = np.abs(hz[:, None] - known.frequency_hz) < (hz * damping)[:, None] + known.frequency_error_hz
+    told &= mac(shapes, known.shapes) > _RELATED_MAC
     free = (prominence > _LEAST_PROMINENCE) & (orders_seen >= _LEAST_ORDERS) & ~told.any(axis=1)
 
     errors = np.full((2, len(roots)), np.inf)
@@ -159,14 +201,17 @@ def _new_modes(band: Octave, known: Modes) -> Modes:
     free &= (error < MOST_ERROR) & (error <= 2 * np.where(same, error, np.inf).min(axis=1, initial=np.inf))
     # If its damping is in doubt, it must be a tall peak that decays several times within the record: a chance peak
     # in a burst of noise is low, and a steady tone seems to decay about once.
-    free &= (damping > damping_error) | ((prominence > _TALL) & (-np.log(np.abs(roots)) * subspace.rows > 3))
-    free &= damping + damping_error > _LEAST_DAMPING
+    decays = (damping > damping_error) | ((prominence > _TALL) & (-np.log(np.abs(roots)) * subspace.rows > 3))
+    decays &= damping + damping_error > _LEAST_DAMPING
 
     angles, widths = np.angle(roots), _half_width(roots)
-    overlap = (np.abs(angles[:, None] - angles) < widths[:, None] + widths) & (mac(shapes, shapes) > 0.3)
+    overlap = (np.abs(angles[:, None] - angles) < widths[:, None] + widths) & (mac(shapes, shapes) > _RELATED_MAC)
     shapes /= shapes[np.arange(len(shapes)), np.abs(shapes).argmax(axis=1), None]
     for number, poles in enumerate(models):
-        if (own := free & (model_of == number)).any():
+        for at in np.flatnonzero(free & (model_of == number)):
+            machines.look_at(hz[at], damping[at], shapes[at])
+        free &= ~machines.cover(hz, damping, damping_error)
+        if (own := free & decays & (model_of == number)).any():
             free &= ~overlap[own].any(axis=0)
             values = (part[own] for part in (hz, hz * error, damping, damping_error, prominence, shapes))
             found += Modes(*values, subspace.shape_errors(poles, index[own]))  # type: ignore[call-arg]

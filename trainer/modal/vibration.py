@@ -23,6 +23,7 @@ MOST_VALUES = 10_000_000  # of a longer recording, records are taken evenly from
 LEAST_SAMPLES = 200
 _LEAST_RECORDS = 16  # in `MOST_VALUES`
 _BRIDGED_GAP_S = 2.0
+_LEVEL_S = 10.0  # what is slower than this is drift
 _LATENESS_S = 600.0
 _FRESH_TEMPERATURE_NS = 3 * 3600 * NS_PER_S
 
@@ -42,7 +43,6 @@ class Vibration:
     in_si: bool  # otherwise some channel states no unit, and is as the file has it
     records: list[SampleRun]
     temperatures: Floats  # two rows: times in ns, and degrees Celsius
-    unusable: dict[str, str]  # the channels that would spoil every shape, with the reason
     notes: tuple[str, ...]
 
     @property
@@ -68,15 +68,25 @@ class Vibration:
         return float(readings[nearest[fresh]].mean()) if fresh.mean() > 0.8 else None
 
     def means_and_levels(self) -> tuple[Floats, Floats]:
-        """By channel: the mean, and the RMS about each record's own. NaN for a channel with no values."""
+        """By channel: the mean, and the RMS about the mean of each few seconds. NaN for a channel with no values."""
         counts, sums, squares = np.zeros((3, len(self.channels)))
-        for samples in self.arrays:
-            present = np.isfinite(samples)
-            count, total = present.sum(axis=0), samples.sum(axis=0, dtype=float, where=present)
-            squares += ((samples - total / count.clip(1)) ** 2).sum(axis=0, where=present)
-            counts, sums = counts + count, sums + total
+        for record in self.arrays:
+            for samples in np.array_split(record, max(int(len(record) / self.rate_hz / _LEVEL_S), 1)):
+                present = np.isfinite(samples)
+                count, total = present.sum(axis=0), samples.sum(axis=0, dtype=float, where=present)
+                squares += ((samples - total / count.clip(1)) ** 2).sum(axis=0, where=present)
+                counts, sums = counts + count, sums + total
         counts[counts == 0] = np.nan
         return sums / counts, np.sqrt(squares / counts)
+
+    @property
+    def unusable(self) -> dict[str, str]:
+        """The channels that would spoil every shape, with the reason."""
+        levels = np.nan_to_num(self.means_and_levels()[1])
+        found = {name: "it is empty or flat" for name, level in zip(self.channels, levels, strict=True) if not level}
+        if (ratios := times_the_others(levels)).max() > LONE_LEVEL:
+            found[self.channels[ratios.argmax()]] = f"it reads {ratios.max():.0f} times any other channel"
+        return found
 
     def only(self, channels: Sequence[str]) -> "Vibration":
         if unknown := [name for name in channels if name not in self.channels]:
@@ -132,15 +142,7 @@ def read_vibration(contents: Contents, up_to_hz: float | None = None, most_hz: f
         notes.append(f"{kept / seen:.0%} of {place} is used, evenly spread; a lower --up-to takes in more")
     in_si = all(m_s2_per(contents.naming.columns[name].unit or contents.options.unit) for name in channels)
     temperatures = np.array([(reading.t_ns, reading.celsius) for reading in readings], float).reshape(-1, 2).T
-    unusable = _unusable(channels, np.concatenate([tally.rms for tally in contents.heard.values()]))
-    return Vibration(place, channels, nodes, rate_hz, in_si, records, temperatures, unusable, tuple(notes))
-
-
-def _unusable(channels: tuple[str, ...], levels: Floats) -> dict[str, str]:
-    found = {name: "it is empty or flat" for name, level in zip(channels, levels, strict=True) if not level}
-    if (ratios := times_the_others(levels)).max() > LONE_LEVEL:
-        found[channels[ratios.argmax()]] = f"it reads {ratios.max():.0f} times any other channel"
-    return found
+    return Vibration(place, channels, nodes, rate_hz, in_si, records, temperatures, tuple(notes))
 
 
 def _aligned(contents: Contents, grid: Grid, origin_ns: int, readings: list[Temperature]) -> Iterator[Rows]:

@@ -60,7 +60,7 @@ def search(*more, identified_hz=()):
     """Every segment shows a mode at 17 Hz, and these: frequency, damping, amplitude and channel."""
     hz, damping, amplitude, channel = np.array([(17.0, 0.075, 1.0, 2), *more]).T
     poles = Poles(hz, damping, 0 * hz + 0.001, amplitude, np.eye(6)[channel.astype(int)] + 0j)
-    blank = Modes(**dict.fromkeys(Modes.__dataclass_fields__, np.ones(len(identified_hz))))
+    blank = Modes(*np.ones((7, len(identified_hz))))
     shapes = np.eye(6)[[5] * len(identified_hz)] + 0j
     identified = replace(blank, frequency_hz=np.array(identified_hz), shapes=shapes)
     return find_modes([poles] * 20, identified, LAYOUT, np.ones(6, bool), 64).modes

@@ -110,6 +110,7 @@ def test_haywards_bad_sensor_is_named_on_a_page(shared, tmp_path):
     paths, page = sorted(shared.glob("data/hayward/*.npz")), tmp_path / "page.html"
     facts = json.loads(command("compare", *paths, "--json", "--out", page))
     assert list(facts["suspect_channels"]) == ["ch22"] and facts["suspect_channels"]["ch22"].startswith("before")
+    assert all(abs(pair["frequency_percent"]["change"]) < 10 for pair in facts["pairs"])
     assert len(facts["pairs"]) >= 6 and "Check the sensor of ch22" in page.read_text()
 
 
@@ -121,3 +122,53 @@ def test_the_frames_reseated_sensor_and_its_damage_are_told_apart(shared):
     assert list(later.suspect_channels) == ["ch2"] and "shape" not in later.changed
     assert not changed.suspect_channels and {"frequency", "shape"} <= set(changed.changed)
     assert changed.to_dict()["pairs"][0]["frequency_percent"]["change"] == pytest.approx(-3.3, abs=0.15)
+
+
+@pytest.mark.parametrize("fall", [0, 0.05])
+@pytest.mark.parametrize("turned", [["north.y"], ["south.y", "south.z"]], ids=["a channel", "a node"])
+def test_a_reversed_sensor_is_suspected_and_hides_no_fall(turned, fall):
+    after = recording(1, scale=np.array([1 - fall, 1, 1]))
+    after[turned] *= -1
+    found = spanward.compare(recording(0), after)
+    assert list(found.suspect_channels) == turned and found.changed == ["frequency"] * bool(fall)
+    shifts = [pair["frequency_percent"]["change"] for pair in found.to_dict()["pairs"]]
+    assert shifts == pytest.approx([-100 * fall, 0, 0], abs=0.4)
+
+
+def test_a_sensor_that_dies_early_is_suspected():
+    after = recording(1)
+    after.iloc[200:, 3] = np.nan
+    found = spanward.compare(recording(0), after)
+    assert list(found.suspect_channels) == ["south.x"] and found.changed == []
+
+
+def test_a_machine_that_changes_speed_changes_nothing():
+    sides, time_s = [recording(0), recording(1)], np.arange(400 * 32) / 32
+    for side, hz in zip(sides, (13.6, 13.1), strict=True):
+        side += np.outer(np.sin(2 * np.pi * hz * time_s + 2 * np.sin(time_s / 8)), [1, 2, -1, 1, 0, 2]) / 100
+    found = spanward.compare(*sides)
+    assert found.changed == [] and len(found.to_dict()["pairs"]) == 3 and "Machines" in str(found)
+
+
+@pytest.mark.parametrize("scale", [[0.69, 0.99, 0.9], [0.55, 0.55, 0.55], [1, 0.5, 1]])
+def test_a_mode_is_followed_however_far_it_moves(scale):
+    found = spanward.compare(recording(0), recording(1, scale=np.array(scale)))
+    shifts = [pair["frequency_percent"]["change"] for pair in found.to_dict()["pairs"]]
+    assert shifts == pytest.approx(100 * np.array(scale) - 100, abs=0.5) and not found.suspect_channels
+
+
+def test_the_frames_close_pair_is_not_swapped(shared):
+    pairs = spanward.compare(shared / "data/frame/baseline.npz", shared / "data/frame/changed.npz").to_dict()["pairs"]
+    near = [pair["frequency_percent"]["change"] for pair in pairs if pair["before_hz"] > 14.5]
+    assert near == pytest.approx([-1.7, -3.9], abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["machine-speed", "flipped", "flipped-fall"])
+def test_reported_recordings(shared, name):
+    folder = shared / "data/reports-2"
+    right = json.loads((folder / "expected.json").read_text())[name]["right"]
+    found = json.loads(command("compare", folder / name / "before.npz", folder / name / "after.npz", "--json"))
+    assert [pair["before_hz"] for pair in found["pairs"]] == pytest.approx(right["frequencies_hz"], rel=0.005)
+    assert found["changed"] == (right["changed"] or [])
+    assert list(found["suspect_channels"]) == right.get("suspect_channels", [])
+    assert found["pairs"][0]["frequency_percent"]["change"] == pytest.approx(right.get("mode_1_percent", 0), abs=0.6)

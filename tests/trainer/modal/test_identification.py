@@ -69,3 +69,9 @@ def test_noise_has_no_mode(kind, shape):
 @pytest.mark.parametrize("samples", [np.zeros((0, 2)), np.ones((5, 2)), np.zeros((999, 2)), np.full((999, 2), np.nan)])
 def test_nothing_has_no_mode(samples):
     assert identify([samples], 64).shapes.shape == (0, 2)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_close_pair_of_unlike_shapes_is_two_modes(seed):
+    modes = identify([vibrate(np.random.default_rng(seed), [2.3, 2.3345], 0.015, sine_shapes(2, 4), 32, 300)], 32)
+    assert modes.frequency_hz == pytest.approx([2.3, 2.3345], rel=0.01)

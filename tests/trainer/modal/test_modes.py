@@ -109,3 +109,71 @@ def test_the_truss_agrees_with_pyoma(shared):
 def test_hayward_has_its_low_modes(shared, name):
     near_hz = [0.9, 1.22, 1.74, 2.49, 2.86, 3.27]
     assert nearest(spanward.modes(shared / f"data/hayward/{name}.npz"), near_hz) == pytest.approx(near_hz, rel=0.045)
+
+
+@pytest.mark.parametrize("after", [np.nan, 0.3], ids=["missing", "stuck"])
+def test_a_channel_that_dies_early_is_left_out(after):
+    samples = recording(100)
+    samples.iloc[700:, 1] = after
+    found = spanward.modes(samples).to_dict()
+    assert list(found["left_out"]) == ["b"] and "b" not in found["channels"]
+    assert frequencies(found["modes"]) == pytest.approx(TRUE_HZ, rel=0.01)
+
+
+def test_a_channel_that_settles_is_used():
+    samples = recording(100)
+    samples["b"] += 9.81 + 80 * np.exp(-np.arange(len(samples)) / 128 / 30)
+    found = spanward.modes(samples)
+    assert not found.to_dict()["left_out"]
+    assert np.diag(mac(np.array([list(mode["shape"].values()) for mode in found]), SHAPES)).min() > 0.99
+
+
+def roving(setups, shapes, pause_s=600):
+    """Each set-up is shaken harder than the last."""
+    frames = []
+    for number, places in enumerate(setups):
+        samples = vibrate(np.random.default_rng(number), [2.9, 6.1, 11.3], 0.015, shapes[:, places], 32, 240)
+        time_s = 1.7e9 + number * (240 + pause_s) + np.arange(len(samples)) / 32
+        frames.append(pd.DataFrame(samples * (1 + number), time_s, [f"p{place}" for place in places]))
+    return frames
+
+
+@pytest.mark.parametrize(
+    ("setups", "pause_s"),
+    [
+        ([[0, 1, 2], [1, 3, 4], [1, 5, 6]], 600),
+        ([[0, 1, 2], [4, 5, 6], [1, 2, 3, 4, 5]], 600),
+        ([[0, 1, 2, 3], [1, 4, 5, 6]], 0),
+    ],
+    ids=["one reference", "a chain", "no pause"],
+)
+def test_roving_set_ups_give_whole_shapes(setups, pause_s):
+    found = spanward.modes(roving(setups, shapes := sine_shapes(3, 7), pause_s))
+    assert frequencies(found) == pytest.approx([2.9, 6.1, 11.3], rel=0.01)
+    joined = np.array([[mode["shape"][f"p{place}"] for place in range(7)] for mode in found])
+    assert np.diag(mac(joined, shapes)).min() > 0.995 and "joined through" in str(found)
+
+
+def test_a_shape_that_the_reference_cannot_scale_is_not_made_up():
+    shapes = np.sin(np.pi * np.outer([1, 2, 3], [0.2, 0.35, 0.5, 0.6, 0.85]))
+    found = spanward.modes(roving([[0, 1, 2], [2, 3, 4]], shapes))
+    assert [None in mode["shape"].values() for mode in found] == [False, True, False] and "not whole" in str(found)
+    assert "share no channel" in str(spanward.modes(roving([[0, 1], [3, 4]], shapes)))
+
+
+@pytest.mark.parametrize(
+    "name", ["steady-tone", "near-tone", "wandering-tone", "switched-tone", "dead-early", "drift", "close", "roving"]
+)
+def test_reported_recordings(shared, name):
+    folder, name = shared / "data/reports-2", name + ".npz" * (name != "roving")
+    right = json.loads((folder / "expected.json").read_text())[name]["right"]
+    found = json.loads(command("modes", folder / name, "--json"))
+    assert frequencies(found["modes"]) == pytest.approx(right["frequencies_hz"], rel=0.005)
+    assert [mode["damping_ratio"] for mode in found["modes"]] == pytest.approx([0.015] * 3, abs=0.007)
+    assert frequencies(found["machines"]) == pytest.approx(
+        [right["not_a_mode_hz"]] if "tone" in name else [], rel=0.002
+    )
+    assert list(found["left_out"]) == right.get("left_out", [])
+    if shapes := right.get("shapes_p1_to_p5"):
+        joined = np.array([[mode["shape"][f"p{place}"] for place in range(1, 6)] for mode in found["modes"]])
+        assert np.diag(mac(joined, np.array(shapes))).min() > 0.99
