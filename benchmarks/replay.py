@@ -1,129 +1,141 @@
-"""Replay's speed beside bare onnxruntime and a per-sample loop. CPU time, one thread.
+"""The speed of `replay` and `train` beside the previous release, on all cores, and beside what else a user might run.
 
-Run from the checkout: python -m benchmarks.replay [RELEASE [SITE BASELINE]]
+Run from the checkout, on an idle machine: python -m benchmarks.replay [RELEASE]
 
-RELEASE is a checkout of release 0.1.0, whose predictor's graph then serves as the reference. With a site file and a
-long healthy recording too, it times `train` beside the release's, and `replay` on one core and on all.
+RELEASE is a checkout of the previous release. Each version trains its own model and replays with it.
 """
 
+import argparse
+import logging
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-import msgspec
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "TQDM_DISABLE": "1"}
+os.environ.pop("LOKY_MAX_CPU_COUNT", None)
+
 import numpy as np
-import yaml
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy import signal
-from threadpoolctl import threadpool_limits
+from pyoma2.functions import ssi
 
 from benchmarks.commands import command
 from edge_agent.pipeline.prediction.predictor import open_session
-from edge_agent.pipeline.settings import Monitoring
-from edge_agent.replay import replay
+from edge_agent.recorded import read_batches
+from edge_agent.site import load_site
+from edge_agent.storage.model_folder import load_model
 from edge_agent.workers import cores
-from trainer.baseline.training import train
-from trainer.networks.network import fit_network
-from trainer.networks.onnx_export import export_predictor
-from trainer.simulation.stream import NODES, Scenario, simulate
+from trainer.baseline.passes import segments
+from trainer.simulation.recordings import write_stream
+from trainer.simulation.stream import Scenario, simulate
 
-ROAD = Scenario(40 * 120, traffic="road", every_s=120)
-ROUNDS = 5
-
-
-def cpu_s(job):
-    started = time.process_time()
-    job()
-    return time.process_time() - started
+YEAR_S = 365 * 86400
+SIMULATED = {  # a year, with these arguments of `Scenario`
+    "passages": {"every_s": 4 * 3600, "record_s": 40},
+    "windows": {"every_s": 6 * 3600, "record_s": 120, "traffic": "road"},
+}
+PEER_WINDOWS = 60
+SSI_SIZES = (10, 20), (20, 40)  # block rows, and the highest order
 
 
-def per_sample_loop(samples, lags=10):
-    """What the paper's description gives when it is written down plainly."""
-    rng, width = np.random.default_rng(0), samples.shape[1]
-    past = sliding_window_view(samples, lags, axis=0).reshape(-1, lags * width)
-    network = fit_network(past, rng.normal(size=len(past)), max_iterations=1)
-    sessions = [open_session(export_predictor([network], lags)) for _ in range(width)]
-    sections = signal.butter(4, 6.4, "high", fs=64, output="sos")
-
-    def loop():
-        delays, window = np.zeros((len(sections), 2, width)), np.zeros((lags + 1, width), np.float32)
-        for sample in samples:
-            window[:-1] = window[1:]
-            window[-1:], delays = signal.sosfilt(sections, sample[None], axis=0, zi=delays)
-            for session in sessions:
-                session.run(None, {"samples": window})
-
-    return loop
+def simulated(folder, kind, share):
+    scenario = Scenario(share * YEAR_S, **SIMULATED[kind])
+    write_stream(folder, scenario, simulate(scenario))
+    return folder / "site.yaml", folder / "recording.npz"
 
 
-def speed(site, model, graph, takes):
-    session, batches = open_session(graph), [take.events() for take in takes]
-    windows = [take.samples - take.samples.mean(axis=0) for take in takes]
-    jobs = {
-        "replay": (lambda: list(replay(site, batches, model)), len(takes)),
-        "bare onnxruntime": (lambda: [session.run(None, {"samples": window}) for window in windows], len(takes)),
-        "per-sample loop": (per_sample_loop(windows[0][:1920]), 1 / 4),
-    }
-    seconds = np.median([[cpu_s(job) for job, _ in jobs.values()] for _ in range(ROUNDS)], axis=0)
-    rates = [count * windows[0].size / spent_s for (_, count), spent_s in zip(jobs.values(), seconds, strict=True)]
-    for name, rate in zip(jobs, rates, strict=True):
-        print(f"{name:18}{rate / 1e6:7.3f} million values a second; replay is {rates[0] / rate:.3g} times it")
-
-
-def start_up():
-    spent_s = []
-    for _ in range(ROUNDS):
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "spanward", "--help"], capture_output=True, check=True)
-        spent_s.append(time.perf_counter() - started)
-    print(f"\nspanward --help: {np.median(spent_s):.2f} s on the clock")
-
-
-def released_graph(release, takes):
-    with tempfile.TemporaryDirectory() as name:
-        folder, samples = Path(name), np.vstack([take.samples for take in takes])
-        nodes = {node: {"channels": list(channels)} for node, channels in NODES.items()}
-        plain = {key: value for key, value in ROAD.site().items() if key not in ("structure", "temperature")}
-        (folder / "site.yaml").write_text(yaml.safe_dump(plain | {"nodes": nodes}, sort_keys=False))
-        columns = dict(zip((name for names in NODES.values() for name in names), samples.T, strict=True))
-        np.savez(folder / "recording.npz", time=ROAD.start_s + np.arange(len(samples)) / 64, **columns)
-        command("train", folder / "site.yaml", folder / "recording.npz", "--out", folder / "model", checkout=release)
-        return (folder / "model/all.onnx").read_bytes()
-
-
-def archive(release, site_file, recording):
-    with tempfile.TemporaryDirectory() as name:
-        for version, checkout in ("released", release), ("current", None):
-            spent_s, peak_mb = command("train", site_file, recording, "--out", Path(name, version), checkout=checkout)
-            print(f"train, {version}: {spent_s:.1f} s of CPU, {peak_mb:.0f} MB")
-        line = [sys.executable, "-m", "spanward", "replay", site_file, recording, "--model", Path(name, "current")]
-        printed, clock_s = set(), []
-        for count in 1, os.cpu_count():
-            os.environ["LOKY_MAX_CPU_COUNT"], started_s = str(count), time.perf_counter()
-            printed.add(subprocess.run(line, capture_output=True, check=True).stdout)
-            clock_s.append(time.perf_counter() - started_s)
-    same, share = "same" if len(printed) == 1 else "OTHER", clock_s[0] / clock_s[1] / cores()
-    print(
-        f"replay: {clock_s[0]:.1f} s on one core, {clock_s[1]:.1f} s on {cores()}: {share:.2f} of linear, {same} lines"
-    )
-
-
-def main(release=None, *long_archive):
+def on_one_core(folder, kind, site_file, recording, release):
+    """Gives this version's CPU seconds for a segment of the replay."""
     os.environ["LOKY_MAX_CPU_COUNT"] = "1"
-    if long_archive:
-        return archive(release, *long_archive)
-    site, takes = msgspec.convert(ROAD.site(), Monitoring), list(simulate(ROAD))
-    with threadpool_limits(1):
-        model = train(site, lambda: (take.events() for take in takes), max_iterations=3).model
-        graph = released_graph(release, takes) if release else model.files["all.onnx"]
-        print(f"Bare onnxruntime runs the graph of {release or 'this version'}")
-        speed(site, model, graph, list(simulate(replace(ROAD, start_s=ROAD.start_s + ROAD.duration_s))))
-    start_up()
+    versions = {"current": None} | ({"release": release} if release else {})
+    for verb, option in ("train", "--out"), ("replay", "--model"):
+        spent = {}
+        for name, checkout in versions.items():
+            with (folder / f"{name}.out").open("wb") as out:
+                spent[name] = command(verb, site_file, recording, option, folder / name, checkout=checkout, out=out)
+        figures = "; ".join(f"{name} {cpu_s:.1f} s, {peak_mb:.0f} MB" for name, (cpu_s, peak_mb) in spent.items())
+        ratio = f": {spent['release'][0] / spent['current'][0]:.2f} times as fast" if release else ""
+        print(f"{verb}, {kind}, CPU time on one core: {figures}{ratio}", flush=True)
+    return spent["current"][0] / (folder / "current.out").read_bytes().count(b'"type":"result"')
+
+
+def on_all_cores(folder, kind, site_file, recording, count):
+    line = [sys.executable, "-m", "spanward", "replay", site_file, recording, "--model", folder / "current"]
+    printed, clock_s = set(), []
+    for allowed in 1, count:
+        os.environ["LOKY_MAX_CPU_COUNT"] = str(allowed)
+        with tempfile.TemporaryFile() as out:  # a reader at the end of a pipe would take a share of the cores
+            started_s = time.perf_counter()
+            subprocess.run(line, stdout=out, stderr=subprocess.DEVNULL, check=True)
+            clock_s.append(time.perf_counter() - started_s)
+            out.seek(0)
+            printed.add(out.read())
+    same, share = "the same" if len(printed) == 1 else "OTHER", clock_s[0] / clock_s[1] / count
+    times = f"{clock_s[0]:.1f} s on one core, {clock_s[1]:.1f} s on {count}"
+    print(f"replay, {kind}, by the clock: {times}: {share:.2f} of linear, with {same} lines", flush=True)
+
+
+def ssi_and_regression(windows, known_hz, block_rows, order):
+    """The pole nearest to each known mode, over SSI's upper orders. Gives what temperature leaves of them."""
+    found_hz = []
+    for window in windows:
+        samples = np.nan_to_num(window.samples - np.nanmean(window.samples, axis=0)).T
+        hankel, _ = ssi.build_hank(samples, samples, block_rows, "cov")
+        observability, states, outputs, *_ = ssi.SSI_fast(hankel, block_rows, order, step=2)
+        poles_hz = ssi.SSI_poles(observability, states, outputs, order, 1 / window.rate_hz, step=2)[0]
+        orders = np.nan_to_num(poles_hz.T[order // 4 :])
+        found_hz.append(np.median([hz[np.abs(hz[:, None] - known_hz).argmin(axis=0)] for hz in orders], axis=0))
+    terms = np.array([(1, window.temperature or 0) for window in windows])
+    return found_hz - terms @ np.linalg.lstsq(terms, found_hz)[0]
+
+
+def beside_others(folder, site_file, recording, replay_s):
+    """They get their windows ready cut and in memory, where `replay` also starts, reads, checks and prints."""
+    logging.disable(logging.INFO)  # pyOMA2 logs each step
+    site = load_site(site_file)
+    model, name = load_model(folder / "current", site), next(iter(site.group_nodes))
+    cut = (segment for group, segment in segments(site, read_batches(site, [recording])) if group == name)
+    windows, predictor, modes = (
+        list(islice(cut, PEER_WINDOWS)),
+        model.groups[name].predictors[0],
+        model.groups[name].baseline.senses.modes,
+    )
+    session = open_session(model.files[predictor.graph])
+    inputs = [np.ascontiguousarray(window.filtered[:, predictor.inputs]) for window in windows]
+    jobs = {"bare onnxruntime on the predictor": lambda: [session.run(None, {"samples": one}) for one in inputs]}
+    for size in SSI_SIZES if modes else ():
+        title = "pyOMA2's SSI ({} block rows, order {}) and a regression on temperature".format(*size)
+        jobs[title] = lambda size=size: ssi_and_regression(windows, modes.tracked_hz, *size)
+    print(f"CPU time for a window: replay {1000 * replay_s:.2f} ms")
+    for title, job in jobs.items():
+        job()  # to warm up
+        started_s = time.process_time()
+        job()
+        spent_s = (time.process_time() - started_s) / len(windows)
+        print(f"  {title} {1000 * spent_s:.2f} ms: replay is {spent_s / replay_s:.2f} times as fast")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("release", type=Path, nargs="?")
+    for kind in SIMULATED:
+        parser.add_argument(f"--{kind}", type=Path, nargs=2, metavar=("SITE", "RECORDING"), help="else it is simulated")
+    parser.add_argument("--years", type=float, default=1.0, help="of each simulation")
+    given, count = parser.parse_args(), cores()
+    if given.release and not (given.release / "spanward/__main__.py").exists():
+        parser.error(f"{given.release} is not a checkout of Spanward")
+    for kind in SIMULATED:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            files = [path.resolve() for path in getattr(given, kind) or simulated(folder, kind, given.years)]
+            replay_s = on_one_core(folder, kind, *files, given.release)
+            if count > 1:
+                on_all_cores(folder, kind, *files, count)
+            if kind == "windows":
+                beside_others(folder, *files, replay_s)
 
 
 if __name__ == "__main__":
-    main(*(Path(argument).resolve() for argument in sys.argv[1:]))
+    main()
