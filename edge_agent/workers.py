@@ -7,15 +7,19 @@ itself. Who measured a segment changes no result, and neither does a worker's de
 import multiprocessing
 import pickle
 import signal
+import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, Generic, TypeVar
+from multiprocessing import resource_tracker
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO, Any, Generic, TypeVar
 
 from edge_agent.pipeline.acquisition.segments import Segment
 
@@ -23,7 +27,7 @@ Item = TypeVar("Item")
 Found = TypeVar("Found")
 Measure = Callable[[Sequence[Segment]], list[Found]]  # has no memory, and can be pickled
 
-START_AFTER_S = 0.3  # of measuring: a worker takes about as long to start
+START_AFTER_S = 0.2  # of measuring: a worker takes about as long to start
 _MOST_WORKERS = 5  # the caller's own part of the work keeps no more than these busy
 _LOT_VALUES, _LOT_ITEMS = 1 << 18, 32  # a lot is some tens of milliseconds of work, and a few megabytes
 _LOTS_PER_WORKER = 3
@@ -49,11 +53,16 @@ def measured(
     ahead: deque[tuple[_Lot[Item], Future[list[list[Found]]]]] = deque()
     with closing(_Workers()) as workers:
         for lot in _lots(items):
-            ahead.append((lot, workers.start(lot, busy=sum(not future.done() for _, future in ahead))))
+            ahead.append((lot, workers.start(lot)))
             while ahead and (ahead[0][1].done() or len(ahead) > 2 * workers.room):
                 yield from _finish(*ahead.popleft())
         while ahead:
             yield from _finish(*ahead.popleft())
+
+
+def lean(segment: Segment) -> Segment:
+    """The same, but smaller to pickle where the samples were on the grid already."""
+    return replace(segment, nearest=segment.samples) if (segment.nearest == segment.samples).all() else segment
 
 
 def cores() -> int:
@@ -93,30 +102,45 @@ def _finish(lot: _Lot[Item], future: Future[list[list[Found]]]) -> Iterator[tupl
 
 
 class _Workers:
+    """A lot goes to a worker in a small file that is used over and over, at half the cost of a pipe."""
+
     def __init__(self) -> None:
-        self.room = 0  # for lots
         self._pool: Executor | None = None
-        self._ready: Future[Any] = Future()
+        self._trays: dict[IO[bytes], Future[Any]] = {}  # each is free once its future is done
         self._measuring_s = 0.0
         self._pickled = cache(pickle.dumps)
+        self._closing = ExitStack()
+        self.close = self._closing.close
 
-    def start(self, lot: _Lot[Any], busy: int) -> Future[list[list[Any]]]:
-        if self._pool and self._ready.done() and lot.segments and busy < self.room:
+    @property
+    def room(self) -> int:
+        return len(self._trays)
+
+    def start(self, lot: _Lot[Any]) -> Future[list[list[Any]]]:
+        tray = next((tray for tray, future in self._trays.items() if future.done()), None)
+        if self._pool and tray and lot.segments:
             with suppress(BrokenExecutor, OSError):
-                return self._pool.submit(_measure, [(self._pickled(key), value) for key, value in lot.segments.items()])
+                jobs = [(self._pickled(measure), list(map(lean, some))) for measure, some in lot.segments.items()]
+                tray.seek(0)
+                pickle.dump(jobs, tray, protocol=5)
+                tray.flush()
+                self._trays[tray] = self._pool.submit(_measure, tray.name)
+                return self._trays[tray]
         future: Future[list[list[Any]]] = Future()
         before_s, started_s = self._measuring_s, time.thread_time()
         future.set_result(lot.measure())
         self._measuring_s += time.thread_time() - started_s
         if before_s <= START_AFTER_S < self._measuring_s and (count := min(cores() - 1, _MOST_WORKERS)):
-            with suppress(OSError):  # no more processes are allowed, or there is no shared memory
-                self._pool, self.room = _pool(count), count * _LOTS_PER_WORKER
-                self._ready = self._pool.submit(_measure, [(self._pickled(key), []) for key in lot.segments])
+            with suppress(OSError):  # no more processes are allowed, or there is no shared memory or temporary folder
+                self._open(count)
         return future
 
-    def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown()
+    def _open(self, count: int) -> None:
+        files = (NamedTemporaryFile(prefix="spanward-") for _ in range(count * _LOTS_PER_WORKER))  # noqa: SIM115
+        trays = list(map(self._closing.enter_context, files))
+        self._pool = self._closing.enter_context(_pool(count))
+        with _ctrl_c_held_back():
+            self._trays = dict.fromkeys(trays, self._pool.submit(int))
 
 
 def _pool(count: int) -> Executor:
@@ -128,6 +152,20 @@ def _pool(count: int) -> Executor:
     return pool
 
 
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A process that is started meanwhile inherits this, so it prints no traceback before it can `_leave_ctrl_c`."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it later would let the signal through again
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _leave_ctrl_c() -> None:
     """To the caller, who ends the workers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -136,5 +174,6 @@ def _leave_ctrl_c() -> None:
 _unpickled = cache(pickle.loads)  # so that a worker opens each graph once
 
 
-def _measure(jobs: list[tuple[bytes, list[Segment]]]) -> list[list[Any]]:
-    return [_unpickled(measure)(segments) for measure, segments in jobs]
+def _measure(tray: str) -> list[list[Any]]:
+    with Path(tray).open("rb") as file:
+        return [_unpickled(measure)(segments) for measure, segments in pickle.load(file)]

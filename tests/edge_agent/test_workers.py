@@ -5,7 +5,10 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
+import time
 from concurrent.futures import wait
+from contextlib import closing
 
 import msgspec
 import numpy as np
@@ -25,10 +28,10 @@ def two_cores(monkeypatch):
     """A worker starts at once. Gives the futures of the lots that it is handed."""
     handed, start = [], workers._Workers.start
 
-    def patiently(self, lot, busy):
-        if self._pool:
-            wait([self._ready])
-        future = start(self, lot, busy)
+    def patiently(self, lot):
+        if not handed:
+            wait(self._trays.values())
+        future = start(self, lot)
         if type(future).__module__.startswith("loky"):
             handed.append(future)
         return future
@@ -116,6 +119,20 @@ def test_ctrl_c_ends_the_workers(two_cores, capfd):
     assert two_cores
     assert not multiprocessing.active_children()
     assert not capfd.readouterr().err
+
+
+def test_ctrl_c_does_not_reach_a_worker_that_is_starting():
+    with closing(workers._Workers()) as starting:
+        starting._open(1)
+        while not all(future.done() for future in starting._trays.values()):
+            os.kill(multiprocessing.active_children()[0].pid, signal.SIGINT)
+            time.sleep(0.01)
+        assert not any(future.exception() for future in starting._trays.values())
+
+
+def test_without_a_temporary_folder_the_caller_measures(two_cores, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert len(list(replay(SITE, batches(passages(50)[:6]), model()))) == 6
 
 
 def test_only_a_few_batches_are_read_ahead(two_cores):

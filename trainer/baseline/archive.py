@@ -16,6 +16,7 @@ from edge_agent.pipeline.detection.conditions import DAY_NS
 from edge_agent.pipeline.events import Event
 from edge_agent.pipeline.measuring import too_short
 from edge_agent.pipeline.settings import Monitoring
+from edge_agent.workers import lean
 from trainer.baseline.climate import LONGEST_PAUSE_NS, covered_days
 from trainer.baseline.passes import segments
 from trainer.baseline.periods import Periods
@@ -85,7 +86,7 @@ class Archive:
             if not self._periods.touched_by(segment):
                 self.timetables[group].add(segment, judged=not too_short(self._site, segment))
             self._found(count)
-            yield group, segment
+            yield group, lean(segment)
 
     def _keep(self, item: tuple[str, Segment], room_bytes: float) -> bool:
         if self._file.tell() > room_bytes:
