@@ -172,7 +172,11 @@ def _search(samples: Floats, rate_hz: float, lowest_hz: float, machines: Machine
     modes = _no_modes(samples.shape[1])
     for band in reversed(list(bands(samples, rate_hz, lowest_hz))):
         modes += _new_modes(band, modes, machines)
-    return modes[~machines.cover(modes.frequency_hz, modes.damping_ratio, modes.damping_error)]
+    hz, damping = modes.frequency_hz, modes.damping_ratio
+    # A mode that the weather moves has a skirt, which is a lower peak of the same shape with no damping to measure.
+    under = (np.abs(hz[:, None] - hz) < (hz * damping)[:, None]) & (modes.prominence[:, None] < modes.prominence)
+    skirt = (under & (mac(modes.shapes, modes.shapes) > 0.9)).any(axis=1) & (modes.damping_error > damping)
+    return modes[~skirt & ~machines.cover(hz, damping, modes.damping_error)]
 
 
 def _new_modes(band: Octave, known: Modes, machines: Machines) -> Modes:

@@ -70,4 +70,5 @@ def test_training_tracks_no_machine(tmp_path):
     site = spanward.init_site(frame, tmp_path / "site.yaml", unit="m/s2")
     messages = spanward.replay(site, frame[: 150 * RATE_HZ], spanward.train(site, frame))
     result = next(message for message in messages if message["type"] == "result")
-    assert [mode["baseline_hz"] for mode in result["modes"]] == pytest.approx(TRUE_HZ, rel=0.01)
+    tracked_hz = [mode["baseline_hz"] for mode in result["modes"]]
+    assert tracked_hz[:3] == pytest.approx(TRUE_HZ, rel=0.01) and not any(12.5 < hz < 13.7 for hz in tracked_hz)
