@@ -17,7 +17,7 @@ from edge_agent.site import Site
 from edge_agent.storage.history import is_state_folder
 from edge_agent.storage.model_folder import load_model
 from edge_agent.storage.playback import journal_batches, replay_journal
-from edge_agent.workers import measured
+from edge_agent.workers import Job, measured
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.table import ReadOptions, Recording
 
@@ -43,7 +43,7 @@ def replay_files(
 def replay(site: Monitoring, batches: Iterable[list[Event]], model: Model | None = None) -> Iterator[Result | Alarm]:
     pipeline, seq = Pipeline(site, model), 0
     cut = map(pipeline.cut, to_the_end(batches))
-    jobs = ((batch, [(meter.measure, segment) for meter, segment in batch.segments]) for batch in cut)
+    jobs = (Job(batch, batch.values, [(meter.measure, one) for meter, one in batch.segments]) for batch in cut)
     for batch, measurements in measured(jobs):
         for outcome in pipeline.decide(batch, measurements):
             seq += 1

@@ -46,13 +46,18 @@ class _Lot(Generic[Item]):
         return [measure(segments) for measure, segments in self.segments.items()]
 
 
-def measured(
-    items: Iterable[tuple[Item, Iterable[tuple[Measure[Found], Segment]]]],
-) -> Iterator[tuple[Item, list[Found]]]:
-    """Each item in order, with what was found in each of its segments. Takes a bounded number of items ahead."""
+@dataclass(frozen=True)
+class Job(Generic[Item, Found]):
+    item: Item
+    values: int  # how many samples' values the item holds, which may be far more than its segments do
+    segments: list[tuple[Measure[Found], Segment]]
+
+
+def measured(jobs: Iterable[Job[Item, Found]]) -> Iterator[tuple[Item, list[Found]]]:
+    """Each item in order, with what was found in each of its segments. Takes some megabytes of them ahead."""
     ahead: deque[tuple[_Lot[Item], Future[list[list[Found]]]]] = deque()
     with closing(_Workers()) as workers:
-        for lot in _lots(items):
+        for lot in _lots(jobs):
             ahead.append((lot, workers.start(lot)))
             while ahead and (ahead[0][1].done() or len(ahead) > 2 * workers.room):
                 yield from _finish(*ahead.popleft())
@@ -74,16 +79,14 @@ def cores() -> int:
     return int(loky.cpu_count())
 
 
-def _lots(items: Iterable[tuple[Item, Iterable[tuple[Measure[Any], Segment]]]]) -> Iterator[_Lot[Item]]:
+def _lots(jobs: Iterable[Job[Item, Any]]) -> Iterator[_Lot[Item]]:
     lot, values = _Lot[Item](), 0
     try:
-        for item, jobs in items:
-            measures = []
-            for measure, segment in jobs:
-                measures.append(measure)
+        for job in jobs:
+            for measure, segment in job.segments:
                 lot.segments[measure].append(segment)
-                values += segment.samples.size
-            lot.items.append((item, measures))
+            lot.items.append((job.item, [measure for measure, _ in job.segments]))
+            values += job.values
             if values >= _LOT_VALUES or len(lot.items) >= _LOT_ITEMS:
                 yield lot
                 lot, values = _Lot(), 0

@@ -20,6 +20,7 @@ from edge_agent.pipeline.model import Model
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.pipeline.snapshot_format_1 import history_of_format_1
 from firmware_bridge.errors import InputError
+from firmware_bridge.samples import Block
 
 __all__ = ["GroupView", "Outcome", "Pipeline"]
 
@@ -42,6 +43,10 @@ class Batch:
     def segments(self) -> list[tuple[Meter, Segment]]:
         cuts = ((self.meters[group], step) for group, step in self.steps if isinstance(step, Cut))
         return [(meter, segment) for meter, cut in cuts for segment in cut.segments]
+
+    @property
+    def values(self) -> int:
+        return sum(step.samples.size for _, step in self.steps if isinstance(step, Block))
 
 
 class Pipeline:

@@ -20,7 +20,7 @@ from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.replay import replay
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import NS_PER_S, Block
-from tests.edge_agent.pipeline.bridge import SITE, model, passages, spoilt
+from tests.edge_agent.pipeline.bridge import SITE, model, noise, passages, spoilt
 
 
 @pytest.fixture
@@ -139,6 +139,16 @@ def test_only_a_few_batches_are_read_ahead(two_cores):
     unread = iter(batches(passages(50)))
     for decided, _ in enumerate(replay(SITE, unread, model())):
         assert 50 - unread.__length_hint__() <= decided + 16
+
+
+def test_hours_of_quiet_are_not_held_while_a_lot_fills():
+    def read():
+        yield from batches(passages(50)[:1])
+        yield from ([noise(node, 4e7 + 3600 * hour, 3600) for node in SITE.nodes] for hour in hours)
+
+    hours = iter(range(8))
+    next(replay(SITE, read(), model()))
+    assert next(hours) == 1
 
 
 def test_a_short_recording_starts_no_workers(monkeypatch):

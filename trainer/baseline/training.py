@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from edge_agent import workers
 from edge_agent.baseline_settings import BaselineSettings
+from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
 from edge_agent.pipeline.model import GroupModel, Model
@@ -123,15 +126,12 @@ def _train(
         )
         specimens.clear()
 
+    def job(group: str, segment: Segment) -> workers.Job[tuple[str, Segment], Any]:
+        wanted = [] if periods.touched_by(segment) else [(measurements[group].meter_for(segment).measure, segment)]
+        return workers.Job((group, segment), segment.samples.size, wanted)
+
     done, found = 0, sum(survey.found for survey in surveys.values())
-    jobs = (
-        (
-            (group, segment),
-            [] if periods.touched_by(segment) else [(measurements[group].meter_for(segment).measure, segment)],
-        )
-        for group, segment in archive
-    )
-    for (group, segment), results in workers.measured(jobs):
+    for (group, segment), results in workers.measured(starmap(job, archive)):
         measurements[group].follow_weather(segment)
         for result in results:
             measurements[group].take(segment, result)
