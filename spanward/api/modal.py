@@ -113,7 +113,7 @@ def modes(
 ) -> ModalReport:
     """Finds the frequencies, damping and shapes that the recordings have in common, at their own sampling rate.
 
-    `channels` are by default all the accelerations, except any that is flat or reads ten times any other.
+    `channels` are by default all the accelerations, except any that is dead or reads ten times any other.
     `up_to_hz` leaves out higher modes, which is quicker. `recordings` and `reading` are as for `train` and `read`.
     """
     vibration = read_vibration(read_contents(*opened(recordings, reading)), up_to_hz)
