@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, optimize, special
+from numpy import fft
 
 from firmware_bridge.samples import Bools, Floats
 from trainer.modal.subspace import Complexes
@@ -92,6 +92,8 @@ def _machine_near(records: Sequence[Floats], rate_hz: float, hz: float, shape: C
 
 def _subtract_line(samples: Floats, cycles_per_sample: float) -> None:
     """Of the sinusoid near this frequency that fits best."""
+    from scipy import optimize  # slow to load, and seldom needed
+
     known, ticks = np.nan_to_num(samples), np.arange(len(samples))
     if (count := np.isfinite(samples[:, :1]).sum()) * cycles_per_sample * _BESIDE < 2:
         return  # too short to tell the line from the mode
@@ -100,7 +102,7 @@ def _subtract_line(samples: Floats, cycles_per_sample: float) -> None:
         wave = np.exp(2j * np.pi * frequency * ticks)
         return wave, 2 * (wave.real @ known - 1j * (wave.imag @ known)) / count
 
-    size = fft.next_fast_len(2 * len(ticks), real=True)
+    size = 2 << len(ticks).bit_length()
     near = np.abs(fft.rfftfreq(size) - cycles_per_sample) < _STEADY * cycles_per_sample + 1 / size
     peak = np.argmax(sum(np.abs(fft.rfft(channel, size)) ** 2 for channel in known.T) * near)
     best = optimize.minimize_scalar(lambda off: -np.linalg.norm(along((peak + off) / size)[1]), bounds=(-1, 1))
@@ -131,7 +133,8 @@ def _held_amplitude(envelopes: list[Complexes], decay: float) -> tuple[float, fl
         levels = np.sort(np.log(np.abs(values[values != 0])))
         shares = (np.searchsorted(levels, levels + _LEVEL_WIDTHS[:, None]) - np.arange(len(levels))) / len(levels)
         # Chernoff's bound on so large a share of independent draws, one to each decay time.
-        surprise = special.rel_entr(shares, by_mode) + special.rel_entr(1 - shares, 1 - by_mode)
+        shares = shares.clip(1e-9, 1 - 1e-9)
+        surprise = shares * np.log(shares / by_mode) + (1 - shares) * np.log((1 - shares) / (1 - by_mode))
         log_odds = np.where(shares > 2 * by_mode, surprise, 0) * (len(levels) * hops / decay - 1)
         for width, at, odds in zip(_LEVEL_WIDTHS, log_odds.argmax(axis=1), log_odds.max(axis=1), strict=True):
             if odds > _LEAST_LOG_ODDS and len(turns := _turns_at_level(envelopes, levels[at], width, decay / hops)):
