@@ -157,7 +157,8 @@ class _Readings:
             fresh |= t_ns[1:] - t_ns[:-1] > NS_PER_S
         fresh[0] |= self.due
         known = np.flatnonzero(np.isfinite(chunk.values))
-        firsts = np.unique(np.searchsorted(known, np.flatnonzero(fresh)))
+        firsts = np.searchsorted(known, np.flatnonzero(fresh))
+        firsts = firsts[np.diff(firsts, prepend=-1) > 0]
         self.last_row_ns, self.due = int(t_ns[-1]), bool((firsts == len(known)).any())
         rows = known[firsts[firsts < len(known)]]
         return list(zip(chunk.t_ns[rows].tolist(), chunk.values[rows].tolist(), strict=True))

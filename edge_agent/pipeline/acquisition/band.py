@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from edge_agent.pipeline.acquisition.grid import zeroed
 from edge_agent.pipeline.settings import Filter
 from firmware_bridge.samples import Bools, Floats
 
@@ -74,13 +75,12 @@ class Band:
         starts[1:] &= ~present[:-1]
         edges = sorted({0, *np.flatnonzero(starts.any(axis=1)).tolist(), len(samples)})
         # What a channel is given during its gap is forgotten when it starts again.
-        filled = samples.copy("K")
-        np.copyto(filled, 0, where=(lost := ~present))
+        filled = zeroed(samples)
         for start, end in pairwise(edges):
             np.copyto(state.values, self._settled * filled[start], where=starts[start])
             self._filter(filled[start:end], out[start:end])
         state.running[:] = present[-1]
-        np.copyto(out, np.nan, where=lost)
+        np.copyto(out, np.nan, where=~present)
         return out
 
     def _filter(self, samples: Floats, out: Floats) -> None:

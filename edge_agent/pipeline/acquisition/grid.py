@@ -52,5 +52,13 @@ class Rows:
         return Rows(start, self.values[start - self.tick : max(end - self.tick, 0)], self.boot)
 
 
+def zeroed(values: Floats) -> Floats:
+    """With 0 for what is missing, and the array itself if nothing is. np.nan_to_num takes five times as long."""
+    if not (present := np.isfinite(values)).all():
+        values = values.copy("K")
+        np.copyto(values, 0, where=~present)
+    return values
+
+
 # The layers of `Rows.values`. Interpolation would hide clipping and spikes, so the sensor's nearest own value is kept.
 SAMPLES, NEAREST, FILTERED = range(3)

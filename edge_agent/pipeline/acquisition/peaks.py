@@ -12,7 +12,7 @@ import numpy as np
 
 from edge_agent.pipeline.acquisition.grid import SNAP_NS
 from edge_agent.pipeline.layout import Layout
-from firmware_bridge.samples import NS_PER_S, Block, Bools, Floats, Ints
+from firmware_bridge.samples import NS_PER_S, Block, Floats
 
 # The level at rest is the mean of the 16 s before each whole second, or of the first 4 s of a run of samples.
 _REST_S, FIRST_REST_S = 16, 4
@@ -195,22 +195,19 @@ def _rest(run: Block, values: Floats, first: int, last: int) -> Floats:
     seconds = np.arange(-_REST_S, math.ceil(count / run.rate_hz) + 2) + early_ns / NS_PER_S
     edges = np.minimum(np.maximum(np.ceil(seconds * run.rate_hz), 0), count).astype(np.intp)
     since, until = edges[:-_REST_S], np.maximum(edges[_REST_S:], min(round(FIRST_REST_S * run.rate_hz), count))
-    sums, counts = _sums(values, since, until), until - since
-    if not np.isfinite(sums).all():
-        present = np.isfinite(values)
-        sums, counts = _sums(np.where(present, values, 0), since, until), _sums(present, since, until)
-    means = sums / np.where(counts, counts, np.nan)
-    shown = np.minimum(np.maximum(edges[_REST_S:], first), last)
-    return means[:, :-1].astype(np.float32).repeat(shown[1:] - shown[:-1], axis=1)
-
-
-def _sums(values: Floats | Bools, since: Ints, until: Ints) -> Floats:
-    """Of each row, over stretches that overlap. Each sample is added once."""
-    cuts = np.array(sorted({0, *since.tolist(), *until.tolist(), values.shape[1]}))
+    # Each sample is added once, to the sum of its piece between two cuts.
+    cuts = np.array(sorted({0, *edges.tolist(), int(until[0]), count}))
+    wide, lost = values.astype(float), np.flatnonzero(~np.isfinite(values))
+    wide.put(lost, 0)
     totals = np.zeros((len(values), len(cuts)))
-    np.add.reduceat(values.astype(float), cuts[:-1], axis=1).cumsum(axis=1, out=totals[:, 1:])
-    sums: Floats = totals[:, cuts.searchsorted(until)] - totals[:, cuts.searchsorted(since)]
-    return sums
+    np.add.reduceat(wide, cuts[:-1], axis=1).cumsum(axis=1, out=totals[:, 1:])
+    held = cuts - lost.searchsorted(cuts + count * np.arange(len(values))[:, None])
+    since, until = cuts.searchsorted(since), cuts.searchsorted(until)
+    counts = held[:, until] - held[:, since]
+    means = (totals[:, until] - totals[:, since]) / np.where(counts, counts, np.nan)
+    shown = np.minimum(np.maximum(edges[_REST_S:], first), last)
+    rest: Floats = means[:, :-1].astype(np.float32).repeat(shown[1:] - shown[:-1], axis=1)
+    return rest
 
 
 @cache

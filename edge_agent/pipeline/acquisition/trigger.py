@@ -54,7 +54,8 @@ class Trigger:
         ranked = np.sort(self.state.powers[: self.state.frames], axis=0)
         if self.state.frames >= _MEMORY_FRAMES and ranked[-1].max() > 0:  # none is missing
             return ranked[int(_MEMORY_FRAMES * _QUIET_QUANTILE)].astype(np.float64)
-        heard = np.isfinite(ranked).sum(axis=0)
+        lost = np.isnan(ranked)  # sorted last
+        heard = np.where(lost[-1], lost.argmax(axis=0), len(ranked))
         # In the first seconds the lowest frame is luck, so the quantile starts at the median.
         rank = np.maximum(heard * _QUIET_QUANTILE, np.minimum(heard / 2, 4)).astype(np.intp)
         floor: Floats = ranked[rank, np.arange(ranked.shape[1])].astype(np.float64)

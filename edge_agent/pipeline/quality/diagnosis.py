@@ -8,6 +8,7 @@ import numpy as np
 from numpy import fft
 
 from edge_agent.pipeline.acquisition.dead_channels import COARSE_M_S2
+from edge_agent.pipeline.acquisition.grid import zeroed
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.acquisition.trigger import variances
 from edge_agent.pipeline.layout import Layout
@@ -63,16 +64,12 @@ class SensorBaseline:
 
 def levels_of(segment: Segment) -> Levels:
     values = np.ascontiguousarray(segment.samples.T)
-    size = values.shape[1]
-    sums, counts = values.sum(axis=1, dtype=float), np.full(len(values), size)
-    if whole := np.isfinite(sums).all():
-        mean = sums / size
-    else:
-        present = np.isfinite(values)
-        counts = present.sum(axis=1)
-        mean = np.where(present, values, 0).sum(axis=1, dtype=float) / np.where(counts, counts, np.nan)
-    vibration = values - (rounded := mean.astype(values.dtype))[:, None]
-    vibration = vibration if whole else np.where(present, vibration, 0)
+    size, filled = values.shape[1], zeroed(values)
+    lost = np.flatnonzero(~np.isfinite(values))
+    counts = size - np.bincount(lost // size, minlength=len(values))
+    mean = filled.sum(axis=1, dtype=float) / np.where(counts, counts, np.nan)
+    vibration = filled - (rounded := mean.astype(values.dtype))[:, None]
+    vibration.put(lost, 0)
     rms = np.sqrt(np.maximum(np.vecdot(vibration, vibration) / np.maximum(counts, 1) - (mean - rounded) ** 2, 0))
     peak = np.maximum(np.fmax.reduce(values, axis=1) - mean, mean - np.fmin.reduce(values, axis=1))
     return Levels(counts / size, mean, peak, rms, *_frame_levels(values, segment.rate_hz))
@@ -124,8 +121,8 @@ def diagnose(segment: Segment, levels: Levels, layout: Layout, baseline: SensorB
             faults += layout.faults(shown & sound, kind, detail)
             sound &= ~shown
     # A stuck, missing or jumping channel has no say on gravity.
-    weighs = ~layout.affected(fault for fault in faults if fault.kind in ("gap", "flat", "spikes", "noise"))
-    means, usual = np.where(weighs, levels.mean, np.nan).tolist(), baseline.mean.tolist() if baseline else None
+    mute = layout.affected(fault for fault in faults if fault.kind != "clip")
+    means, usual = np.where(mute, np.nan, levels.mean).tolist(), baseline.mean.tolist() if baseline else None
     for node, columns in layout.nodes.items():
         if fault := _gravity(node, [means[at] for at in columns], usual and [usual[at] for at in columns]):
             faults.append(fault)

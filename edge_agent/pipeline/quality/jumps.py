@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from edge_agent.pipeline.acquisition.grid import zeroed
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.quality.wild_values import FEWEST_SAMPLES, SEEN_S, is_wild
@@ -13,7 +14,7 @@ _SPIKE_RATIO, _SPIKE_NEIGHBOURS = 6.0, np.r_[-8:0, 1:9]
 _LONE_SPIKE_M_S2 = 2.0
 _FEWEST_JUMPS = 2  # there and back: after one, the sensor may have been knocked, or the deck have settled
 # Kurtosis less squared skewness is 1 for two levels (Pearson's inequality), 1.5 for a tone and 3 for normal noise.
-_TWO_LEVELS = 1.35
+_TWO_LEVELS, _FAINTEST_M_S2 = 1.35, 1e-6
 _FRAME_S, _HELD_FRAMES = 0.5, np.hanning(10)[1:-1] / 4.5
 _MOST_WANDER_M_S2 = 0.2  # held for those 4 s, this would move a deck by 0.4 m, or tilt it by a degree
 _SLOWEST_MODE_HZ = 0.05
@@ -31,7 +32,7 @@ class Jumps:
         self._nearest, self._rate_hz, self._layout = segment.nearest, segment.rate_hz, layout
         self._rms = rms.astype(np.float32)
         self._vibration = segment.nearest.T - mean[:, None].astype(np.float32)  # channels by samples
-        self._sizes = np.abs(self._vibration)
+        self._sizes, self._filled = np.abs(self._vibration), zeroed(self._vibration)
 
     def spiky(self) -> Bools:
         channels, rows = self._lone(self._sizes, 2.5 * self._rms)
@@ -40,10 +41,8 @@ class Jumps:
 
     def bursting(self) -> Bools:
         sizes, channels, reach = self._sizes, np.arange(len(self._rms)), round(SEEN_S * self._rate_hz)
-        tops = sizes.argmax(axis=1)
-        if np.isnan(peaks := sizes[channels, tops]).any():
-            tops = np.fmax(sizes, 0).argmax(axis=1)
-            peaks = sizes[channels, tops]
+        tops = (sizes if self._filled is self._vibration else np.abs(self._filled)).argmax(axis=1)
+        peaks = sizes[channels, tops]
         # A burst is large, or has gone a second later, when a structure would still ring.
         later = np.minimum(tops[:, None] + np.arange(3 * reach // 4, reach), sizes.shape[1] - 1)
         large = peaks > _LONE_SPIKE_M_S2
@@ -58,26 +57,26 @@ class Jumps:
 
     def unsteady(self) -> Bools:
         """A deck swings about its level at rest. A channel that holds one level and then another is broken."""
-        values = np.nan_to_num(self._vibration) if np.isnan(self._sizes.max()) else self._vibration
+        values = self._filled
         size = max(round(_FRAME_S * self._rate_hz), 1)
         count = values.shape[1] // size
         means = np.einsum("cft->cf", values[:, : count * size].reshape(len(values), count, size)) / size
-        unsteady = self._between_two_levels(values)
+        unsteady = self._between_two_levels()
         if (slow := np.vecdot(means, means) > 0.05 * count * self._rms**2).any():
             jumping, _ = self._lone(np.abs(np.diff(self._vibration)), np.where(slow, self._rms, np.inf))
             unsteady |= np.bincount(jumping, minlength=len(values)) >= _FEWEST_JUMPS
-            unsteady |= self._wandering(means) if count >= 2 * len(_HELD_FRAMES) else False
+            if count >= 2 * len(_HELD_FRAMES) and np.ptp(means) > _MOST_WANDER_M_S2:
+                unsteady |= self._wandering(means)
         return unsteady
 
-    def _between_two_levels(self, values: Floats) -> Bools:
+    def _between_two_levels(self) -> Bools:
+        values = self._filled / np.fmax(self._rms, _FAINTEST_M_S2)[:, None]  # so that fourth powers fit a float32
         squares = values * values
-        second, third, fourth = (
-            np.vecdot(*pair).astype(float) for pair in ((values,) * 2, (squares, values), (squares,) * 2)
-        )
-        two: Bools = (fourth * second - third**2) * values.shape[1] < _TWO_LEVELS * second**3
+        second, third, fourth = np.vecdot(values, values), np.vecdot(squares, values), np.vecdot(squares, squares)
+        two: Bools = (fourth.astype(float) * second - third**2) * values.shape[1] < _TWO_LEVELS * second**3
         for channel in two.nonzero()[0].tolist():
             # A coarse sensor at rest flickers between two counts.
-            coarse = np.ptp(values[channel]) <= _SPIKE_COUNTS * self._count_m_s2(channel)
+            coarse = np.ptp(self._filled[channel]) <= _SPIKE_COUNTS * self._count_m_s2(channel)
             two[channel] = not coarse and _crossings(self._vibration[channel]) >= _FEWEST_JUMPS
         return two
 

@@ -4,6 +4,8 @@ A structure that is struck rings down. Wild values keep their size to the last, 
 it, and then they stop dead. They also leave the node's other axes unmoved, which no blow does.
 """
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -39,10 +41,12 @@ def is_wild(samples: Floats, channel: int, top: int, rate_hz: float, fewest: int
     edge, beside = min(half, FEWEST_SAMPLES), max(round(_BESIDE_S * rate_hz), _PAUSE)
     starts = _is_abrupt(burst[:edge], values[:start][::-1][_STRAGGLERS:][:beside])
     stops = _is_abrupt(burst[-edge:], values[end:][_STRAGGLERS:][:beside])
-    if starts and stops:
+    if stops and (starts or (starts is None and not first)):
         return len(burst) < FEWEST_SAMPLES or _unforeseen_share(burst) > 0.02
+    if False in (starts, stops) or len(burst) < FEWEST_SAMPLES:
+        return False
     third = len(burst) // 3
-    if False in (starts, stops) or len(burst) < FEWEST_SAMPLES or _rms(burst[-third:]) < 0.75 * _rms(burst[:third]):
+    if _rms(burst[-third:]) < math.exp(-1.6 / math.sqrt(third)) * _rms(burst[:third]):  # 2.5 deviations of the ratio
         return False
     others = np.delete(around[start:end], channel, axis=1)
     return others.size > 0 and _rms(others) < _CROSS_AXIS_SHARE * _rms(burst) and _unforeseen_share(burst) > 0.5

@@ -130,7 +130,7 @@ def test_haywards_broken_channel_is_not_learned_and_is_not_blamed_once_mended(sh
     assert {(one["state"], *(fault["channel"] for fault in one["faults"])) for one in before} == {
         ("sensor_fault", "ch22")
     }
-    assert not any(fault["channel"] == "ch22" for result in after for fault in result["faults"])
+    assert not any(fault["channel"] for result in after for fault in result["faults"])
     assert "alarm" not in {result["state"] for result in after}
 
 

@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 from scipy import signal
 
+from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.quality.diagnosis import levels_of
+from edge_agent.pipeline.quality.odd_channels import diagnose_all
 from edge_agent.replay import replay_files
-from tests.edge_agent.pipeline.bridge import SITE, STORED, passages, spoilt, watch
+from tests.edge_agent.pipeline.bridge import SITE, STORED, model, passages, spoilt, watch
 
 
 def vibration(x):
@@ -115,6 +119,23 @@ def test_a_channel_that_does_not_hold_its_level_is_named_with_no_model(make):
 def test_a_large_steady_swing_is_no_unsteady_level(hz):
     swinging = setting(Z, lambda z: z + 0.5 * np.sin(2 * np.pi * hz * 1.003 * np.arange(len(z)) / 64))
     assert not any(faults_in(spoilt(passages(10)[:4], swinging), with_model=False))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(4))
+def test_degenerate_segments_have_the_plain_levels_and_are_diagnosed(seed):
+    rng, layout = np.random.default_rng(seed), Layout.of(SITE, "all")
+    for _ in range(40):
+        rows, rate_hz = rng.choice([1, 2, 3, 9, 130, 700]), rng.choice([1.0, 8.0, 64.0, 500.0])
+        x = rng.standard_t(rng.choice([1, 30]), (rows, 6)) * rng.choice([0, 1e-9, 1e-3, 1, 1e8], 6)
+        x = (x.clip(-1e9, 1e9).round(rng.choice([0, 12])) + rng.choice([0, 9.8], 6)).astype(np.float32)
+        x[rng.random(x.shape) < rng.choice([0, 0, 0.02, 0.9, 1], 6)] = np.nan
+        segment = Segment(0, 1, rate_hz, layout.channels, x, x, x, None, None)
+        levels, there = levels_of(segment), np.isfinite(x).any(axis=0)
+        np.testing.assert_allclose(levels.rms[there], np.nanstd(x[:, there].astype(float), axis=0), 1e-4, 1e-8)
+        assert np.isnan(levels.rms[~there]).all()
+        for baseline in None, model().groups["all"].sensors:
+            assert layout.affected(diagnose_all(segment, levels, layout, baseline))[~there].all()
 
 
 def test_a_healthy_bridge_has_no_faults():
