@@ -112,7 +112,8 @@ class Band:
     def _stride(self) -> tuple[Floats, Floats, list[Floats]]:
         """For rows: from a stride's samples to the delays, to its output, and the delays over 1, 2, 4, ... strides."""
         step, held = self._unrolled(_STRIDE).T, 2 * len(self._settled)
-        carries, carry = [], step[:held, :held].copy()
+        carries: list[Floats] = []
+        carry = step[:held, :held].copy()
         while np.abs(carry).max() > _FORGOTTEN and len(carries) < 32:
             carries.append(carry)
             carry = carry @ carry

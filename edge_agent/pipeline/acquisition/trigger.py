@@ -53,7 +53,7 @@ class Trigger:
     def _floor(self) -> Floats:
         ranked = np.sort(self.state.powers[: self.state.frames], axis=0)
         if self.state.frames >= _MEMORY_FRAMES and ranked[-1].max() > 0:  # none is missing
-            return ranked[int(_MEMORY_FRAMES * _QUIET_QUANTILE)].astype(np.float64)
+            return np.array(ranked[int(_MEMORY_FRAMES * _QUIET_QUANTILE)], np.float64)
         lost = np.isnan(ranked)  # sorted last
         heard = np.where(lost[-1], lost.argmax(axis=0), len(ranked))
         # In the first seconds the lowest frame is luck, so the quantile starts at the median.

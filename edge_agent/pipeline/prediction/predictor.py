@@ -62,7 +62,7 @@ class Predictor:
             (prediction,) = self._session.run(None, {"samples": inputs})
             errors[:, done : done + len(prediction)] -= prediction.T
             done += len(prediction)
-        if done and (lost := np.isnan(filtered.T)[self._used].any(axis=0)).any():
+        if done and (lost := np.logical_or.reduce(np.isnan(filtered.T)[self._used])).any():
             broken = np.flatnonzero(~whole_windows(lost, self._lags))
             errors[:, broken], done = 0, done - len(broken)
         rmse: Floats = np.sqrt(np.vecdot(errors, errors).astype(float) / (done or np.nan))
