@@ -69,10 +69,11 @@ def covered(
 
     Any other broad pole is a mode that the machine sits on.
     """
-    within, vague = np.zeros(np.shape(hz), bool), damping_error > 0.7 * damping_ratio
+    within = np.zeros(np.shape(hz), bool)
     for centre_hz, wander_hz in machines:
         apart_hz, width_hz = np.abs(hz - centre_hz), hz * damping_ratio
         reach_hz = 2 * (wander_hz + _MODE_DAMPING * centre_hz)
+        vague = (damping_error > damping_ratio / 2) & (wander_hz > _MODE_DAMPING * centre_hz)
         within |= (np.hypot(apart_hz, width_hz) < reach_hz) | (vague & (apart_hz < reach_hz + width_hz))
     return within
 
@@ -149,7 +150,7 @@ def _turns_at_level(envelopes: list[Complexes], level: float, width: float, deca
 
     Like blows ring down through one level again and again, so they too are often found at it.
     """
-    lag, changes, turns = math.ceil(max(1.5 * width, 0.4) * decay), [], []
+    lag, changes, turns = math.ceil(max(1.5 * width, 0.15) * decay), [], []
     for one in envelopes:
         above = np.log(np.abs(one) + 1e-300) - level
         held = (above >= 0) & (above < width)
