@@ -50,7 +50,7 @@ class _Lot(Generic[Item]):
 class Job(Generic[Item, Found]):
     item: Item
     values: int  # how many samples' values the item holds, which may be far more than its segments do
-    segments: list[tuple[Measure[Found], Segment]]
+    segments: Sequence[tuple[Measure[Found], Segment]]
 
 
 def measured(jobs: Iterable[Job[Item, Found]]) -> Iterator[tuple[Item, list[Found]]]:
