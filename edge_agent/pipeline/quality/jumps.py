@@ -63,8 +63,11 @@ class Jumps:
         means = np.einsum("cft->cf", values[:, : count * size].reshape(len(values), count, size)) / size
         unsteady = self._between_two_levels()
         if (slow := np.vecdot(means, means) > 0.05 * count * self._rms**2).any():
-            jumping, _ = self._lone(np.abs(np.diff(self._vibration)), np.where(slow, self._rms, np.inf))
-            unsteady |= np.bincount(jumping, minlength=len(values)) >= _FEWEST_JUMPS
+            steps = np.abs(np.diff(self._vibration))
+            jumping, _ = self._lone(steps, np.where(slow, self._rms, np.inf))
+            for channel in np.flatnonzero(np.bincount(jumping) >= _FEWEST_JUMPS):
+                # A node that is slower than the grid repeats each of its values, so all its steps stand alone.
+                unsteady[channel] |= np.mean(steps[channel] == 0) < 0.5
             if count >= 2 * len(_HELD_FRAMES) and np.ptp(means) > _MOST_WANDER_M_S2:
                 unsteady |= self._wandering(means)
         return unsteady

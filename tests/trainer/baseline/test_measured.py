@@ -12,6 +12,7 @@ import spanward as api
 from edge_agent.baseline_settings import BaselineSettings
 from edge_agent.pipeline.features.modes import vibration_of
 from edge_agent.pipeline.features.poles import find_poles
+from edge_agent.pipeline.messages import Result
 from edge_agent.pipeline.settings import Monitoring, Predictor, Segments
 from edge_agent.recorded import read_batches
 from edge_agent.replay import replay
@@ -132,6 +133,14 @@ def test_haywards_broken_channel_is_not_learned_and_is_not_blamed_once_mended(sh
     }
     assert not any(fault["channel"] for result in after for fault in result["faults"])
     assert "alarm" not in {result["state"] for result in after}
+
+
+def test_telegraphs_channel_that_jumps_between_two_levels_is_named_with_no_model(shared):
+    path = shared / "data/telegraph/later.npz"
+    site = replace(site_for(path, "capture"), unit="mg")
+    site = replace(site, nodes={"node": Node(tuple(name for name in site.channels if name.startswith("U")))})
+    results = replay(site, read_batches(site, [path]))
+    assert [[fault.channel for fault in one.faults] for one in results if isinstance(one, Result)] == [["U234"]] * 18
 
 
 def test_the_truss_goes_from_its_files_to_a_model_and_a_report(shared, tmp_path):

@@ -121,6 +121,12 @@ def test_a_large_steady_swing_is_no_unsteady_level(hz):
     assert not any(faults_in(spoilt(passages(10)[:4], swinging), with_model=False))
 
 
+def test_the_repeated_values_of_a_node_that_is_slower_than_the_grid_are_no_jumps():
+    layout, x = Layout.of(SITE, "all"), gaussian(0, 0.02, (600, 6)).astype(np.float32).repeat(7, axis=0)
+    segment = Segment(0, 1, 64, layout.channels, x, x, x, None, None)
+    assert diagnose_all(segment, levels_of(segment), layout, None) == []
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(4))
 def test_degenerate_segments_have_the_plain_levels_and_are_diagnosed(seed):
