@@ -10,8 +10,6 @@ from itertools import count, islice
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, cg
 
 from firmware_bridge.samples import Floats
 
@@ -102,6 +100,8 @@ def minimise(
 
 def _curvature(chunks: Iterator[Floats], parameters: int, precision: Precision) -> Floats:
     """The lower triangle of J'J."""
+    from scipy import linalg  # slow to load, and the default predictor is too large to need it
+
     curvature, rows = np.zeros((parameters, parameters), precision, order="F"), 0
     symmetric_update = linalg.get_blas_funcs("syrk", (curvature,))
     for chunk in chunks:
@@ -112,6 +112,8 @@ def _curvature(chunks: Iterator[Floats], parameters: int, precision: Precision) 
 
 
 def _exact_step(curvature: Floats, gradient: Floats, damping: float) -> Floats:
+    from scipy import linalg
+
     damped = curvature.copy(order="F")
     damped[np.diag_indices_from(damped)] += damping
     try:
@@ -123,9 +125,15 @@ def _exact_step(curvature: Floats, gradient: Floats, damping: float) -> Floats:
 
 
 def _inexact_step(here: Linearised, gradient: Floats, damping: float) -> Floats:
-    def damped_curvature(direction: Floats) -> Floats:
-        return here.transposed_times(here.times(direction)) / len(here.errors) + damping * direction
-
-    operator = LinearOperator((len(gradient), len(gradient)), damped_curvature, dtype=gradient.dtype)
-    step: Floats = cg(operator, gradient, rtol=0.1, maxiter=_CONJUGATE_GRADIENTS)[0]
+    """By conjugate gradients, until a tenth of the gradient is left."""
+    step, left, direction = np.zeros_like(gradient), gradient, gradient
+    squares = first_squares = gradient @ gradient
+    for _ in range(_CONJUGATE_GRADIENTS):
+        if squares <= 0.01 * first_squares:
+            break
+        curved = here.transposed_times(here.times(direction)) / len(here.errors) + damping * direction
+        length = squares / (direction @ curved)
+        step, left = step + length * direction, left - length * curved
+        before, squares = squares, left @ left
+        direction = left + squares / before * direction
     return step

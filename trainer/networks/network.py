@@ -11,7 +11,6 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg
 
 from firmware_bridge.samples import Floats
 from trainer.networks.levenberg_marquardt import MOST_EXACT_PARAMETERS, Precision, minimise
@@ -167,7 +166,10 @@ def _with_carrier(network: Network, linear: Floats, target: Floats) -> Network:
     first, last = np.column_stack([gain * linear, first]), np.vstack([[1 / gain], last])
     first[-1, 0] -= gain * mean  # tanh is straight only near zero
     last[-1] += mean
-    return Network((first, *(linalg.block_diag(1.0, layer) for layer in middle), last))
+    middle = [np.pad(layer.astype(float), (1, 0)) for layer in middle]
+    for layer in middle:
+        layer[0, 0] = 1
+    return Network((first, *middle, last))
 
 
 def _through(layer: Floats, inputs: Floats, precision: Precision) -> Floats:
