@@ -53,7 +53,9 @@ class Measurement:
             Meter(site, layout, self.sensors, senses),
         )
         self._weather: Weather | None = None
-        self._errors = EvenSample[list[Floats]](_MOST_ERRORS, len(starts_ns) - len(learnt_from_ns))
+        self._errors = EvenSample[list[Floats]](
+            _MOST_ERRORS, 0 if survey.rejected else survey.found - len(learnt_from_ns)
+        )
         self.examples: list[Example] = []
         self.gravity = Gravity.unknown(len(layout.channels))
         self.peaks: UsualPeaks | None = None

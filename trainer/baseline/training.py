@@ -81,11 +81,9 @@ def _train(
     rng, timetables = np.random.default_rng(seed), archive.timetables
     layouts = {group: Layout.of(site, group) for group in site.group_nodes}
 
-    def survey_all(faulty: dict[str, list[Fault]]) -> dict[str, Survey]:
+    def survey_all(faulty: dict[str, list[Fault]], expected: dict[str, int]) -> dict[str, Survey]:
         surveys = {
-            group: Survey(
-                site, layout, rng, settings.keep_channels, faulty.get(group, []), len(timetables[group].starts_ns)
-            )
+            group: Survey(site, layout, rng, settings.keep_channels, faulty.get(group, []), expected.get(group, 0))
             for group, layout in layouts.items()
         }
         for group, segment in archive:
@@ -95,9 +93,11 @@ def _train(
                 surveys[group].take(segment)
         return surveys
 
-    surveys = survey_all({})
+    surveys = survey_all({}, {group: len(timetable.starts_ns) for group, timetable in timetables.items()})
+    if any(survey.rejected.total() > len(survey.specimens) for survey in surveys.values()):
+        surveys = survey_all({}, {})  # the first skipped sound segments that it could not spare
     if any((faulty := {group: survey.faulty_throughout() for group, survey in surveys.items()}).values()):
-        surveys = survey_all(faulty)
+        surveys = survey_all(faulty, {})
     for group, survey in surveys.items():
         check_enough(site, group, survey, len(survey.specimens), survey.rejected)
     candidates = {group: survey.candidates() for group, survey in surveys.items()}

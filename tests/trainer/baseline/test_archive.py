@@ -11,8 +11,8 @@ from edge_agent.pipeline.detection.conditions import DAY_NS
 from edge_agent.pipeline.settings import Predictor
 from edge_agent.recorded import read_batches
 from edge_agent.storage.kept_segments import KeptSegments
-from tests.edge_agent.pipeline.bridge import passages, site
-from trainer.baseline import archive, measurement, training
+from tests.edge_agent.pipeline.bridge import passages, site, spoilt
+from trainer.baseline import archive, measurement, survey, training
 from trainer.baseline.passes import EvenSample, segments
 from trainer.baseline.periods import Periods
 from trainer.baseline.thinning import in_runs
@@ -52,6 +52,14 @@ def test_the_archive_is_read_again_only_if_it_cannot_be_kept(monkeypatch):
 
     monkeypatch.setattr(pickle, "dump", dump_until_full)
     assert trained() == (model_id, 2)
+
+
+def test_a_long_archive_that_is_mostly_faulty_gives_all_that_it_has(monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLED_SEGMENTS", 20)
+    monkeypatch.setattr(measurement, "_MOST_ERRORS", 10)
+    takes = [*passages(50)[:16], *spoilt(passages(50)[16:], lambda samples: np.copyto(samples[:, 5], 9.81))]
+    summary = training.train(LINEAR, lambda: [take.events() for take in takes]).summaries["all"]
+    assert (summary.used, summary.faulty_channels) == (16, [])
 
 
 @pytest.mark.parametrize("count", [1, 10, 11, 80, 81, 999])
