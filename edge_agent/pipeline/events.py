@@ -66,6 +66,15 @@ class SensorSwap:
 
 
 @dataclass(frozen=True, slots=True)
+class DeclareWorks:
+    """As an entry of the site file's `works`."""
+
+    name: str
+    start_ns: int
+    end_ns: int
+
+
+@dataclass(frozen=True, slots=True)
 class Kept:
     """The blocks from here to the next `Silence` are one segment of a group, as an agent once cut it.
 
@@ -79,7 +88,7 @@ class Kept:
 
 
 NodeEvent = Block | Settled | ClockFault | Mistimed | SensorSwap
-Event = NodeEvent | Kept | Temperature | SlowReading | Silence | ClockStep | Acknowledge
+Event = NodeEvent | Kept | Temperature | SlowReading | Silence | ClockStep | Acknowledge | DeclareWorks
 
 
 def to_the_end(batches: Iterable[list[Event]]) -> Iterator[list[Event]]:

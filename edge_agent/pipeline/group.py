@@ -15,9 +15,9 @@ from edge_agent.pipeline.acquisition.stage import Acquisition, AcquisitionState
 from edge_agent.pipeline.alarms.records import Alarms, Records
 from edge_agent.pipeline.alarms.shocks import NEVER_NS, Shocks, Strike, Strikes
 from edge_agent.pipeline.cutting import Cut, Step
-from edge_agent.pipeline.detection.averaging import WINDOWS
 from edge_agent.pipeline.detection.weather import Weather
-from edge_agent.pipeline.events import Acknowledge, SensorSwap
+from edge_agent.pipeline.detection.windows import WINDOWS
+from edge_agent.pipeline.events import Acknowledge, DeclareWorks, SensorSwap
 from edge_agent.pipeline.measuring import Measurement, Meter, too_short
 from edge_agent.pipeline.messages import Alarm, Fault, Result, State, worst
 from edge_agent.pipeline.model import Model, signal_settings
@@ -101,6 +101,8 @@ class Group:
                 return list(map(Outcome, self._alarms.on_slow_reading(step, self._slow_limits[step.name])))
             case Acknowledge():
                 return list(map(Outcome, self._alarms.acknowledge(step)))
+            case DeclareWorks():
+                self._scorer.declare_works(step)
             case SensorSwap():
                 self._scorer.swap_sensor(step.node)
                 self._shocks.forget(step.node)
@@ -136,7 +138,8 @@ class Group:
             left_out=aligner.left_out,
             unsettled=aligner.unsettled,
             level=aligner.level,
-            counters=aligner.counters | {"forgotten_alarms": records.forgotten},
+            counters=aligner.counters
+            | {"forgotten_alarms": records.forgotten, "sense_failures": self._scorer.memory.failures},
             newest_ns=aligner.newest_ns,
             clock_errors_ns=aligner.clock_errors_ns,
         )
@@ -182,7 +185,7 @@ class Group:
         if memory.model == self._scorer.memory.model:
             self._scorer.memory, self._latest = memory, latest
         else:
-            self._latest = Latest(scored=latest.scored)
+            self._latest, self._scorer.memory.works = Latest(scored=latest.scored), memory.works
             self._scorer.memory.swapped = [*memory.swapped, *memory.mountings]
 
     def _score(self, cut: Cut, meter: Meter, measurements: Iterator[Measurement]) -> list[Outcome]:
@@ -193,7 +196,8 @@ class Group:
             measured = next(measurements)
             if meter is not self.meter:
                 (measured,) = self.meter.measure([segment])
-            judged = self._scorer.score(segment, measured)
+            found = self._scorer.score(segment, measured)
+            judged = found.result
             result = self._with_slow(self._shocks.with_peaks(judged, segment), segment, slow_faults)
             result = replace(result, faults=with_clock_faults(result.faults, cut.clock_errors_ns))
             alarms, latest = [], self._latest
@@ -202,7 +206,9 @@ class Group:
             else:
                 self._shocks.learn(segment, result)
                 changed_ns = self._changed_ns()
-                alarms = self._alarms.on_result(result, segment, changed_ns, self._scorer.changed_channels)
+                alarms = self._alarms.on_result(
+                    result, segment, changed_ns, found.changed_channels, found.worse_since_ns
+                )
                 scored = latest.scored if result.di is None else result.end
                 self._latest = Latest(judged.state, judged.faults, scored, segment.end_ns)
                 if changed_ns is not None:

@@ -25,23 +25,27 @@ class Layout:
         nodes = {node: [channels.index(name) for name in site.nodes[node].names] for node in site.group_nodes[group]}
         return cls(group, channels, nodes)
 
-    @property
+    @cached_property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(len(columns) for columns in self.nodes.values())
+
+    @cached_property
+    def first_columns(self) -> Ints:
+        return np.array([columns[0] for columns in self.nodes.values()])
+
+    @cached_property
     def triaxial(self) -> dict[str, list[int]]:
         return {node: columns for node, columns in self.nodes.items() if len(columns) == 3}
 
     @cached_property
     def node_numbers(self) -> Ints:
         """By column. A group's channels are listed node by node."""
-        return np.repeat(np.arange(len(self.nodes)), [len(columns) for columns in self.nodes.values()])
+        return np.repeat(np.arange(len(self.nodes)), self.widths)
 
     def most_of_node(self, values: NDArray[Any]) -> NDArray[Any]:
         """By column, the largest value among its node's channels. NaN counts for nothing."""
-        most: NDArray[Any] = np.fmax.reduceat(values, self._first_columns)[self.node_numbers]
+        most: NDArray[Any] = np.fmax.reduceat(values, self.first_columns)[self.node_numbers]
         return most
-
-    @cached_property
-    def _first_columns(self) -> Ints:
-        return np.array([columns[0] for columns in self.nodes.values()])
 
     def faults(self, affected: Bools, kind: FaultKind, detail: str) -> list[Fault]:
         """One fault per affected channel, or one for the node where all of several are."""

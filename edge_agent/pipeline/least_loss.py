@@ -64,8 +64,8 @@ def best_further_node(site: Monitoring, model: Model) -> NodePlace | None:
         gains = np.zeros(count)
         for element in range(len(deck.middles_m)):
             section = deck.section(element)
-            means = standing_means(detector.rule, _changes(deck, section, 100 * _TRIED_LOSS)).values()
-            told = sum(mean.values @ np.linalg.solve(mean.covariance, mean.values) for mean in means)
+            means = standing_means(detector.rule, _changes(deck, section, 100 * _TRIED_LOSS))
+            told = detector.rule.healthy.weigh(means).distances.squares[-1].sum()
             before, after = deck.shapes(section, np.full((1, 2), -_TRIED_LOSS), further)[1][:, :, -count:]
             gains += np.log1p((1 / variances) @ (after - before) ** 2 / (1 + told))
         if gains.max() > best:

@@ -53,6 +53,17 @@ class Place(msgspec.Struct, frozen=True):
     from_m: float
     to_m: float
     kind: PlaceKind
+    loss_percent: float | None = None  # of the stiffness over 5 % of a span, or of the support's
+    loss_range_percent: tuple[float, float] | None = None  # holds the truth nine times in ten
+
+
+class WorksStep(msgspec.Struct, frozen=True):
+    """What the latest declared works did to the bridge, as far as that has been learned."""
+
+    name: str
+    segments_left: int
+    shift_percent: float | None  # of all frequencies
+    added_mass_percent: float | None  # None if the step does not fit added mass
 
 
 class Thresholds(msgspec.Struct, frozen=True):
@@ -92,7 +103,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="r
     modes: tuple[Mode, ...] = ()
     senses: dict[str, float] = {}  # each one's share of the evidence
     tilt: dict[str, float] = {}  # by node, mrad from what the baseline expects
-    places: tuple[Place, ...] = ()
+    places: tuple[Place, ...] = ()  # the likeliest first
+    works: WorksStep | None = None
 
 
 class Explanation(msgspec.Struct, frozen=True, kw_only=True):
@@ -130,6 +142,7 @@ class Alarm(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="al
     waveform: Waveform | None = None
     by: str | None = None  # who acknowledged it, and why
     note: str | None = None
+    follows: str | None = None  # the `alarm_id` of the standing alarm that this one outgrew
 
 
 def message_id(*parts: object) -> str:

@@ -24,7 +24,7 @@ from firmware_bridge.samples import Block
 
 __all__ = ["GroupView", "Outcome", "Pipeline"]
 
-SNAPSHOT_FORMAT = 2
+SNAPSHOT_FORMAT = 3
 
 
 class _Snapshot(msgspec.Struct):

@@ -1,8 +1,9 @@
 """One segment in, one `result` out: sensor checks, both indices and the state."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ import numpy as np
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances
-from edge_agent.pipeline.detection.detector import Channels, Detector, Finding
-from edge_agent.pipeline.detection.location.places import Locator, beams_to_try
+from edge_agent.pipeline.detection.detector import Detector, Finding, History, Verdict
+from edge_agent.pipeline.detection.location.places import Locator, beams_to_try, means_of
 from edge_agent.pipeline.detection.location.signatures import signatures_of
-from edge_agent.pipeline.detection.rule import History, Verdict
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
+from edge_agent.pipeline.events import DeclareWorks
 from edge_agent.pipeline.features.remounting import as_before, fit_mounting, turned_back
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.measuring import Measurement, Meter, too_short
@@ -44,6 +45,16 @@ class Memory:
     gravity: Gravity | None = None
     swapped: list[str] = field(default_factory=list)  # nodes whose new mounting has yet to be measured
     mountings: dict[str, Floats] = field(default_factory=dict)
+    mistimed: tuple[str, ...] = ()  # the nodes that the previous segment found out of phase
+    works: dict[str, tuple[int, int]] = field(default_factory=dict)  # declared by a command: start and end, by name
+    failures: int = 0  # of a sense on a segment
+
+
+@dataclass(frozen=True)
+class Scored:
+    result: Result
+    changed_channels: Callable[[], tuple[str, ...]] = tuple
+    worse_since_ns: int | None = None  # the change has outgrown the one that was told
 
 
 class Scorer:
@@ -56,18 +67,21 @@ class Scorer:
         self._detector = detector_for(site, layout, self._group)
         self.memory = Memory(model.id if model else None)
         self.weather: Weather | None = None
+        self._works = {
+            name: (int(at[0]), int(at[1])) for name, period in site.works.items() for at in [period.interval()]
+        }
 
     def swap_sensor(self, node: str) -> None:
         memory = self.memory
         memory.held = [(fault, left) for fault, left in memory.held if fault.node != node]
         memory.swapped = list(dict.fromkeys([*memory.swapped, node]))
         memory.mountings = {other: matrix for other, matrix in memory.mountings.items() if other != node}
-        memory.history.forget(self._detector.rule.features_of(node))
+        self._detector.forget(memory.history, node)
         memory.gravity = memory.gravity or self._detector.first_gravity()
         memory.gravity.forget(self._layout.nodes[node])
 
-    def changed_channels(self) -> tuple[str, ...]:
-        return self._detector.changed_channels(self.memory.history)
+    def declare_works(self, event: DeclareWorks) -> None:
+        self.memory.works[event.name] = event.start_ns, event.end_ns
 
     @property
     def meter(self) -> Meter:
@@ -76,35 +90,39 @@ class Scorer:
             self._meter = replace(self._meter, mountings=self.memory.mountings)
         return self._meter
 
-    def score(self, segment: Segment, measured: Measurement) -> Result:
+    def score(self, segment: Segment, measured: Measurement) -> Scored:
         """Takes what `meter` measured."""
         layout, memory, group = self._layout, self.memory, self._group
         if segment.temperature is not None:
             self.weather = follow(self.weather, segment.t_ns, segment.temperature)
         if too_short(self._site, segment):
-            return self._result(segment, measured.levels, (), judged=False, reason=measured.reason)
+            return Scored(self._result(segment, measured.levels, (), judged=False, reason=measured.reason))
         if group and memory.swapped:
             self._measure_mountings(turned_back(segment, layout, memory.mountings), group)
             (measured,) = self.meter.measure([segment])
-        levels, faults, usable, trusted = measured.levels, list(measured.faults), measured.usable, measured.trusted
-        held = [fault for fault, _ in memory.held]
+        levels, faults = measured.levels, list(measured.faults)
+        memory.failures += len(measured.sensed.failed)
         if measured.reason:
-            return self._result(segment, levels, self._hold(faults), reason=measured.reason)
+            return Scored(self._result(segment, levels, self._hold(faults), reason=measured.reason))
 
         memory.gravity = memory.gravity or self._detector.first_gravity()
         now = Circumstances(segment.t_ns, fresh(self.weather, segment.t_ns), segment.slow)
-        load = group.sensors.load(levels, trusted) if group else 1.0
-        memory.history.excused = bool(faults or memory.held)
-        memory.history.misread = any(fault.kind in ("gain", "skew") for fault in held)
+        load = group.sensors.load(levels, measured.trusted) if group else 1.0
         loaded = not group or load >= group.sensors.least_load
-        channels = Channels(usable, trusted, loaded)
-        finding = self._detector.examine(
-            segment, now, measured, channels, (memory.gravity, memory.history, memory.verdict)
-        )
-        diagnosed = {fault.node for fault in faults}
-        named = self._hold(faults + [fault for fault in finding.faults if fault.node not in diagnosed])
+        works = self._works | memory.works
+        finding = self._detector.examine(now, measured, loaded, works, (memory.gravity, memory.history, memory.verdict))
+        # A wrong clock lasts, and a pole that was taken for another mode does not.
+        known = {*memory.mistimed, *(fault.node for fault, _ in memory.held)}
+        slow = [fault for fault in measured.mistimed if fault.node in known and memory.verdict.level != "alarm"]
+        memory.mistimed = tuple(fault.node for fault in measured.mistimed)
+        for found in slow, finding.faults:
+            faults += [fault for fault in found if fault.node not in {earlier.node for earlier in faults}]
+        named = self._hold(faults)
+        changed = partial(self._detector.changed_channels, finding.judgement), finding.worse_since_ns
         if not group:
-            return self._result(segment, levels, named, finding=finding, reason="there is no model yet")
+            return Scored(
+                self._result(segment, levels, named, finding=finding, reason="there is no model yet"), *changed
+            )
         prediction = self.meter.predict_without(segment, measured, layout.affected(named))
         di_rmse, rmse_limit, rmse = prediction.di_rmse, prediction.threshold, prediction.rmse_m_s2
         fields: dict[str, Any] = {"di_rmse": di_rmse, "thresholds": self._detector.thresholds(rmse_limit)}
@@ -116,7 +134,7 @@ class Scorer:
             fields |= {"di": finding.judgement.di, "evidence": finding.judgement.evidence, "outside": outside}
         else:
             fields["reason"] = "the model has no sense that could measure its vibration"
-        return self._result(segment, levels, named, finding=finding, rmse=rmse, **fields)
+        return Scored(self._result(segment, levels, named, finding=finding, rmse=rmse, **fields), *changed)
 
     def _measure_mountings(self, segment: Segment, group: GroupModel) -> None:
         memory, levels = self.memory, levels_of(segment)
@@ -148,7 +166,7 @@ class Scorer:
     ) -> Result:
         site, group, model = self._site.site, self._layout.group, self.memory.model
         outside = bool(model and (fields.get("outside") or fields.get("reason")))
-        tilt_mrad = finding.tilt.mrad if finding else np.full(len(segment.channels), np.nan)
+        tilt_mrad = finding.tilt_mrad if finding else np.full(len(segment.channels), np.nan)
         if finding:
             fields |= self._findings(finding)
         by_channel = zip(segment.channels, levels.rms.tolist(), tilt_mrad.round(2).tolist(), strict=True)
@@ -172,21 +190,25 @@ class Scorer:
         )
 
     def _findings(self, finding: Finding) -> dict[str, Any]:
-        by_sense, total = finding.judgement.by_sense, sum(finding.judgement.by_sense.values())
-        tilts = {node: math.hypot(*finding.tilt.mrad[axes]) for node, axes in self._layout.triaxial.items()}
+        odds: dict[str, float] = {}
+        for sense, own in zip(self._detector.rule.stack.senses, finding.judgement.by_sense.tolist(), strict=True):
+            shown = sense if sense in self._detector.baseline.scatters else "tilt"
+            odds[shown] = odds.get(shown, 0.0) + max(own, 0.0)
+        total, mrad = sum(odds.values()), finding.tilt_mrad.tolist()
+        tilts = {node: math.hypot(*(mrad[axis] for axis in axes)) for node, axes in self._layout.triaxial.items()}
         return {
             "modes": finding.modes,
-            "senses": {sense: round(squared / total, 2) for sense, squared in by_sense.items() if total},
+            "senses": {sense: round(own / total, 2) for sense, own in odds.items() if total},
             "tilt": {node: round(mrad, 2) for node, mrad in tilts.items() if math.isfinite(mrad)},
-            "detectable_percent": self._detector.detectable_percent,
+            "detectable_percent": finding.detectable_percent,
             "places": self._places(finding),
+            "works": self.memory.history.works.latest,
         }
 
     def _places(self, finding: Finding) -> tuple[Place, ...]:
         if self.memory.verdict.level == "normal" or not self._locator:
             return ()
-        rule, history = self._detector.rule, self.memory.history
-        return self._locator.recent_places(rule, history, finding.judgement.window, finding.tilt)
+        return self._locator.places(means_of(self._detector.rule.stack, finding.judgement))
 
     @cached_property
     def _locator(self) -> Locator | None:

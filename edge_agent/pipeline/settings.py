@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import field
 
+from edge_agent.pipeline.period import Period
 from firmware_bridge.errors import SettingError
 from firmware_bridge.nodes import Node, Settings, Unit
 from firmware_bridge.slow_channels import SlowChannel, check_slow_channels
@@ -69,6 +70,7 @@ class Monitoring(Settings, frozen=True):
     alarms: Alarms = Alarms()
     max_lateness_s: float = 360.0
     max_unscored_h: float = 72.0
+    works: dict[str, Period] = field(default_factory=dict)  # by name
 
     def __post_init__(self) -> None:
         check_name("site", self.site)
@@ -89,6 +91,10 @@ class Monitoring(Settings, frozen=True):
         self._check_groups()
         self._check_slow()
         self._check_structure()
+        for name, period in self.works.items():
+            if not (period.since and period.until):
+                raise SettingError(f"works.{name}", "lacks a date; give both `from` and `until`")
+            period.interval(f"works.{name}.")
 
     @property
     def group_nodes(self) -> dict[str, tuple[str, ...]]:

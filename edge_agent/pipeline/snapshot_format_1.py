@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from edge_agent.pipeline.arrays import decode_array
-from edge_agent.pipeline.detection.rule import History
+from edge_agent.pipeline.detection.detector import History
 from firmware_bridge.samples import Floats
 
 _AVERAGED = 14  # segments of equal weight that its running sums were worth
@@ -34,4 +34,4 @@ def history_of_format_1(group: msgspec.Raw) -> History:
     covariances = np.linalg.inv(memory.evidence.information)
     shifts = np.sum(covariances[:, 0] * memory.evidence.total, axis=1)
     row = [shifts, np.sqrt(count * covariances[:, 0, 0]), 0 * shifts, 0 * shifts]
-    return History({"modes": np.tile(row, (count, 1, 1))})
+    return History(recent={"modes": np.tile(row, (count, 1, 1))})

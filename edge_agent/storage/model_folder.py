@@ -1,5 +1,6 @@
 """A model on disk: a manifest, ONNX graphs and the baseline's arrays. Nothing in it is code."""
 
+import dataclasses
 import hashlib
 import re
 from pathlib import Path
@@ -11,11 +12,11 @@ from edge_agent.pipeline.arrays import decode_array, encode_array
 from edge_agent.pipeline.model import GroupModel, Model, model_settings
 from edge_agent.pipeline.prediction.predictor import Predictor
 from edge_agent.pipeline.settings import Monitoring
-from edge_agent.storage import model_format_1
+from edge_agent.storage import model_format_1, model_format_2
 from firmware_bridge.atomic import drafting
 from firmware_bridge.errors import InputError
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 MANIFEST = "manifest.json"
 BASELINES = "baselines.json"
 _FILE_NAME = re.compile(r"\w[\w.-]*")
@@ -112,6 +113,11 @@ def load_model(folder: Path, site: Monitoring | None = None) -> Model:
             groups = msgspec.json.decode(files[BASELINES], type=dict[str, GroupModel], dec_hook=decode_array)
     except msgspec.DecodeError as error:
         raise InputError(f"{folder / BASELINES}: {error}; {_DAMAGED}") from None
+    if manifest.format == 2:
+        groups = {
+            name: dataclasses.replace(one, baseline=model_format_2.migrated(one.baseline))
+            for name, one in groups.items()
+        }
     for group in groups.values():
         full = group.predictors[0]
         Predictor(files[full.graph], full.inputs, full.outputs, manifest.settings["predictor.lags"])

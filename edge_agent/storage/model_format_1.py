@@ -6,11 +6,11 @@ import msgspec
 import numpy as np
 
 from edge_agent.pipeline.arrays import decode_array
-from edge_agent.pipeline.detection.baseline import Baseline, Calibration
+from edge_agent.pipeline.detection.baseline import Baseline, Calibration, unseen_wander
 from edge_agent.pipeline.detection.conditions import Circumstances, Conditions, Coverage
 from edge_agent.pipeline.detection.expectation import Expectation, Scatter
-from edge_agent.pipeline.detection.nuisances import unseen_wander
 from edge_agent.pipeline.detection.weather import Climate
+from edge_agent.pipeline.detection.windows import WINDOWS
 from edge_agent.pipeline.features.modes import ModeSet
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
@@ -88,7 +88,7 @@ def _baseline(modal: _Modal) -> Baseline:
         scatter = Scatter(np.eye(at.sum()), old.wander[np.ix_(at, at)], usual_errors, np.full(at.sum(), _REACH))
         scatters[sense] = unseen_wander(sense, scatter, senses, conditions)
     calibration = Calibration(
-        {"shapes": np.full(3, _SHAPE_SCALE)},
+        {"shapes": np.full(len(WINDOWS) + 1, _SHAPE_SCALE)},
         location=_LOCATION,
         scale=_SCALE,
         stretches_per_year=modal.calibration["stretches_per_year"],

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
-from edge_agent.baseline_settings import Period
+from edge_agent.pipeline.period import Period
 from edge_agent.site import Site
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.data_frame import frame_table

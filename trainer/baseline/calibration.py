@@ -5,20 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edge_agent.pipeline.detection.averaging import WINDOWS
-from edge_agent.pipeline.detection.baseline import Baseline, Calibration
-from edge_agent.pipeline.detection.conditions import Circumstances
-from edge_agent.pipeline.detection.evidence import chi_square_limit
+from edge_agent.pipeline.detection.baseline import Baseline, Calibration, unseen_wander
+from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances
 from edge_agent.pipeline.detection.expectation import Scatter
-from edge_agent.pipeline.detection.nuisances import unseen_wander
-from edge_agent.pipeline.detection.rule import Distances, History, Rule
+from edge_agent.pipeline.detection.likelihood import Distances, chi_square_limit
+from edge_agent.pipeline.detection.rule import Rule, as_distance
 from edge_agent.pipeline.detection.tilt import Tilt
+from edge_agent.pipeline.detection.windows import WINDOWS, Recent
 from edge_agent.pipeline.features.reading import Reading, Sense
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Bools, Floats
 from trainer.baseline.climate import fit_conditions
-from trainer.baseline.regression import fit_expectation, fit_scatter, misfits
+from trainer.baseline.regression import fit_expectation, fit_scatter
 
 _FOLDS, _MOST_BLOCKS, _LEAST_BLOCK = 4, 16, 40
 _LEAST_WANDER = 2e-4  # less is not believed of a ratio or a frequency, and a change within it would not matter
@@ -31,7 +30,7 @@ _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
 _MOST_ROTATION_ERROR = 0.1
 _STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
 _LEAST_NARROWING = 0.3
-_CHANCE_PEAK = 3.0  # of a stretch, above the mean, once the wander that a short baseline did not show has come
+_CHANCE_PEAK = 4.0  # of a stretch, once the wander that a short baseline did not show has come
 # Of the Gumbel law. A chi-square's is 2, but a year gives only some 25 draws of the wander from which to know its size.
 _LEAST_TAIL = 3.2
 
@@ -61,21 +60,26 @@ def fit_baseline(
     if senses.modes:
         forced = bool(np.median([example.quiet_share for example in examples]) > _NEVER_QUIET)
         senses, readings = _with_reliable_modes(senses, readings, terms, forced)
+    if senses.modes:
+        senses = replace(senses, predictor=None)
+        readings.pop("predictor", None)
     if senses.rotation and not np.median(readings["rotation"].errors) < _MOST_ROTATION_ERROR:
         senses = replace(senses, rotation=None)
         del readings["rotation"]
     longest = _longest_runs(np.isnan(readings["modes"].values)) if senses.modes else np.zeros(0)
     longest = np.maximum(longest, _UNSEEN_MISSES * conditions.coverage.shortness)
-    baseline = _fit(Baseline(senses, conditions, longest_misses=longest), readings, terms, np.ones(len(terms), bool))
+    days, everything = np.array([example.now.t_ns for example in examples]) / DAY_NS, np.ones(len(terms), bool)
+    baseline = _fit(Baseline(senses, conditions, longest_misses=longest), readings, terms, days, everything)
 
     count = min(max(len(examples) // _LEAST_BLOCK, _FOLDS), _MOST_BLOCKS)
-    blocks = np.arange(len(examples)) * count // len(examples)
-    rules = [Rule(_fit(baseline, readings, terms, blocks % _FOLDS != fold), layout) for fold in range(_FOLDS)]
-    history, held_out = History(), []
-    for at, (example, block) in enumerate(zip(examples, blocks.tolist(), strict=True)):
-        rule = rules[block % _FOLDS]
+    folds = np.arange(len(examples)) * count // len(examples) % _FOLDS
+    rules = [Rule(_fit(baseline, readings, terms, days, folds != fold), layout) for fold in range(_FOLDS)]
+    recent, unseen, held_out = Recent.empty(rules[0].stack.size, rules[0].healthy.context_size), None, []
+    for at, (example, fold) in enumerate(zip(examples, folds.tolist(), strict=True)):
         own = {sense: Reading(all_.values[at], all_.errors[at], all_.levels[at]) for sense, all_ in readings.items()}
-        held_out.append(rule.distances(history, rule.baseline.residuals(own, example.now, example.tilt)[0]))
+        residual, shift = rules[fold].healthy.residual(own, example.now, example.tilt, unseen)
+        unseen = example.now.t_ns, shift
+        held_out.append(rules[fold].healthy.weigh(recent.add(example.now.t_ns, residual)).distances)
     return replace(baseline, calibration=_calibrate(rules[0], held_out, conditions.coverage.shortness, per_year))
 
 
@@ -110,7 +114,7 @@ def _with_reliable_modes(
     return replace(senses, modes=replace(senses.modes, tracked=tracked) if tracked.any() else None), readings
 
 
-def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, used: Bools) -> Baseline:
+def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, days: Floats, used: Bools) -> Baseline:
     assert baseline.conditions
     expectations, scatters = {}, dict[Sense, Scatter]()
     for sense, whole in readings.items():
@@ -120,38 +124,42 @@ def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, used
         )
         expected = expectations[sense] = fit_expectation(some, terms[used], known.error_model if known else None)
         scatter = fit_scatter(
-            misfits(expected, some, terms[used]), expected.errors(some), _LEAST_WANDER * (sense != "slow")
+            expected.misfit(some, terms[used]), expected.errors(some), days[used], _LEAST_WANDER * (sense != "slow")
         )
         scatters[sense] = unseen_wander(sense, scatter, baseline.senses, baseline.conditions)
     return replace(baseline, expectations=expectations, scatters=scatters)
 
 
-def _calibrate(rule: Rule, held_out: list[tuple[Distances, float]], shortness: float, per_year: float) -> Calibration:
-    scales: dict[Sense, Floats] = {}
-    for sense in rule.baseline.scatters:
-        ratios = np.ma.masked_invalid(
-            [
-                [
-                    one[sense].whole / chi_square_limit(one[sense].freedom) if sense in one else np.nan
-                    for one in by_window
-                ]
-                for by_window, _ in held_out
-            ]
-        )
-        # Wander is slow, and one year shows little of it. So the law of the leading sense is never narrowed.
-        least = 1 if sense == rule.leading else max(shortness, _LEAST_NARROWING)
-        scales[sense] = 1 / np.maximum(np.quantile(ratios.filled(0), 0.99, axis=0), least)
-    history = History()
-    judgements = [rule.judge(history, *one, scales) for one in held_out]
-    di, squares = np.array([(judgement.di, judgement.evidence**2) for judgement in judgements]).T
+def _calibrate(rule: Rule, held_out: list[Distances], shortness: float, per_year: float) -> Calibration:
+    """The rivals are left out. They can only lower the evidence, so the limits err on the safe side."""
+    # Segments by windows. Where there is no day's window, the longest stands in.
+    squares, freedoms, pulls, precisions = (
+        np.array([np.concatenate([part, part[-1:]])[: len(WINDOWS) + 1] for part in parts])
+        for parts in zip(*(vars(one).values() for one in held_out), strict=True)
+    )
+    senses, leading = rule.stack.senses, "modes" if rule.baseline.senses.modes else "predictor"
+    ratios = squares / chi_square_limit(freedoms.clip(1))
+    ratios[..., 0] = 2 * rule.likelihood.directed_odds(pulls, precisions)[..., 0] / chi_square_limit(1)
+    # Wander is slow, and one year shows little of it. So the law of the leading sense is never narrowed.
+    least = [1 if sense == leading else max(shortness, _LEAST_NARROWING) for sense in senses]
+    scales = np.where(
+        np.isin(senses, list(rule.baseline.scatters)), 1 / np.maximum(np.quantile(ratios, 0.99, axis=0), least), 1
+    )
+    directed = scales[:, : pulls.shape[2], None]
+    scaled = Distances(squares * scales, freedoms, pulls * directed, precisions * directed[..., None])
+    odds = rule.likelihood.bridge_odds(scaled).sum(axis=2)
+    di, squares = as_distance(odds[:, 0]), as_distance(odds.max(axis=1)) ** 2
 
     length = min(_STRETCH, max(len(squares) // _LEAST_STRETCHES, 1))
     peaks = np.array([stretch.max() for stretch in np.array_split(squares, len(squares) // length)])
     # Through two quantiles, so that a few odd stretches of the baseline do not blunt the alarm.
     shares = np.array([0.5, 0.95])
     (middle, high), (low_rarity, high_rarity) = np.quantile(peaks, shares), -np.log(-np.log(shares))
-    freedom = 1 if rule.leading == "modes" else len(rule.baseline.scatters[rule.leading].reach)
-    scale = max((high - middle) / (high_rarity - low_rarity), _LEAST_TAIL, np.sqrt(2 * freedom))
-    location = max(middle, shortness * (freedom + _CHANCE_PEAK)) - scale * low_rarity
-    limit = max(np.quantile(di, 0.99), np.sqrt(chi_square_limit(freedom)))
-    return Calibration(scales, float(limit), float(max(location, 0)), float(scale), per_year / length)
+    shown = (high - middle) / (high_rarity - low_rarity)
+    scale = max(shown, _LEAST_TAIL)
+    location = max(middle, shortness * _CHANCE_PEAK) - scale * low_rarity
+    limit = max(np.quantile(di, 0.99), np.sqrt(chi_square_limit(1)))
+    by_sense = {sense: scales[:, senses.index(sense)] for sense in rule.baseline.scatters}
+    return Calibration(
+        by_sense, float(limit), float(max(location, 0)), float(scale), per_year / length, bool(shown < scale)
+    )

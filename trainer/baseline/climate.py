@@ -7,11 +7,12 @@ from itertools import product
 import numpy as np
 
 from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances, Conditions, Coverage, day_of_year
-from edge_agent.pipeline.detection.weather import LAGS_H, Climate
+from edge_agent.pipeline.detection.weather import LAGS_H, Climate, season_terms
 from firmware_bridge.samples import YEAR_2000_NS, Floats, Ints
 
 _LEAST_SEGMENTS, _LEAST_DAYS, _LEAST_RANGE_C = 20, 1.0, 2.0
 _FROST_C, _FROST_WIDTHS_C = np.arange(-5, 3.1, 0.5), (0.6, 1.2, 2.4)
+_DAYS_FOR_SEASONS, _LEAST_SEASON_SCATTER_C = 270, 3.0  # one year shows little of how years differ
 _SEGMENTS_FOR_WEATHER_DETAIL = 200
 LONGEST_PAUSE_NS = 7 * DAY_NS
 
@@ -28,8 +29,15 @@ def fit_conditions(
     """`shifts` are log frequencies about their usual values, segments by modes, and `errors` theirs."""
     times_ns = np.array([now.t_ns for now in seen])
     days = {day_of_year(t_ns) for t_ns in times_ns.tolist() if t_ns >= YEAR_2000_NS}
-    coverage = Coverage(covered_days(times_ns), tuple(sorted(days)))
+    coverage = Coverage(covered_days(times_ns), tuple(sorted(days)), int(times_ns.max()))
     climate = _fit_climate(seen, shifts, errors) if coverage.days >= _LEAST_DAYS else None
+    if climate and coverage.days >= _DAYS_FOR_SEASONS and days:
+        known_ns, slow_c = np.array(
+            [(now.t_ns, now.weather.smoothed_c[climate.lags[1]]) for now in seen if now.weather]
+        ).T
+        fitted = np.linalg.lstsq(season_terms(known_ns).T, slow_c)[0]
+        scatter_c = max(float(np.std(slow_c - fitted @ season_terms(known_ns))), _LEAST_SEASON_SCATTER_C)
+        climate = replace(climate, season_c=np.append(fitted, scatter_c))
 
     covariates = np.ma.masked_invalid([now.covariates(explaining) for now in seen])
     used = covariates.count(axis=0) >= max(len(seen) / 2, _LEAST_SEGMENTS)

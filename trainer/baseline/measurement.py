@@ -80,12 +80,14 @@ class Measurement:
             self.rejected.update(reasons)
             return
         rest_m_s2 = np.where(sound, levels.rest, np.nan)
+        weather = fresh(self._weather, segment.t_ns)
+        air_c = weather.air_c if weather else None
+        tilt = self.gravity.tilt(layout, segment.t_ns, rest_m_s2, air_c)
         if segment.t_ns in self._examples_ns:
-            now = Circumstances(segment.t_ns, fresh(self._weather, segment.t_ns), segment.slow)
-            tilt = self.gravity.tilt(layout, segment.t_ns, rest_m_s2, segment.temperature)
+            now = Circumstances(segment.t_ns, weather, segment.slow)
             quiet_share = float(np.min(levels.quiet / levels.rms.clip(1e-12)))
             self.examples.append(Example(now, measured.sensed.readings, tilt, quiet_share))
-        self.gravity.follow(segment.t_ns, rest_m_s2, segment.temperature, ~sound)
+        self.gravity.follow(segment.t_ns, rest_m_s2, air_c, tilt, standing=False)
         if segment.t_ns not in self._learnt_from_ns and self._errors.wants():
             self._errors.add(self._predictors.rmse(segment.filtered))
         load = self.sensors.load(levels, sound)

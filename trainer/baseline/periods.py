@@ -7,8 +7,9 @@ from datetime import UTC, tzinfo
 
 import msgspec
 
-from edge_agent.baseline_settings import BaselineSettings, Interval, Period
+from edge_agent.baseline_settings import BaselineSettings
 from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.period import Interval, Period
 from firmware_bridge.samples import rfc3339
 
 _BEFORE, _AFTER = "before the baseline", "after the baseline"

@@ -11,6 +11,7 @@ from firmware_bridge.samples import Floats
 _OUTLIER = 3.0  # standard deviations
 _RIDGE = 1.0  # as many segments as say that a slope is zero
 _AVERAGED = 12  # segments, for the wander
+_BUSY, _LEAST_DAYS = 2 * _AVERAGED, 20  # segments in a day, and such days, for the wander of a day
 _SEGMENTS_PER_DIRECTION = 4  # that a covariance needs before one more of its directions is believed
 _LEAST_INDEPENDENT = 0.01  # of a feature's variance, that the others do not explain
 _FLOOR_SHARES = np.array([0.01, 0.1, 0.3, 1, 3, 10, 100])  # of the usual variance of a segment's own estimate
@@ -29,18 +30,13 @@ def fit_expectation(readings: Reading, terms: Floats, error_model: Floats | None
     for _ in range(2 if error_model is None else 1):
         expectation = replace(expectation, slopes=slopes + _robust_fit(design, readings, expectation, slopes[0]))
         if error_model is None:
-            learnt = _error_model(misfits(expectation, readings, terms), readings.errors)
+            learnt = _error_model(expectation.misfit(readings, terms), readings.errors)
             expectation = replace(expectation, error_model=learnt)
     return expectation
 
 
-def misfits(expectation: Expectation, readings: Reading, terms: Floats) -> Floats:
-    design = _design(expectation, readings, terms)
-    return readings.values - (design @ expectation.slopes.T[:, :, None])[:, :, 0].T
-
-
-def fit_scatter(values: Floats, errors: Floats, least_wander: float) -> Scatter:
-    """From residuals and their standard errors."""
+def fit_scatter(values: Floats, errors: Floats, days: Floats, least_wander: float) -> Scatter:
+    """From residuals, their standard errors and their times."""
     present, count = np.isfinite(values), len(values)
     values, usual_errors = np.nan_to_num(values), _quantiles(np.where(present, errors, np.nan), [0.5])[0]
     usual_errors = np.where(np.isnan(usual_errors), errors.max(axis=0), usual_errors)
@@ -56,7 +52,16 @@ def fit_scatter(values: Floats, errors: Floats, least_wander: float) -> Scatter:
     noise = np.linalg.cholesky(correlation) * usual_errors[:, None]
     wander = _steadied(means.T @ means / len(means), noise, count / length) + least_wander**2 * np.eye(len(noise))
     sizes = np.abs(values) / np.sqrt(errors**2 + np.diag(wander))
-    return Scatter(correlation, wander, usual_errors, np.sort(sizes, axis=0)[-2])
+    daily = None
+    whole = [
+        run
+        for run in map(slice, range(0, count, 2 * length), days.searchsorted(days[:: 2 * length] + 1))
+        if run.stop - run.start > _BUSY
+    ]
+    if len(independent := np.unique(days[[run.start for run in whole]].round())) >= _LEAST_DAYS:
+        means = np.array([_robust_mean(values[run], present[run], errors[run], usual_errors) for run in whole])
+        daily = _steadied(means.T @ means / len(means), noise, len(independent)) + least_wander**2 * np.eye(len(noise))
+    return Scatter(correlation, wander, usual_errors, np.sort(sizes, axis=0)[-2], daily)
 
 
 def _design(expectation: Expectation, readings: Reading, terms: Floats) -> Floats:

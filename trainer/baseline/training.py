@@ -179,4 +179,6 @@ def _group_model(
     if candidates and (reliable := baseline.senses.modes):
         modes = replace(candidates, tracked=np.isin(candidates.frequency_hz, reliable.tracked_hz))
         baseline = replace(baseline, senses=replace(baseline.senses, modes=modes))
-    return GroupModel(predictors, sensors, replace(baseline, gravity=measured.gravity), measured.peaks)
+    return GroupModel(
+        predictors, sensors, replace(baseline, gravity=replace(measured.gravity, origin=None)), measured.peaks
+    )

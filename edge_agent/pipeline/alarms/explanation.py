@@ -6,10 +6,11 @@ from statistics import median
 import numpy as np
 
 from edge_agent.pipeline.alarms.shocks import Strike
-from edge_agent.pipeline.messages import Explanation, Fault, Place, Result, Waveform, figures
-from firmware_bridge.samples import Floats, rfc3339
+from edge_agent.pipeline.messages import Alarm, Explanation, Fault, Place, Result, Waveform, figures
+from firmware_bridge.samples import NS_PER_S, Floats, parse_rfc3339, rfc3339
 
 _TOLD_TILT_MRAD = 0.5
+_SUDDEN_NS = 5 * 86400 * NS_PER_S
 _WAVEFORM_VALUES = 6000
 _WAVEFORM_CHANNELS = 6
 _LASTING = {
@@ -19,9 +20,14 @@ _LASTING = {
 }
 
 
-def of_change(result: Result, since_ns: int, channels: tuple[str, ...]) -> Explanation:
-    since = datetime.fromisoformat(rfc3339(since_ns))
-    parts = [f"The response has changed since {since.day} {since:%b %Y, %H:%M} UTC."]
+def of_change(result: Result, since_ns: int, channels: tuple[str, ...], outgrown: Alarm | None = None) -> Explanation:
+    """The first sentence gives size, place and trend."""
+    sudden = parse_rfc3339(result.start) - since_ns < _SUDDEN_NS
+    trend = f"{'new' if sudden else 'growing'} since {_date(since_ns)}"
+    if outgrown:
+        was = _size(outgrown.explanation)
+        trend = f"worse since {_date(since_ns)}; the alarm of {_date(parse_rfc3339(outgrown.time))} found {was}"
+    parts = [f"The response has changed: {_size(result)}, {trend}."]
     shifts = [(mode.baseline_hz, mode.shift_percent) for mode in result.modes if mode.shift_percent is not None]
     if shifts:
         # In frost all may read high, and the mode that tells is the one that stayed behind.
@@ -32,11 +38,29 @@ def of_change(result: Result, since_ns: int, channels: tuple[str, ...]) -> Expla
         parts.append(f"Frequencies against the baseline: {', '.join(told)}.")
     if tilts := [f"{node} by {mrad:.1f} mrad" for node, mrad in result.tilt.items() if mrad >= _TOLD_TILT_MRAD]:
         parts.append(f"Tilted: {', '.join(tilts)}.")
-    if result.places:
-        parts.append(f"It would fit {', or '.join(map(_place_in_words, result.places))}.")
+    if result.places[1:]:
+        parts.append(f"It would also fit {', or '.join(map(_place_in_words, result.places[1:]))}.")
     if channels:
         parts.append(f"It shows most in {', '.join(channels)}.")
     return explain(result, " ".join(parts), channels)
+
+
+def _date(t_ns: int) -> str:
+    moment = datetime.fromisoformat(rfc3339(t_ns))
+    return f"{moment.day} {moment:%b %Y, %H:%M} UTC"
+
+
+def _size(found: Result | Explanation) -> str:
+    """At the likeliest place, or without one the largest change of a frequency or a tilt."""
+    if found.places:
+        return f"what fits {_place_in_words(found.places[0])}"
+    shift, hz = max(
+        ((mode.shift_percent or 0, mode.baseline_hz) for mode in found.modes), key=lambda m: abs(m[0]), default=(0, 0)
+    )
+    node, mrad = max(found.tilt.items(), key=lambda item: item[1], default=("", 0.0))
+    sizes = [f"a {'fall' if shift < 0 else 'rise'} of {abs(shift):.1f} % at {hz:.1f} Hz"] * (abs(shift) >= 0.05)
+    sizes += [f"a tilt of {mrad:.1f} mrad at {node}"] * (mrad >= _TOLD_TILT_MRAD)
+    return " and ".join(sizes) or "a change that no frequency or tilt measures"
 
 
 def _place_in_words(place: Place) -> str:
@@ -45,7 +69,11 @@ def _place_in_words(place: Place) -> str:
         "support": "a moved or softer support",
         "bearing": "a seized bearing",
     }
-    return f"{changes[place.kind]} between {place.from_m:.1f} and {place.to_m:.1f} m"
+    change = changes[place.kind]
+    if place.kind == "stiffness" and place.loss_range_percent:
+        low, high = place.loss_range_percent
+        change = f"a loss of about {place.loss_percent:.0f} % of the stiffness ({low:.0f} to {high:.0f} %)"
+    return f"{change} between {place.from_m:.1f} and {place.to_m:.1f} m"
 
 
 def of_strike(strike: Strike) -> Explanation:

@@ -90,10 +90,19 @@ class Alarms:
             self.state.active.pop(f"slow {name}", None)
 
     def on_result(
-        self, result: Result, segment: Segment, changed_ns: int | None, channels: Callable[[], tuple[str, ...]]
+        self,
+        result: Result,
+        segment: Segment,
+        changed_ns: int | None,
+        channels: Callable[[], tuple[str, ...]],
+        worse_since_ns: int | None = None,
     ) -> list[Alarm]:
         """`changed_ns` is since when the response has changed, if that is an alarm."""
         state = self.state
+        # An alarm that was outgrown stands for as long as the one that follows it.
+        outgrown = state.active.pop("change", None) if changed_ns is not None and worse_since_ns is not None else None
+        if outgrown:
+            state.active[f"change {outgrown.alarm_id}"], changed_ns = outgrown, worse_since_ns
         state.calm = state.calm + 1 if result.state in ("normal", "learning") else 0
         # A week without any result, or a leap of the clock, is no week of unease.
         if abs(segment.t_ns - (state.judged_ns or 0)) > _WEEK_NS and state.judged_ns is not None:
@@ -114,7 +123,11 @@ class Alarms:
         turned = {fault.node for fault in earlier if fault.kind == "orientation"}
         tilted = any(fault.kind == "orientation" or fault.node in turned for fault in result.faults)
         conditions: list[tuple[Subject, int | None, Callable[[], Explanation]]] = [
-            ("change", changed_ns, lambda: explanation.of_change(result, changed_ns or segment.t_ns, channels())),
+            (
+                "change",
+                changed_ns,
+                lambda: explanation.of_change(result, changed_ns or segment.t_ns, channels(), outgrown),
+            ),
             ("tilt", segment.t_ns if tilted else None, lambda: explanation.of_tilt(result)),
             ("lasting", state.uneasy_since_ns if lasting else None, lambda: explanation.of_lasting(result)),
         ]
@@ -122,11 +135,13 @@ class Alarms:
         for subject, since_ns, explain in conditions:
             if since_ns is None and subject in state.active:
                 told = explanation.explain(result, "What raised this alarm no longer shows.")
-                messages += self._clear(subject, segment.end_ns, told)
+                for standing in [standing for standing in state.active if standing.split()[0] == subject]:
+                    messages += self._clear(standing, segment.end_ns, told)
             elif since_ns is not None and subject not in state.active:
                 shown = explanation.waveform(segment.t_ns, segment.rate_hz, segment.channels, segment.samples)
+                follows = outgrown.alarm_id if outgrown and subject == "change" else None
                 messages.append(
-                    self._raise(subject, since_ns, segment.end_ns, segment.era, result.model, explain(), shown)
+                    self._raise(subject, since_ns, segment.end_ns, segment.era, result.model, explain(), shown, follows)
                 )
         return messages
 
@@ -155,6 +170,7 @@ class Alarms:
         model: str | None,
         told: Explanation,
         shown: Waveform | None,
+        follows: str | None = None,
     ) -> Alarm:
         alarm_id = message_id(self._site, self._group, subject, model, t_ns, era)
         record = Alarm(
@@ -168,6 +184,7 @@ class Alarms:
             time=rfc3339(t_ns),
             model=model,
             explanation=told,
+            follows=follows,
         )
         self.state.active[subject] = self.state.open[alarm_id] = record
         if len(self.state.open) > _MOST_OPEN:

@@ -3,10 +3,11 @@
 import math
 import statistics
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from edge_agent.pipeline.detection.weather import Climate, Weather
+from edge_agent.pipeline.detection.weather import LAGS_H, Climate, Weather
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Floats
 
 DAY_NS = 86400 * NS_PER_S
@@ -14,7 +15,9 @@ _SEASON_MARGIN_DAYS = 10
 OUTSIDE_C = 2.0
 # Bounds on what weather does to a frequency, from the largest effects in the literature.
 _MOST_PER_C, _MOST_FROST_PER_C, _MOST_FROST, _MOST_SEASON = 0.003, 0.04, 0.2, 0.1
+_MOST_AT_ONCE, _MOST_PER_DAY = 0.015, 0.08  # a deck takes hours to warm, and days to thaw
 _FROST_POSSIBLE_C = 4.0
+_THERMAL_COVARIATES, _WEATHERS = 3, 14
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,10 @@ class Circumstances:
 
     def covariates(self, explaining: tuple[str, ...]) -> Floats:
         """The air, its curvature, the hour of the day (for the sun) and the slow channels. NaN where unknown."""
-        air_c, recent_c = (self.weather.air_c, self.weather.smoothed_c[0]) if self.weather else (np.nan, np.nan)
+        air_c, recent_c = (self.weather.air_c, float(self.weather.smoothed_c[0])) if self.weather else (np.nan, np.nan)
         turn = 2 * np.pi * (self.t_ns % DAY_NS) / DAY_NS if self.t_ns >= YEAR_2000_NS else np.nan
         slow = (self.slow.get(name, np.nan) for name in explaining)
-        return np.array([air_c, recent_c**2, recent_c**3, np.cos(turn), np.sin(turn), *slow])
+        return np.array([air_c, recent_c**2, recent_c**3, math.cos(turn), math.sin(turn), *slow])
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Coverage:
 
     days: float
     days_of_year: tuple[int, ...]  # empty where its times were relative
+    end_ns: int | None = None
 
     @property
     def shortness(self) -> float:
@@ -48,8 +52,10 @@ class Coverage:
     def saw_season(self, t_ns: int) -> bool:
         if not self.days_of_year or t_ns < YEAR_2000_NS:
             return True
-        apart = np.abs(np.array(self.days_of_year) - day_of_year(t_ns))
-        return bool(np.minimum(apart, 365 - apart).min() <= _SEASON_MARGIN_DAYS)
+        today = day_of_year(t_ns)
+        return any(
+            (today + days) % 365 in self.days_of_year for days in range(-_SEASON_MARGIN_DAYS, _SEASON_MARGIN_DAYS + 1)
+        )
 
 
 def day_of_year(t_ns: int) -> int:
@@ -64,48 +70,78 @@ class Conditions:
     ranges: Floats  # least, mean, greatest and standard deviation, by covariate; all 0 for one that is not used
 
     def terms(self, now: Circumstances) -> tuple[Floats, Floats]:
-        """The terms, never extrapolated; and a factor F of their doubt, whose covariance is F'F."""
+        """The terms, never extrapolated, and the covariance of their errors."""
         least, mean, greatest, deviation = self.ranges
-        standard = (np.clip(now.covariates(self.explaining), least, greatest) - mean) / np.where(
-            deviation, deviation, 1
+        standard = (np.minimum(np.maximum(now.covariates(self.explaining), least), greatest) - mean) / (
+            deviation + 1e-300
         )
-        terms, doubt = self.climate.estimate(now.weather) if self.climate else (np.zeros(0), np.zeros((0, 0)))
-        factor = np.zeros((len(doubt) + len(standard), len(terms) + len(standard)))
-        factor[: len(doubt), : len(terms)] = doubt
-        factor[len(doubt) :, len(terms) :] = np.diag(np.isnan(standard))
-        return np.concatenate([terms, np.nan_to_num(standard)]), factor
+        terms, covariance = self.climate.estimate(now.weather) if self.climate else (np.zeros(0), np.zeros((0, 0)))
+        terms = np.concatenate([terms, standard])
+        doubt = np.diag(unknown := np.isnan(terms)).astype(float)
+        terms[unknown], doubt[: len(covariance), : len(covariance)] = 0, covariance
+        return terms, doubt
 
-    def unseen_weather(self, now: Circumstances, shifts: Floats, errors: Floats) -> float:
+    @cached_property
+    def every_weather(self) -> tuple[Floats, Floats]:
+        """Temperatures across the baseline's range. For each, the thermal terms as they are, with a warmer deck, and with
+        less frost."""
+        assert self.climate
+        (deck, slow), count = self.climate.lags, len(self.climate.mean) + _THERMAL_COVARIATES
+        true_c, step_c = np.linspace(self.climate.coldest_c[1], self.climate.warmest_c[1], _WEATHERS, retstep=True)
+        smoothed_c = np.zeros((_WEATHERS, 3, len(LAGS_H))) + true_c[:, None, None]
+        inwards = np.where(true_c > true_c.mean(), -1, 1)
+        smoothed_c[:, 1, : deck + 1] += 2 * inwards[:, None]
+        smoothed_c[:, 2, slow] += step_c / 2 * inwards
+        weathers = [Weather(0, each[0], each, 0 * each) for each in smoothed_c.reshape(-1, len(LAGS_H))]
+        terms = [self.terms(Circumstances(0, weather, {}))[0][:count] for weather in weathers]
+        return true_c, np.reshape(terms, (_WEATHERS, 3, count))
+
+    def excess_c(self, now: Circumstances) -> float:
+        return self.climate.excess_c(now.weather) if self.climate else 0.0
+
+    def unseen_weather(
+        self, now: Circumstances, shifts: Floats, variances: Floats, earlier: tuple[int, float] | None
+    ) -> float:
         """The common shift of these log frequencies that weather unlike the baseline's could have caused.
 
         Weather moves every mode the same way, though not equally, while damage leaves some in place.
         """
-        if not len(shifts):
-            return 0.0
-        most_fall, most_rise = self._bounds(now)
-        middle = statistics.median(shifts.tolist())
-        sign, bound = (1, most_rise) if middle > 0 else (-1, most_fall)
-        common = min(abs(middle), 2 * float(np.min(sign * shifts + errors)))
-        # The further a shift is past the bound, the less of it is weather.
-        return sign * max(min(common, 2 * bound - common), 0)
+        least, most = self.excusable(now, earlier)
+        if least == most:
+            return least
+        known = np.isfinite(shifts)
+        if not known.any():
+            return min(max(earlier[1] if earlier else 0.0, least), most)
+        middle = statistics.median(shifts[known].tolist())
+        sign = math.copysign(1, middle)
+        common = sign * max(min(abs(middle), 2 * float(np.min((sign * shifts + np.sqrt(variances))[known]))), 0)
+        # The further a shift is past a bound, the less of it is weather.
+        nearest, stays = min(max(common, least), most), min(max(earlier[1] if earlier else 0.0, least), most)
+        return nearest + math.copysign(min(abs(common - nearest), abs(stays - nearest)), stays - nearest)
+
+    def excusable(self, now: Circumstances, earlier: tuple[int, float] | None) -> tuple[float, float]:
+        """The least and the greatest such shift. `earlier` is the time and the shift of the segment before."""
+        if not (self.climate and now.weather):
+            least, most = 0.0 if self.coverage.saw_season(now.t_ns) else -_MOST_SEASON, _MOST_FROST
+        elif excess_c := self.excess_c(now):
+            # A baseline that was never properly warm may have been frozen throughout, without showing it.
+            coldest_c = self.climate.warmest_c[1] if excess_c > 0 else now.weather.smoothed_c[self.climate.lags[1]]
+            frost = min(_MOST_FROST_PER_C * abs(excess_c), _MOST_FROST) if coldest_c < _FROST_POSSIBLE_C else 0.0
+            bound = _MOST_PER_C * abs(excess_c) + frost
+            least, most = (-bound, 0.0) if excess_c > 0 else (0.0, bound)
+        else:
+            return 0.0, 0.0
+        if not earlier:
+            return least, most
+        pace = _MOST_AT_ONCE + _MOST_PER_DAY * abs(now.t_ns - earlier[0]) / DAY_NS
+        return min(max(earlier[1] - pace, least), most), max(min(earlier[1] + pace, most), least)
 
     def outside(self, now: Circumstances) -> str | None:
         if self.climate and not now.weather:
-            return "no temperature is known, where the baseline had one"
-        if self.climate and abs(excess_c := self.climate.excess_c(now.weather)) > OUTSIDE_C:
+            return "the thermometer is silent or stuck, where the baseline had one"
+        if abs(excess_c := self.excess_c(now)) > OUTSIDE_C:
             return f"it is {abs(excess_c):.1f} C {'warmer' if excess_c > 0 else 'colder'} than in any of the baseline"
         for name, (least, _, greatest, deviation) in zip(self.explaining[::-1], self.ranges.T[::-1], strict=False):
             if deviation and not least - deviation <= now.slow.get(name, least) <= greatest + deviation:
                 return f"{name} reads {now.slow[name]:.4g}, and the baseline saw {least:.4g} to {greatest:.4g}"
         return None
-
-    def _bounds(self, now: Circumstances) -> tuple[float, float]:
-        """How far all frequencies may fall, and rise."""
-        if not (self.climate and now.weather):
-            return 0.0 if self.coverage.saw_season(now.t_ns) else _MOST_SEASON, _MOST_FROST
-        excess_c = self.climate.excess_c(now.weather)
-        # A baseline that was never properly warm may have been frozen throughout, without showing it.
-        coldest_c = self.climate.warmest_c[1] if excess_c > 0 else now.weather.smoothed_c[self.climate.lags[1]]
-        frost = min(_MOST_FROST_PER_C * abs(excess_c), _MOST_FROST) if coldest_c < _FROST_POSSIBLE_C else 0.0
-        bound = _MOST_PER_C * abs(excess_c) + frost
-        return (bound, 0.0) if excess_c > 0 else (0.0, bound)

@@ -1,21 +1,20 @@
-"""Measures a segment with every sense, puts it to the rule, and says what was found."""
+"""Decides on one measured segment after another: keeps the windows, puts them to the rule, and says what was found."""
 
 import copy
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
+from msgspec import structs
 
-from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.detection import sensor_faults
-from edge_agent.pipeline.detection.averaging import WINDOWS
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances
-from edge_agent.pipeline.detection.nuisances import clock_in_doubt
-from edge_agent.pipeline.detection.rule import History, Judgement, Rule, Verdict
+from edge_agent.pipeline.detection.rule import Judgement, Rule, Setting
 from edge_agent.pipeline.detection.sensitivity import least_fall_percent
-from edge_agent.pipeline.detection.tilt import FAR_TILT, Gravity, Tilt, tilted_nodes
-from edge_agent.pipeline.features.clock_faults import SAME_MODE_SHIFT
+from edge_agent.pipeline.detection.tilt import Gravity
+from edge_agent.pipeline.detection.windows import Recent, Residual
+from edge_agent.pipeline.detection.works import Works
 from edge_agent.pipeline.features.modes import Observation
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.layout import Layout
@@ -23,8 +22,38 @@ from edge_agent.pipeline.measuring import Measurement
 from edge_agent.pipeline.messages import Fault, Mode, Thresholds
 from firmware_bridge.samples import Bools, Floats
 
+_RELEASE = 0.7  # a state is left well below where it was entered, so that it does not flicker
 _OUTSIDE_SHIFT, _OUTSIDE_WANDER = 0.01, 4.0  # a common shift past both, the second in standard deviations, is unseen
 _AUDIBLE_SHARE = 0.4  # of a mode's squared shape
+_ONE_LOST, _ALL_LOST = 6.0, 30.0  # the odds that modes give which no longer show: one is a watch, all are an alarm
+_RETOLD_SEGMENTS = 4  # after a call, its first rough figures give way to the mean of these
+
+
+@dataclass
+class Verdict:
+    level: Literal["normal", "watch", "alarm"] = "normal"
+    since_ns: int | None = None  # the first changed segment
+    witnesses: tuple[int, ...] = ()  # the channels that were in use when the alarm rose
+
+    def update(self, t_ns: int, evidence: float, watch: float, alarm: float, may_clear: bool) -> None:
+        """Neither weather nor a dead sensor undoes a change, so an alarm ends only when it `may_clear`."""
+        if evidence > alarm or (self.level == "alarm" and (evidence > _RELEASE * alarm or not may_clear)):
+            self.level = "alarm"
+        else:
+            self.level = "watch" if evidence > watch * (1 if self.level == "normal" else _RELEASE) else "normal"
+        self.since_ns = None if self.level == "normal" else t_ns if self.since_ns is None else self.since_ns
+
+
+@dataclass
+class History:
+    windows: Recent | None = None
+    misses: Floats | None = None  # by mode, the segments in a row that have not shown it
+    unseen: tuple[int, float] | None = None  # when, and by how much, unseen weather last moved the frequencies
+    told: Floats | None = None  # the change that the standing alarm last called about, and its variances
+    since_told: int = 0  # segments
+    works: Works = field(default_factory=Works)
+    # Snapshots of formats 1 and 2: segments, newest first, by value, error and two lasting errors, by features.
+    recent: dict[Sense, Floats] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -32,29 +61,23 @@ class Finding:
     judgement: Judgement
     measured: bool  # by a sense of the vibration
     modes: tuple[Mode, ...]
-    tilt: Tilt
+    tilt_mrad: Floats  # by channel, with the creep of a node that has crept
     faults: list[Fault]
     outside: str | None
-
-
-@dataclass(frozen=True)
-class Channels:
-    """What each channel's samples are good for."""
-
-    usable: Bools  # frequencies and tilt
-    trusted: Bools  # ratios too: its gain and direction are right
-    loaded: bool = True  # the vibration is no fainter than any of the baseline's
+    detectable_percent: float | None
+    worse_since_ns: int | None  # the change has outgrown the one that was told
 
 
 class Detector:
     def __init__(self, baseline: Baseline, layout: Layout, false_per_year: float) -> None:
         self.baseline, self._layout, self.rule = baseline, layout, Rule(baseline, layout)
-        calibration = baseline.calibration
+        calibration, healthy = baseline.calibration, self.rule.healthy
         self.watch, self.alarm = calibration.watch(false_per_year), calibration.alarm(false_per_year)
+        self._modes = self.rule.stack.at["modes"]
+        self._vibration = self._modes if baseline.senses.modes else self.rule.stack.at.get("predictor", self._modes)
         # Without a thermometer, the weather of the baseline is part of its wander.
-        wander = np.diag(baseline.scatters["modes"].wander).min() if baseline.senses.modes else 0.0
+        wander = healthy.wander[self._modes].min() if baseline.senses.modes else 0.0
         self._outside_shift = max(_OUTSIDE_SHIFT, _OUTSIDE_WANDER * math.sqrt(wander))
-        self.detectable_percent = least_fall_percent(self.rule, 0, self.alarm) if baseline.senses.modes else None
 
     def thresholds(self, di_rmse: float | None) -> Thresholds:
         return Thresholds(self.baseline.calibration.di, di_rmse, self.watch, self.alarm)
@@ -62,103 +85,161 @@ class Detector:
     def first_gravity(self) -> Gravity:
         return copy.deepcopy(self.baseline.gravity) or Gravity.unknown(len(self._layout.channels))
 
+    def forget(self, history: History, node: str) -> None:
+        """What a node's old mounting gave."""
+        stack, own = self.rule.stack, np.isin(np.arange(len(self._layout.channels)), self._layout.nodes[node])
+        parts: dict[Sense, Floats] = {"tilt": own, "lean": own, "gravity": own[self._layout.first_columns]}
+        parts |= {sense: np.tile(own[at], len(shapes)) for sense, (shapes, at) in self.baseline.senses.ratios().items()}
+        self._windows(history).forget(np.flatnonzero(stack.vector(parts)))
+
     def examine(
         self,
-        segment: Segment,
         now: Circumstances,
-        measurement: Measurement,
-        channels: Channels,
+        measured: Measurement,
+        loaded: bool,
+        works: dict[str, tuple[int, int]],
         memory: tuple[Gravity, History, Verdict],
     ) -> Finding:
-        """Moves the memory on by one segment."""
-        (gravity, history, verdict), baseline, layout = memory, self.baseline, self._layout
-        rest_m_s2 = np.where(channels.usable, measurement.levels.rest, np.nan)
-        tilt = gravity.tilt(layout, segment.t_ns, rest_m_s2, segment.temperature)
-        channels = replace(channels, trusted=channels.trusted & (tilt.moved < 1))
-        seen, faults = measurement.sensed.seen, list[Fault]()
-        residuals, common = baseline.residuals(measurement.sensed.readings, now, tilt)
-        judgement = self.rule.step(history, residuals, self._audible(channels, layout.affected(faults)))
+        """Moves the memory on by one segment. It is `loaded` if its vibration is no fainter than the baseline's."""
+        (gravity, history, verdict), rule, conditions = memory, self.rule, self.baseline.conditions
+        rest_m_s2, air_c = np.where(measured.usable, measured.levels.rest, np.nan), now.weather and now.weather.air_c
+        tilt = gravity.tilt(self._layout, now.t_ns, rest_m_s2, air_c)
+        residual, unseen = rule.healthy.residual(measured.sensed.readings, now, tilt, history.unseen)
+        earlier, history.unseen, unallowed = history.unseen, (now.t_ns, unseen), residual.values.copy()
+        self._allow_for_works(residual, now.t_ns, works, history, verdict)
+        lost_odds = self._lost_odds(history, np.isnan(unallowed[self._modes]), measured.trusted & loaded)
+        setting = Setting(now, tilt.up, tilt.mrad_per_c)
+        judgement = rule.judge(self._windows(history).add(now.t_ns, residual), setting, lost_odds)
 
-        lost = history.misses is not None and bool(history.misses.all())
-        outside = baseline.conditions.outside(now) if baseline.conditions else None
-        if not outside and abs(common) > self._outside_shift:
-            outside = f"all frequencies are {common:+.1%} off together, as in weather that the baseline never saw"
-        measured = any(
-            np.isfinite(residuals[sense].values).any() for sense in ("modes", "predictor") if sense in residuals
-        )
-        measured |= lost
+        outside = conditions.outside(now) if conditions else None
+        if not outside and abs(unseen) > self._outside_shift:
+            outside = f"all frequencies are {unseen:+.1%} off together, as in weather that the baseline never saw"
+        heard = bool(np.isfinite(unallowed[self._vibration]).any() or lost_odds)
+        worse_since_ns = self._decide(judgement, setting, measured.usable, not outside and heard, history, verdict)
+        # A sensor is blamed for what several segments show only while the bridge is not.
+        blameless = verdict.level != "alarm" and judgement.evidence < 0.9 * self.alarm
+        faults = self._faults(judgement) if blameless else []
+        if not outside and blameless and any(row.name == "thermometer" for row, _ in judgement.rivals):
+            outside = "the frequencies fit other weather than the thermometer reads"
+        gravity.follow(now.t_ns, rest_m_s2, air_c, tilt, verdict.level != "normal" or bool(judgement.rivals))
+        if history.works.name and now.t_ns >= works[history.works.name][1] and verdict.level != "alarm":
+            was_rough = history.works.rough
+            history.works.learn(unallowed, residual.variances, rule.healthy)
+            if was_rough and not history.works.rough:
+                gravity.accept(np.nan_to_num(tilt.mrad))
+                history.windows = None
+
+        modes, detectable_percent = (), None
+        if conditions and (seen := measured.sensed.seen):
+            modes = self._told_modes(seen, unallowed if history.works.rough else residual.values, unseen)
+        if conditions and self.baseline.senses.modes:
+            excused = conditions.excusable(now, earlier)[0]
+            detectable_percent = least_fall_percent(rule, judgement.weighed, 0, self.alarm, max(unseen - excused, 0))
+        return Finding(judgement, heard, modes, tilt.shown_mrad, faults, outside, detectable_percent, worse_since_ns)
+
+    def _windows(self, history: History) -> Recent:
+        if history.windows is None:
+            stack, healthy = self.rule.stack, self.rule.healthy
+            history.windows = Recent.empty(stack.size, healthy.context_size)
+            # Tilt was kept in other units, and its reference still holds the change.
+            kept = {sense: rows for sense, rows in history.recent.items() if sense in self.baseline.scatters}
+            for age in reversed(range(max(map(len, kept.values()), default=0))):
+                parts = stack.vector({sense: rows[age] for sense, rows in kept.items() if age < len(rows)}, np.nan)
+                context = np.zeros(healthy.context_size)
+                healthy.parts(context)[0][:] = np.nan_to_num(parts[2] ** 2 + parts[3] ** 2)
+                history.windows.add(0, Residual(parts[0], parts[1] ** 2, context))
+            history.recent = {}
+        return history.windows
+
+    def _allow_for_works(
+        self, residual: Residual, t_ns: int, periods: dict[str, tuple[int, int]], history: History, verdict: Verdict
+    ) -> None:
+        works, conditions = history.works, self.baseline.conditions
+        learned_ns = (conditions and conditions.coverage.end_ns) or 0
+        periods = {name: period for name, period in periods.items() if period[1] > learned_ns}
+        if (name := works.current(periods, t_ns, verdict.since_ns)) != works.name:
+            works.finish(self.rule.healthy)
+            works.name, history.windows, history.misses = name, None, None
+        works.allow(residual, self.rule.healthy)
+
+    def _lost_odds(self, history: History, missed: Bools, listening: Bools) -> float:
+        """A mode counts as missed only while its sensors work, and the load is one that the baseline knew."""
+        if not (modes := self.baseline.senses.modes) or not missed.any():
+            history.misses = None
+            return 0.0
+        audible, longest = modes.shapes[modes.tracked] ** 2 @ listening > _AUDIBLE_SHARE, self.baseline.longest_misses
+        history.misses = missed * (audible + (0.0 if history.misses is None else history.misses))
+        lost = np.minimum(np.maximum(history.misses - 2 * longest - 1, 0) / (longest + 1), 1)
+        return max(float(lost.sum()) / len(lost) * _ALL_LOST, float(lost.max()) * _ONE_LOST)
+
+    def _decide(
+        self, judgement: Judgement, setting: Setting, usable: Bools, judged: bool, history: History, verdict: Verdict
+    ) -> int | None:
+        """Moves the verdict on. If the change has outgrown the one that was told, gives since when."""
+        assert setting.now
+        t_ns, before, means = setting.now.t_ns, verdict.level, judgement.weighed.means
+        if before != "alarm":
+            verdict.witnesses = tuple(np.flatnonzero(usable).tolist())
+        may_clear = (judged or not self.baseline.scatters) and bool(usable[list(verdict.witnesses)].all())
+        verdict.update(t_ns, judgement.evidence, self.watch, self.alarm, may_clear)
+        if before != "alarm" and verdict.level not in (before, "normal"):
+            verdict.since_ns = self._onset_ns(history, judgement, 0.0) or verdict.since_ns
+        window, worse_since_ns, history.since_told = judgement.window, None, history.since_told + 1
         if verdict.level != "alarm":
-            verdict.witnesses = tuple(np.flatnonzero(channels.usable).tolist())
-        witnessed = bool(channels.usable[list(verdict.witnesses)].all())
-        clear_sighted = not outside and witnessed and (measured or not baseline.scatters)
-        verdict.update(segment.t_ns, judgement.evidence, self.watch, self.alarm, clear_sighted)
+            history.told = None
+            return None
+        if history.told is not None:
+            further = self.rule.judge(self.rule.beyond(judgement, history.told), setting)
+            if further.evidence > self.alarm:
+                window, worse_since_ns = further.window, self._onset_ns(history, further, history.told[0]) or t_ns
+            elif history.since_told == _RETOLD_SEGMENTS and further.evidence < self.watch:
+                history.told = np.array([means.values[2], means.variances[2]])
+        if history.told is None or worse_since_ns:
+            history.told, history.since_told = np.array([means.values[window], means.variances[window]]), 0
+        return worse_since_ns
 
-        # A wrong clock lasts, and a pole that was taken for another mode does not.
-        in_place = seen and np.any(np.abs(residuals["modes"].values) < SAME_MODE_SHIFT)
-        mistimed = measurement.mistimed if in_place else ()
-        faults += [fault for fault in mistimed if history.excused or fault.node in history.mistimed]
-        history.mistimed = tuple(fault.node for fault in mistimed)
-        # Shapes that were turned back from a wrong clock are too rough to tell a gain, and one that begins with a
-        # lean is a soft support.
-        far = tilted_nodes(layout, tilt.mrad, tilt.error_mrad)
-        fine_shapes = not (faults or mistimed) and (history.misread or not far.any())
-        faults += self._slow_faults(judgement, tilt, history, verdict, fine_shapes)
-        standing = verdict.level != "normal" or bool(faults) or history.excused
-        gravity.follow(
-            segment.t_ns, rest_m_s2, segment.temperature, tilt.replaced | far[layout.node_numbers] & standing
-        )
-        modes = self._modes(seen, residuals["modes"].values, common) if seen else ()
-        return Finding(judgement, measured, modes, tilt, faults, outside)
+    def _onset_ns(self, history: History, judgement: Judgement, before: Floats | float) -> int | None:
+        weighed, window = judgement.weighed, judgement.window
+        return self._windows(history).onset_ns(before, weighed.means.values[window], weighed.pulls[window])
 
-    def _audible(self, channels: Channels, mistimed: Bools) -> Bools:
-        modes = self.baseline.senses.modes
-        shares = modes.shapes[modes.tracked] ** 2 @ (channels.trusted & ~mistimed) if modes else np.zeros(0)
-        return channels.loaded & (shares > _AUDIBLE_SHARE)
+    def _faults(self, judgement: Judgement) -> list[Fault]:
+        found: dict[str, Fault] = {}
+        for row, amounts in judgement.rivals:
+            sizes = row.units * amounts[: len(row.units)]
+            size = float(sizes[0] if len(sizes) == 1 else np.linalg.norm(sizes))
+            if row.fault and abs(size) >= row.named_from:
+                found.setdefault(row.fault.node, structs.replace(row.fault, detail=row.fault.detail.format(size)))
+                # Between just two nodes there is no telling whose gain is wrong.
+                if (
+                    row.name == "gain"
+                    and len(nodes := self._layout.nodes) == 2
+                    and len(nodes[row.fault.node]) in (1 if row.fault.channel else len(nodes[row.fault.node]),)
+                ):
+                    (other,) = nodes.keys() - {row.fault.node}
+                    found.setdefault(
+                        other, Fault(other, None, "gain", row.fault.detail.format(1 / max(1 + size, 0.01) - 1))
+                    )
+        return sorted(found.values(), key=lambda fault: list(self._layout.nodes).index(fault.node))
 
-    def _slow_faults(
-        self, judgement: Judgement, tilt: Tilt, history: History, verdict: Verdict, fine_shapes: bool
-    ) -> list[Fault]:
-        """A sensor is blamed for what several segments show only while the bridge is not."""
-        layout, short, modes = self._layout, judgement.short, self.baseline.senses.modes
-        quiet = verdict.level != "alarm" and sum(short.by_sense.values()) < self.alarm**2 / 2
-        turned = (
-            list(layout.nodes)[short.suspect[0]]
-            if quiet and short.explained > FAR_TILT and short.suspect and short.suspect[1]
-            else None
-        )
-        faults = sensor_faults.mounting_faults(tilt, layout, turned)
-        if quiet and modes and len(history.recent["modes"]) >= WINDOWS[1] - 1:
-            if fine_shapes and "shapes" in history.recent:
-                mean = self.rule.mean(history, "shapes", WINDOWS[1])
-                faults += sensor_faults.gain_faults(mean, modes.shapes[modes.tracked], layout)
-            if clock_in_doubt(self.baseline.scatters, layout):
-                faults += sensor_faults.lone_clock_faults(self.rule.mean(history, "modes", WINDOWS[1]), layout)
-        return faults
-
-    def _modes(self, seen: Observation, residuals: Floats, common: float) -> tuple[Mode, ...]:
+    def _told_modes(self, seen: Observation, residuals: Floats, unseen: float) -> tuple[Mode, ...]:
         modes = self.baseline.senses.modes
         assert modes
-        shifts_percent = 100 * np.expm1(residuals + common * ~modes.foldable[modes.tracked])
+        shifts_percent = 100 * np.expm1(residuals[self._modes] + unseen * ~modes.foldable[modes.tracked])
         columns = modes.tracked_hz, seen.frequency_hz, seen.damping_ratio, shifts_percent
         return tuple(
             Mode(round(baseline_hz, 3), None, None, None)
             if math.isnan(hz)
             else Mode(round(baseline_hz, 3), round(hz, 4), round(damping, 4), round(shift, 3))
-            for baseline_hz, hz, damping, shift in np.column_stack(columns).tolist()
+            for baseline_hz, hz, damping, shift in np.array(columns).T.tolist()
         )
 
-    def changed_channels(self, history: History) -> tuple[str, ...]:
+    def changed_channels(self, judgement: Judgement) -> tuple[str, ...]:
         """Those that carry the modes which moved most, those that tilted, and the slow channels that changed."""
-        senses, names = self.baseline.senses, (*self._layout.channels, *self.baseline.senses.slow)
-        own = np.eye(len(names))
-        carriers: dict[Sense, Floats] = {
-            "tilt": own[: len(self._layout.channels)],
-            "slow": own[len(self._layout.channels) :],
-        }
+        senses, channels, stack = self.baseline.senses, len(self._layout.channels), self.rule.stack
+        precision = judgement.weighed.precision[judgement.window].diagonal(axis1=1, axis2=2).ravel()
+        squares = judgement.weighed.means.values[judgement.window] ** 2 * precision
+        weights = np.r_[squares[stack.at["tilt"]] + squares[stack.at["lean"]], squares[stack.at.get("slow", slice(0))]]
         if senses.modes:
-            carriers["modes"] = senses.modes.shapes[senses.modes.tracked] ** 2 @ carriers["tilt"]
-        weights = np.zeros(len(names))
-        for sense in (sense for sense in carriers if sense in history.recent):
-            mean = self.rule.mean(history, sense, WINDOWS[0])
-            weights += mean.values**2 / np.diag(mean.covariance) @ carriers[sense][mean.measured]
+            weights[:channels] += squares[self._modes] @ senses.modes.shapes[senses.modes.tracked] ** 2
+        names = *self._layout.channels, *senses.slow
         return tuple(names[at] for at in np.argsort(-weights)[:3] if weights[at] > weights.max() / 10)

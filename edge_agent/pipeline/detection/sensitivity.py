@@ -1,47 +1,58 @@
-"""How large a change must be to alarm, if it stands for the rule's longest window in ordinary conditions."""
+"""How large a change must be to alarm, if it stands for the rule's longest window."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from edge_agent.pipeline.detection.averaging import WINDOWS, Mean
-from edge_agent.pipeline.detection.rule import Distances, History, Rule
+from edge_agent.pipeline.detection.healthy import Weighed
+from edge_agent.pipeline.detection.rule import Rule, Setting
+from edge_agent.pipeline.detection.windows import WINDOWS, Means
 from edge_agent.pipeline.features.reading import Sense
 from firmware_bridge.samples import Floats
 
 Changes = dict[Sense, Floats]  # by feature; one that is NaN stays as it was
 
-
-def standing_means(rule: Rule, changes: Changes) -> dict[Sense, Mean]:
-    """Of these changes, measured with the usual errors."""
-    history, scatters = History(), rule.baseline.scatters
-    for sense in (sense for sense in changes if sense in scatters):
-        history.recent[sense] = np.zeros((WINDOWS[-1], 4, len(changes[sense])))
-        history.recent[sense][:, :2] = np.nan_to_num(changes[sense]), scatters[sense].usual_errors
-    return {sense: rule.mean(history, sense, WINDOWS[-1]) for sense in history.recent}
+_SEARCH = 4.0  # what the squared evidence loses by not knowing the direction of damage
+_MARGIN = 1.0  # standard deviations, for a wander that happens to hide the change
+_PATTERNS = 0.9  # the share of the directions of damage that must be found
 
 
-def evidence_of(rule: Rule, changes: Changes) -> float:
-    distances: Distances = [{} for _ in WINDOWS]
-    distances[-1] = {sense: rule.distance(sense, mean) for sense, mean in standing_means(rule, changes).items()}
-    return rule.judge(History(), distances, 0.0, rule.baseline.calibration.scales).evidence
+def standing_means(rule: Rule, changes: Changes) -> Means:
+    """Of these changes in ordinary conditions, measured with the usual errors."""
+    healthy, counts = rule.healthy, np.outer(WINDOWS, rule.healthy.learned)
+    values = np.nan_to_num(rule.stack.vector(changes)) * (counts > 0)
+    variances = (healthy.usual_errors**2 + healthy.wander / WINDOWS[-1]) * (counts > 0) / counts.clip(1)
+    return Means(values, variances, counts, np.zeros((len(WINDOWS), healthy.context_size)))
 
 
 def least_size(
     rule: Rule, changes_of: Callable[[float], Changes], limit: float, most: float, halvings: int
 ) -> float | None:
     """The least size of a change whose evidence passes the limit. None if `most` does not."""
+    level = np.zeros(len(rule.stack.at["tilt"]))
+
+    def alarms(size: float) -> bool:
+        return rule.judge(standing_means(rule, changes_of(size)), Setting(None, level, level)).evidence > limit
+
     low, high = 0.0, most
-    if evidence_of(rule, changes_of(high)) <= limit:
+    if not alarms(high):
         return None
     for _ in range(halvings):
         middle = (low + high) / 2
-        low, high = (low, middle) if evidence_of(rule, changes_of(middle)) > limit else (middle, high)
+        low, high = (low, middle) if alarms(middle) else (middle, high)
     return high
 
 
-def least_fall_percent(rule: Rule, mode: int, limit: float) -> float | None:
-    """Of one frequency alone. None if a fall of a fifth would not pass the limit."""
-    alone = np.eye(len(rule.baseline.longest_misses))[mode]
-    fall = least_size(rule, lambda fall: {"modes": np.log1p(-fall) * alone}, limit, 0.2, 10)
-    return fall and round(100 * fall, 2)
+def least_fall_percent(rule: Rule, weighed: Weighed, mode: int, limit: float, excused: float = 0.0) -> float | None:
+    """Of one frequency, by damage that lowers it at least half as much as any other. None if it is not measured.
+
+    `excused` is the fall that would now be put down to unseen weather.
+    """
+    if not weighed.means.counts[-1, mode]:
+        return None
+    falls = -rule.directions[0, :, mode]
+    strengths = rule.likelihood.strengths(weighed.distances.precisions[-1])[0]
+    ranked = np.sort((strengths / falls**2)[falls > 0.5])
+    fall = (math.sqrt(limit**2 + _SEARCH) + _MARGIN) / math.sqrt(ranked[int((1 - _PATTERNS) * len(ranked))])
+    return round(-100 * math.expm1(-fall - excused), 2)

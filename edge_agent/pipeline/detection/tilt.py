@@ -1,11 +1,12 @@
-"""The direction of gravity at each tri-axial node, against where it has lately been.
+"""The direction of gravity at each tri-axial node: against where it has lately been, and that against the baseline.
 
 An accelerometer's offset drifts with heat and age. So the reference follows over days, and learns each axis's answer
-to temperature and its scatter as it goes. That finds steps and fast creep, and needs no model.
+to temperature and its scatter as it goes. That finds steps. The reference's own drift finds creep, once it is beyond
+what ageing gives. Neither needs a model.
 """
 
-import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -14,28 +15,39 @@ from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 
 _FOLLOW_DAYS, _LEARN_DAYS = 4.0, 60.0  # memories of the reference, and of its slope and scatter
-FAR_TILT = 16.0  # as a chi-square
+_FAR = 16.0  # as a chi-square
 _LEAST_MRAD = 0.08
-_OFF_LEVEL_RAD = 0.02  # a usual mounting with its offsets. Gravity shows this share of a turn about the vertical
 _PER_C_MRAD = 0.5  # what temperature may do to an axis before that has been learnt
 _PER_DAY_MRAD, _FIRST_DAY_MRAD = 24.0, 3.0  # how fast and how far the first sunrise may move it
 _DRIFT_MRAD2_PER_DAY = 0.02
 _MOST_PULL = 3.0  # standard deviations by which one segment may move the reference
-_LONGER_MRAD = 10.0  # a change of 1 % in the length of gravity is no movement of the bridge
+_AGEING_MRAD, _AGEING_DAYS, _MOST_AGEING_MRAD = 1.0, 180.0, 2.0
+_SLOPE_ERROR = 0.3  # of what was learnt over days, when it is taken across seasons
+_BLIND_C, _SEASON_PER_SCATTER = 5.0, 5.0  # with no thermometer
 
 
 @dataclass(frozen=True)
 class Tilt:
     """By channel; NaN for a node that does not feel gravity, or is out."""
 
-    mrad: Floats  # across gravity
-    error_mrad: Floats
-    replaced: Bools  # the length of gravity has changed too
-    moved: Floats  # the share by which that turn, or that length, would move any reading of the node; never NaN
+    mrad: Floats  # across gravity, from the reference
+    shown_mrad: Floats  # and with the reference's own creep, at a node where that is beyond ageing
+    up: Floats  # each axis's share of gravity; 0 in place of NaN
+    far: Bools  # the node is well off its reference
+    # Of the senses tilt, lean and gravity, one after another: values, the segment's variances, and lasting ones.
+    residuals: Floats
+    compared: Floats  # days since the last reading, degrees above the reference, the miss, its error, and the slope
 
+    @property
+    def mrad_per_c(self) -> Floats:
+        slope: Floats = self.compared[4]
+        return slope
 
-def tilted_nodes(layout: Layout, mrad: Floats, error_mrad: Floats) -> Bools:
-    return np.bincount(layout.node_numbers, np.nan_to_num(mrad / error_mrad) ** 2) > FAR_TILT
+    @property
+    def turned_rad(self) -> Floats:
+        """How far each axis may have turned. A level one may have done so about the vertical, which hardly shows."""
+        turned: Floats = np.nanmax(np.abs(self.mrad) * self.far, initial=0) * self.far / 1000
+        return np.where(self.up**2 < 0.5, 50 * turned, turned)
 
 
 @dataclass
@@ -48,6 +60,7 @@ class Gravity:
     days: Floats
     count: Floats
     sums: Floats  # running means of: warming squared, warming times shift, and the squared miss
+    origin: Floats | None = None  # the reference, its temperature and its day, when the baseline ended
 
     @classmethod
     def unknown(cls, channels: int) -> "Gravity":
@@ -59,64 +72,97 @@ class Gravity:
         self.reference[columns] = self.reference_c[columns] = np.nan
         self.days[columns] = self.count[columns] = self.sums[:, columns] = 0
 
+    def accept(self, mrad: Floats) -> None:
+        """This tilt is the new normal, and creep is counted from here."""
+        self.reference, self.origin = self.reference + mrad, None
+
     def tilt(self, layout: Layout, t_ns: int, rest_m_s2: Floats, air_c: float | None) -> Tilt:
         """`rest_m_s2` is NaN where a channel is out."""
-        _, _, miss, error = self._compare(t_ns, rest_m_s2, air_c)
-        mrad, replaced = np.full(len(miss), np.nan), np.zeros(len(miss), bool)
-        for axes in layout.triaxial.values():
-            if (size := np.linalg.norm(self.reference[axes])) > 500:
-                up, now = self.reference[axes] / size, self.reference[axes] + miss[axes]
-                replaced[axes] = abs(np.linalg.norm(now) - size) > _LONGER_MRAD + _MOST_PULL * error[axes].max()
-                across = now - (now @ up) * up
-                mrad[axes] = (
-                    across * 1000 * math.atan2(np.linalg.norm(across), now @ up) / (np.linalg.norm(across) or 1)
-                )
-        moved = np.sqrt(np.bincount(layout.node_numbers, np.nan_to_num(miss) ** 2))[layout.node_numbers] / 1000
-        if (tilted := tilted_nodes(layout, mrad, error)).sum() == 1:
-            # It may have been mounted anew, with its level axes turned far further than gravity shows.
-            moved[tilted[layout.node_numbers] & (np.abs(self.reference) < 900)] /= _OFF_LEVEL_RAD
-        return Tilt(mrad, error, replaced, moved * np.isfinite(mrad))
+        day, reference, same_node = t_ns / DAY_NS, self.reference, _same_node(layout.widths)
+        if self.origin is None or self.days.min() < _FOLLOW_DAYS:
+            now = np.array([reference, self.reference_c, self.last_day])
+            self.origin = now if self.origin is None else np.where(self.days < _FOLLOW_DAYS, now, self.origin)
+        gap, scatter = np.abs(day - self.last_day), self.sums[2] * (1 + 4 / np.maximum(self.count, 1))
+        scatter += _LEAST_MRAD**2 + _FIRST_DAY_MRAD**2 / 2.0 ** np.minimum(self.count, 60)
+        # In mrad per degree. Readings within a day of each other count as few.
+        weight = np.minimum(self.count, 4 * np.minimum(self.days, _LEARN_DAYS)) / scatter
+        slope_variance = 1 / (weight * self.sums[0] + _PER_C_MRAD**-2)
+        slope = slope_variance * weight * self.sums[1]
+        warmings = np.array(
+            [(np.nan if air_c is None else air_c) - self.reference_c, self.reference_c - self.origin[1]]
+        )
+        blind = np.isnan(warmings)
+        warmings[blind] = 0
+        misses = (
+            np.array([rest_m_s2 * (1000 / GRAVITY_M_S2) - reference, reference - self.origin[0]]) - slope * warmings
+        )
+        variances = slope_variance * warmings**2 + scatter
+        variances[0] += blind[0] * (_BLIND_C * slope) ** 2
+        young = np.minimum(_PER_DAY_MRAD * (gap + self.days / 3), _FIRST_DAY_MRAD) * np.exp(-(self.days**2))
+        variances[0] += young**2 + _DRIFT_MRAD2_PER_DAY * np.maximum(gap - 1, 0)
+        ageing = np.minimum(
+            _AGEING_MRAD**2 * (0.25 + np.abs(day - self.origin[2]) / _AGEING_DAYS), _MOST_AGEING_MRAD**2
+        )
+        variances[1] += ageing + (_SLOPE_ERROR * slope * warmings[1]) ** 2
+        variances[1] += (blind[1] | (air_c is None)) * _SEASON_PER_SCATTER**2 * scatter
 
-    def follow(self, t_ns: int, rest_m_s2: Floats, air_c: float | None, held: Bools) -> None:
-        """The reference of a `held` channel stays where it is, so that a change that stands does not fade."""
-        gap, warming, miss, error = self._compare(t_ns, rest_m_s2, air_c)
-        self.last_day = np.where(np.isfinite(rest_m_s2), t_ns / DAY_NS, self.last_day)
+        # Sums over each node's axes; a node with an axis out has none.
+        whole = np.isnan(misses[0]) @ same_node == 0
+        before, moved = np.where(whole, reference, 0), np.where(whole & np.isfinite(misses), misses, 0)
+        size = np.sqrt(before**2 @ same_node)
+        felt = np.where(size > 500, 1.0, np.nan)
+        up = before / np.maximum(size, 1)
+        along = (moved * up) @ same_node
+        across = moved - along * up
+        lengths = np.sqrt(across**2 @ same_node)
+        mrad = across * (felt * 1000 * np.arctan2(lengths, size + along) / np.maximum(lengths, 1e-9))
+        longer = felt * (np.hypot(lengths[0], size + along[0]) - size)
+        first = layout.first_columns
+        # The vertical axis tells nothing of tilt.
+        shown = np.where(up**2 < 0.9, mrad, np.nan).ravel()
+        along_variance = ((variances[0] * up**2) @ same_node)[first]
+        lasting = np.concatenate([variances[0] / 2, variances[1], along_variance])
+        own = np.concatenate([variances[0] / 2, scatter, along_variance])
+        far = (np.fmax(np.abs(mrad[0]), 0) ** 2 + np.fmax(np.abs(longer * up), 0) ** 2) / variances[
+            0
+        ] @ same_node > _FAR
+        crept = np.fmax(np.abs(mrad[1]), 0) ** 2 / variances[1] @ same_node > _FAR / 2
+        compared = np.array([gap, warmings[0], misses[0], np.sqrt(variances[0]), slope])
+        return Tilt(
+            mrad[0],
+            mrad[0] + crept * mrad[1],
+            up * (size > 500),
+            far,
+            np.array([np.concatenate([shown, longer[first]]), own, lasting]),
+            compared,
+        )
+
+    def follow(self, t_ns: int, rest_m_s2: Floats, air_c: float | None, tilt: Tilt, standing: bool) -> None:
+        """While a change or a fault is `standing`, the reference of a node that is far off stays, so it does not fade."""
+        gap, warming, miss, error, slope = tilt.compared
+        # After a pause the reference would leap to the first reading, before the rule has had time to judge it.
+        held = tilt.far & (standing | (gap > 1))
+        self.last_day = np.where(np.isfinite(rest_m_s2) & (standing | ~held), t_ns / DAY_NS, self.last_day)
         taken = np.isfinite(miss) & ~held
         self.count += taken
         self.days += taken * np.minimum(gap, 1)
-        pull = np.where(taken, np.clip(miss, -_MOST_PULL * error, _MOST_PULL * error), 0)
-        shift, at_least = self._slope()[0] * warming + pull, 1 / (self.count + 1)
+        pull = np.where(taken, np.minimum(np.maximum(miss, -_MOST_PULL * error), _MOST_PULL * error), 0)
+        shift, memory_days = slope * warming + pull, np.minimum(self.days / 3 + 1e-6, _FOLLOW_DAYS)
         # A young reference follows closely, since it cannot yet tell a sunrise from a trend.
-        share = taken * np.maximum(-np.expm1(-gap / np.clip(self.days / 3, 1e-6, _FOLLOW_DAYS)), at_least)
+        share = taken * np.maximum(-np.expm1(-gap / memory_days), 1 / (self.count + 1))
         self.reference += share * shift
         self.reference_c += share * warming
         # After a long pause the miss is drift, and says nothing of slope or scatter.
-        share = (taken & (gap < _FOLLOW_DAYS)) * np.maximum(gap / _LEARN_DAYS, 1 / self.count.clip(1))
+        share = (taken & (gap < _FOLLOW_DAYS)) * np.maximum(gap / _LEARN_DAYS, 1 / np.maximum(self.count, 1))
         self.sums += share * (np.array([warming**2, warming * shift, pull**2]) - self.sums)
-        self.reference = np.where(np.isnan(self.reference), rest_m_s2 * 1000 / GRAVITY_M_S2, self.reference)
-        self.reference_c = np.where(np.isnan(self.reference_c), np.nan if air_c is None else air_c, self.reference_c)
-
-    def _compare(self, t_ns: int, rest_m_s2: Floats, air_c: float | None) -> tuple[Floats, Floats, Floats, Floats]:
-        """Days since the last reading, degrees above the reference, the miss, and its standard deviation."""
-        gap = np.abs(t_ns / DAY_NS - self.last_day)
-        warming = np.nan_to_num((np.nan if air_c is None else air_c) - self.reference_c)
-        slope, slope_variance = self._slope()
-        young = np.minimum(_PER_DAY_MRAD * (gap + self.days / 3), _FIRST_DAY_MRAD) * np.exp(-(self.days**2))
-        variance = self._scatter() + slope_variance * warming**2 + young**2
-        variance += _DRIFT_MRAD2_PER_DAY * np.maximum(gap - 1, 0)
-        miss = rest_m_s2 * 1000 / GRAVITY_M_S2 - self.reference - slope * warming
-        return gap, warming, miss, np.sqrt(variance)
-
-    def _scatter(self) -> Floats:
-        scatter: Floats = (
-            self.sums[2] * (1 + 4 / self.count.clip(1))
-            + _LEAST_MRAD**2
-            + _FIRST_DAY_MRAD**2 / 2.0 ** self.count.clip(0, 60)
+        np.copyto(self.reference, rest_m_s2 * (1000 / GRAVITY_M_S2), where=np.isnan(self.reference))
+        np.copyto(
+            self.reference_c, np.nan if air_c is None else air_c, where=np.isnan(self.reference_c) | (air_c is None)
         )
-        return scatter
 
-    def _slope(self) -> tuple[Floats, Floats]:
-        """In mrad per degree, and its variance. Readings within a day of each other count as few."""
-        weight = np.minimum(self.count, 4 * self.days.clip(0, _LEARN_DAYS)) / self._scatter()
-        variance = 1 / (weight * self.sums[0] + _PER_C_MRAD**-2)
-        return variance * weight * self.sums[1], variance
+
+@cache
+def _same_node(widths: tuple[int, ...]) -> Floats:
+    """Channels by channels: 1 where both are axes of one tri-axial node."""
+    nodes = np.repeat(np.arange(len(widths)), widths)
+    return np.where((nodes[:, None] == nodes) & (np.array(widths)[nodes] == 3), 1.0, 0.0)

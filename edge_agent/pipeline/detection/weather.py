@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_bridge.samples import NS_PER_S, Floats
+from firmware_bridge.samples import NS_PER_S, Floats, Ints
 
 LAGS_H = np.array([2.0, 6.0, 18.0, 36.0, 72.0])
-_FRESH_H = 6
+_FRESH_H, _STUCK_H = 6, 24
 _HOUR_NS = 3600 * NS_PER_S
 # How far the deck may be from the smoothed air, and how much further while the past is unknown.
 _DOUBT_C, _BLIND_DOUBT_C = 0.7, 4.0
-_SIGMA_POINTS = np.sqrt(3) * np.array([[1, 0], [-1, 0], [0, 1], [0, -1], [0, 0.5], [0, -0.5]])
+_SIGMA_POINTS = np.sqrt(3) * np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1], [0, 0.5], [0, -0.5]])
 
 
 @dataclass(frozen=True)
@@ -20,23 +20,26 @@ class Weather:
     air_c: float
     smoothed_c: Floats  # by lag
     unseen: Floats  # the share of each that stands on hours without a reading
+    changed_ns: int | None = None  # when the reading last did
 
 
 def follow(weather: Weather | None, t_ns: int, air_c: float) -> Weather:
     if weather is None or t_ns < weather.t_ns:
-        return Weather(t_ns, air_c, np.full(len(LAGS_H), air_c), np.ones(len(LAGS_H)))
+        return Weather(t_ns, air_c, np.full(len(LAGS_H), air_c), np.ones(len(LAGS_H)), t_ns)
     hours = max((t_ns - weather.t_ns) / _HOUR_NS, 1e-6)
     kept = np.exp(-hours / LAGS_H)
     # The exact response to air that moved in a straight line between the two readings.
     ramp = (1 - kept) * LAGS_H / hours
     smoothed_c = kept * weather.smoothed_c + (ramp - kept) * weather.air_c + (1 - ramp) * air_c
     unseen = kept * weather.unseen + (1 - kept) * min(max((hours - 12) / 48, 0), 1)
-    return Weather(t_ns, air_c, smoothed_c, unseen)
+    return Weather(t_ns, air_c, smoothed_c, unseen, weather.changed_ns if air_c == weather.air_c else t_ns)
 
 
 def fresh(weather: Weather | None, t_ns: int) -> Weather | None:
-    """A thermometer that has fallen silent says nothing of today."""
-    return weather if weather and abs(t_ns - weather.t_ns) <= _FRESH_H * _HOUR_NS else None
+    """A thermometer that has fallen silent, or has stuck, says nothing of today."""
+    if not weather or abs(t_ns - weather.t_ns) > _FRESH_H * _HOUR_NS:
+        return None
+    return weather if t_ns - (weather.changed_ns or t_ns) <= _STUCK_H * _HOUR_NS else None
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,13 @@ class Climate:
     warmest_c: Floats
     mean: Floats  # of the terms, over the baseline
     covariance: Floats
+    season_c: Floats | None = (
+        None  # of the slower lag: its mean, its yearly cosine and sine, and its scatter about them
+    )
 
     def terms(self, smoothed_c: Floats) -> Floats:
         """What features are regressed on, for temperatures whose last axis is the two lags. Never extrapolated."""
-        held_c = np.clip(smoothed_c, self.coldest_c, self.warmest_c)
+        held_c = np.minimum(np.maximum(smoothed_c, self.coldest_c), self.warmest_c)
         if self.frost_c is None:
             return held_c / 10 - self.mean
         cold = (self.frost_c - held_c[..., 1:]) / self.frost_width_c
@@ -62,20 +68,33 @@ class Climate:
         return np.concatenate([held_c / 10, step, slope], axis=-1) - self.mean
 
     def estimate(self, weather: Weather | None) -> tuple[Floats, Floats]:
-        """The terms now, and a factor F of their doubt, whose covariance is F'F."""
+        """The terms now, and the covariance of their errors."""
         if weather is None:
-            variances, directions = np.linalg.eigh(self.covariance)
-            return np.zeros(len(self.mean)), (directions * np.sqrt(variances.clip(0))).T
+            return np.zeros(len(self.mean)), self.covariance
         lags = list(self.lags)
-        smoothed_c, doubt_c = weather.smoothed_c[lags], _DOUBT_C + _BLIND_DOUBT_C * weather.unseen[lags]
-        terms = self.terms(np.vstack([smoothed_c, smoothed_c + doubt_c * _SIGMA_POINTS]))
+        terms = self.terms(
+            weather.smoothed_c[lags] + (_DOUBT_C + _BLIND_DOUBT_C * weather.unseen[lags]) * _SIGMA_POINTS
+        )
         moves = terms[1:] - terms[0]
-        return terms[0], moves / np.sqrt(len(moves))
+        return terms[0], moves.T @ moves / len(moves)
 
     def excess_c(self, weather: Weather | None) -> float:
         """How much warmer (positive) or colder (negative) it is than the baseline ever was."""
         if weather is None:
             return 0.0
-        smoothed_c = weather.smoothed_c[list(self.lags)]
-        excess_c = smoothed_c - np.clip(smoothed_c, self.coldest_c, self.warmest_c)
-        return float(excess_c[np.argmax(np.abs(excess_c))])
+        smoothed_c, ranges = weather.smoothed_c.tolist(), (self.lags, self.coldest_c.tolist(), self.warmest_c.tolist())
+        return max(
+            (smoothed_c[at] - min(max(smoothed_c[at], low), high) for at, low, high in zip(*ranges, strict=True)),
+            key=abs,
+        )
+
+    def unusual(self, slow_c: Floats, t_ns: int) -> Floats:
+        """Minus the log likelihood of these temperatures of the slower lag at this time of year, less its least."""
+        if self.season_c is None:
+            return 0 * slow_c
+        return ((slow_c - self.season_c[:3] @ season_terms(np.array(t_ns))) / self.season_c[3]) ** 2 / 2
+
+
+def season_terms(t_ns: Ints) -> Floats:
+    turn = 2 * np.pi * t_ns / (365.2425 * 24 * _HOUR_NS)
+    return np.array([np.ones_like(turn), np.cos(turn), np.sin(turn)])

@@ -5,7 +5,7 @@ from typing import Literal
 
 from firmware_bridge.samples import Floats
 
-Sense = Literal["modes", "shapes", "predictor", "rotation", "slow", "tilt"]
+Sense = Literal["modes", "shapes", "predictor", "rotation", "slow", "tilt", "lean", "gravity"]
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import spanward as api
-from edge_agent.baseline_settings import BaselineSettings, Period
+from edge_agent.baseline_settings import BaselineSettings
 from edge_agent.growth.child import ChildTraining
 from edge_agent.pipeline.events import SensorSwap
+from edge_agent.pipeline.period import Period
 from edge_agent.pipeline.settings import Predictor, Segments
 from edge_agent.replay import replay
 from edge_agent.site import load_site

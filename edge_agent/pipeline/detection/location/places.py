@@ -6,15 +6,16 @@ together hold most of the probability, so mirror places that fit alike are both 
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
+from msgspec.structs import replace
 
-from edge_agent.pipeline.detection.averaging import Mean
-from edge_agent.pipeline.detection.evidence import chi_square_limit
+from edge_agent.pipeline.detection.likelihood import chi_square_limit
 from edge_agent.pipeline.detection.location.signatures import Signatures
 from edge_agent.pipeline.detection.location.trials import trials_of
-from edge_agent.pipeline.detection.rule import History, Rule
-from edge_agent.pipeline.detection.tilt import Tilt
+from edge_agent.pipeline.detection.rule import Judgement
+from edge_agent.pipeline.detection.stack import Stack
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.messages import Place, PlaceKind
@@ -26,6 +27,8 @@ _KIND_CHANCES: dict[PlaceKind, float] = {"stiffness": 0.5, "support": 0.25, "bea
 _MODEL_ERROR = 0.07
 _BEAMS = 24  # for one span with one mode
 _SIZE_ERROR = 0.25  # between the sizes that are tried
+_LOSS_ERROR, _SIZED_TRIALS = 0.2, 200  # of the log flexibility that a beam gives
+_QUANTILES = np.array([NormalDist().inv_cdf((step + 0.5) / 31) for step in range(31)])
 _FADED_TILT = 2.0  # times its error: the reference takes up a tilt of a few standard deviations
 _STRAY_MODE = 40.0  # as a chi-square, the price of supposing that one mode was taken for another pole
 _LEAST_GAIN = 6.0  # as a chi-square, by which a change must fit better than none
@@ -36,6 +39,30 @@ _WIDEST = 0.5  # of the modelled length: places that cover more tell nothing
 
 
 @dataclass(frozen=True)
+class Mean:
+    """Of one sense's recent residuals."""
+
+    measured: Bools  # the others are left out of both arrays
+    values: Floats
+    covariance: Floats
+
+
+def means_of(stack: Stack, judgement: Judgement) -> dict[Sense, Mean]:
+    """Of the window that gave the evidence. Tilt is the step or the creep, whichever tells more."""
+    weighed, window, found = judgement.weighed, judgement.window, dict[Sense, Mean]()
+    for sense, at in stack.at.items():
+        measured = weighed.means.counts[window, at] > 0
+        blocks, columns = np.divmod(at[measured], stack.shape[1])
+        covariance = weighed.covariance[window, blocks[:, None], columns[:, None], columns] * (
+            blocks[:, None] == blocks
+        )
+        found[sense] = Mean(measured, weighed.means.values[window, at[measured]], covariance)
+    odds = dict(zip(stack.senses, judgement.by_sense.tolist(), strict=True))
+    found["tilt"] = found["lean" if odds["lean"] > max(odds["tilt"], 1) else "tilt"]
+    return found
+
+
+@dataclass(frozen=True)
 class _Misfit:
     """Of some senses. Both arrays are by trial."""
 
@@ -43,6 +70,7 @@ class _Misfit:
     costs: Floats  # -2 log likelihood
     unchanged: float  # the squares if nothing had changed
     freedom: int
+    sizes: Floats | None = None  # the factor on each trial's size that fits best, and its standard error
 
 
 class Locator:
@@ -55,6 +83,7 @@ class Locator:
         totals = {kind: sum(each.chances.sum() for each in trials if each.place.kind == kind) for kind in _KIND_CHANCES}
         shares = {kind: chance / totals[kind] for kind, chance in _KIND_CHANCES.items()}
         self._chances = np.concatenate([each.chances * shares[each.place.kind] for each in trials])
+        self._losses = np.concatenate([each.losses for each in trials])
         changes = {sense: np.concatenate([each.changes[sense] for each in trials]) for sense in trials[0].changes}
         changes["tilt"] = np.concatenate([each.tilts for each in trials])
         # What one deck models, a change on another leaves still.
@@ -67,16 +96,11 @@ class Locator:
         for deck in (signatures.deck for signatures in decks):
             self._orders[deck.modes] = deck.fit.partners / (len(deck.supports_m) - 1)
 
-    def recent_places(self, rule: Rule, history: History, window: int, tilt: Tilt) -> tuple[Place, ...]:
-        means = {sense: rule.mean(history, sense, window) for sense in self._changes if sense in history.recent}
-        sizes = means["tilt"]  # in standard deviations
-        errors = tilt.error_mrad[sizes.measured]
-        means["tilt"] = Mean(sizes.measured, sizes.values * errors, sizes.covariance * np.outer(errors, errors))
-        return self.places(means)
-
     def places(self, means: dict[Sense, Mean]) -> tuple[Place, ...]:
         """Takes the recent residuals of each sense, with tilt in mrad. The likeliest stretch comes first."""
-        known = {sense: _narrowed(mean, self._modelled[sense]) for sense, mean in means.items()}
+        known = {
+            sense: _narrowed(mean, self._modelled[sense]) for sense, mean in means.items() if sense in self._modelled
+        }
         known = {sense: mean for sense, mean in known.items() if len(mean.values)}
         misfits = [self._of_tilt(known.pop("tilt"))] if "tilt" in known else []
         misfits += [self._of_vibration(known)] if known else []
@@ -89,11 +113,34 @@ class Locator:
             misfit.squares[best] > _MOST_MISFIT * chi_square_limit(misfit.freedom) for misfit in misfits
         ):
             return ()
-        chances = np.bincount(self._place_of, self._chances * np.exp((costs[best] - costs) / 2))
+        by_trial = self._chances * np.exp((costs[best] - costs) / 2)
+        chances = np.bincount(self._place_of, by_trial)
         ranked = np.sort(chances)[::-1]
         least = ranked[np.searchsorted(np.cumsum(ranked), _HELD * chances.sum())]
         found = _joined([(self._places[at], chances[at]) for at in np.flatnonzero(chances >= _ALIKE * least)])
-        return found if sum(place.to_m - place.from_m for place in found) <= _WIDEST * self._length_m else ()
+        if sum(place.to_m - place.from_m for place in found) > _WIDEST * self._length_m:
+            return ()
+        return tuple(self._with_loss(place, by_trial, misfits[-1].sizes) for place in found)
+
+    def _with_loss(self, place: Place, by_trial: Floats, sizes: Floats | None) -> Place:
+        """A loss l adds flexibility l / (1 - l), which the beam gives up to a factor."""
+        inside = [
+            one.kind == place.kind and place.from_m < (one.from_m + one.to_m) / 2 < place.to_m for one in self._places
+        ]
+        at = np.flatnonzero(np.array(inside)[self._place_of] & (by_trial > 0))
+        if sizes is None or place.kind == "bearing" or not len(at):
+            return place
+        at = at[np.argsort(-by_trial[at])[:_SIZED_TRIALS]]
+        factor = sizes[0, at].clip(0.1)
+        factors = factor[:, None] * np.exp(
+            np.outer(np.hypot((sizes[1, at] / factor).clip(max=1), _LOSS_ERROR), _QUANTILES)
+        )
+        added = factors[:, :, None] * (self._losses[at] / (1 - self._losses[at]))[:, None]
+        percents = 100 * np.mean(added / (1 + added), axis=2).ravel()
+        order, weights = percents.argsort(), np.repeat(by_trial[at], len(_QUANTILES))
+        shares = np.cumsum(weights[order]) / weights.sum()
+        low, middle, high = percents[order[np.searchsorted(shares, [0.05, 0.5, 0.95])]].tolist()
+        return replace(place, loss_percent=round(middle), loss_range_percent=(math.floor(low), math.ceil(high)))
 
     def _of_vibration(self, means: dict[Sense, Mean]) -> _Misfit:
         whitening, modes = [], []
@@ -118,7 +165,9 @@ class Locator:
             squares_left, costs_left = _sized(*left)
             squares = np.where(costs_left + price < costs, squares_left + free.shape[1], squares)
             costs, unchanged = np.minimum(costs, costs_left + price), min(unchanged, left[0] + price)
-        return _Misfit(squares, costs, float(unchanged), len(values))
+        precision = whole[2] + _SIZE_ERROR**-2
+        sizes = np.array([(whole[1] + _SIZE_ERROR**-2) / precision, precision**-0.5])
+        return _Misfit(squares, costs, float(unchanged), len(values), sizes)
 
     def _of_tilt(self, mean: Mean) -> _Misfit:
         together = np.zeros(len(mean.values), int)

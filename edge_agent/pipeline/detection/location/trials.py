@@ -27,7 +27,14 @@ class Trials:
     place: Place
     changes: dict[Sense, Floats]  # trials by features
     tilts: Floats  # trials by 2 by channels: patterns in mrad, each times a standard normal number
-    chances: Floats  # before the evidence, against other trials of this kind
+    losses: Floats  # trials by the two edges: the share of stiffness that is lost, or a bearing's added restraint
+
+    @property
+    def chances(self) -> Floats:
+        """Before the evidence. A change is as likely to be even across the deck as to be one-sided."""
+        even = (self.losses[:, 0] == self.losses[:, 1]).astype(int)
+        chances: Floats = 1 / np.bincount(even)[even]
+        return chances
 
 
 def trials_of(deck: Signatures) -> Iterator[Trials]:
@@ -37,21 +44,14 @@ def trials_of(deck: Signatures) -> Iterator[Trials]:
             section = deck.section(element, bending_only)
             # The reference of tilt follows a small change within days, so any share of the sag may be left.
             sags = deck.sag(section, -losses)[:, None] * [[1], [0]]
-            yield Trials(Place(from_m, to_m, "stiffness"), deck.changes(section, -losses), sags, _chances(losses))
+            yield Trials(Place(from_m, to_m, "stiffness"), deck.changes(section, -losses), sags, losses)
     for number, at_m in enumerate(beam.supports_m):
         beside = np.clip(number * ELEMENTS_PER_SPAN + np.array([-1, 1]), 0, len(beam.joints_m) - 1)
         from_m, to_m = ((at_m + beam.joints_m[beside]) / 2).tolist()
         support, losses = deck.support(number), np.tile(_LOSSES, (2, 1))
         moves = deck.tilts_per_strain(support) * [[_SETTLEMENT_M], [_LEAN_RAD * beam.half_width_m]]
         moves = np.repeat([moves, _A_LITTLE * moves], len(_LOSSES), axis=0)
-        yield Trials(Place(from_m, to_m, "support"), deck.changes(support, -losses), moves, _chances(losses))
+        yield Trials(Place(from_m, to_m, "support"), deck.changes(support, -losses), moves, losses)
         bearing = deck.bearing(number)
         moves = np.tile(deck.tilts_per_strain(bearing) * [[_BEARING_RAD], [0]], (len(_RESTRAINTS), 1, 1))
-        yield Trials(Place(from_m, to_m, "bearing"), deck.changes(bearing, _RESTRAINTS), moves, _chances(_RESTRAINTS))
-
-
-def _chances(sizes: Floats) -> Floats:
-    """A change is as likely to be even across the deck as to be one-sided."""
-    even = (sizes[:, 0] == sizes[:, 1]).astype(int)
-    chances: Floats = 1 / np.bincount(even)[even]
-    return chances
+        yield Trials(Place(from_m, to_m, "bearing"), deck.changes(bearing, _RESTRAINTS), moves, _RESTRAINTS)

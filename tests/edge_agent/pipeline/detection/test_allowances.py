@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
 from edge_agent.pipeline.detection.averaging import Mean
+from edge_agent.pipeline.detection.evidence import add_up, along_damage, damage_directions
+from edge_agent.pipeline.detection.nuisances import allowances, unseen_wander
+from edge_agent.pipeline.detection.sensor_faults import gain_faults
+
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances, Conditions, Coverage
-from edge_agent.pipeline.detection.evidence import add_up, along_damage, damage_directions
 from edge_agent.pipeline.detection.expectation import Expectation, Residual, Scatter
-from edge_agent.pipeline.detection.nuisances import allowances, unseen_wander
 from edge_agent.pipeline.detection.rule import History, Rule, Verdict
-from edge_agent.pipeline.detection.sensor_faults import gain_faults
 from edge_agent.pipeline.detection.tilt import Gravity, Tilt
 from edge_agent.pipeline.detection.weather import Climate, Weather, follow
 from edge_agent.pipeline.features.modes import ModeSet

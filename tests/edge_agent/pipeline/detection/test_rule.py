@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from edge_agent.pipeline.detection.averaging import Mean
+from edge_agent.pipeline.detection.evidence import chi_square_limit, plain
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from edge_agent.pipeline.detection.averaging import Mean
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances, Conditions, Coverage
-from edge_agent.pipeline.detection.evidence import chi_square_limit, plain
 from edge_agent.pipeline.detection.expectation import Residual, Scatter
 from edge_agent.pipeline.detection.rule import History, Rule
 from edge_agent.pipeline.features.modes import ModeSet

@@ -1,0 +1,176 @@
+"""The table of explanations: what may move the residuals, in which directions, how far, and how seldom.
+
+Prices are in nats: minus the log of a row's prior odds. A new kind of trouble is a new row.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edge_agent.pipeline.detection.conditions import Circumstances, Conditions
+from edge_agent.pipeline.detection.stack import DIRECTED, Stack
+from edge_agent.pipeline.features.reading import Sense
+from edge_agent.pipeline.features.senses import Senses
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.messages import Fault
+from firmware_bridge.samples import Floats
+
+DRAWS, MOST_DIRECTIONS = 128, 4
+
+
+@dataclass(frozen=True)
+class Change:
+    """How the bridge may move one sense, by any amount."""
+
+    directed: float = np.inf  # the price of a move in one of the `damage_directions`
+    anyhow: float = np.inf  # and in any direction
+    traffic: float = 1.0  # the factor by which new traffic may widen its variance, at no price
+
+
+BRIDGE: dict[Sense, Change] = {
+    "modes": Change(0, 5),
+    "shapes": Change(anyhow=3, traffic=1.3),
+    "rotation": Change(anyhow=3, traffic=3),
+    "predictor": Change(anyhow=0),
+    "slow": Change(anyhow=2),
+    "tilt": Change(3, 4),
+    "lean": Change(2, 4),
+    "gravity": Change(),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    """It moves the stacked residuals by `mean`, and by a standard normal amount in each of its directions."""
+
+    name: str
+    price: float
+    directions: Floats
+    mean: Floats | float = 0.0
+    bridge: bool = False
+    fault: Fault | None = None
+    named_from: float = 0.0  # the size from which the fault is named; a smaller one is only allowed for
+    units: Floats = field(default_factory=lambda: np.zeros(0))  # of that size, along the first directions
+
+
+def damage_directions(senses: Senses, layout: Layout, stack: Stack) -> Floats:
+    """Draws for each of the `DIRECTED` senses: senses by draws by the width of a block.
+
+    A local loss lowers each mode by its squared curvature there, from nothing at a node of the mode to the most at its
+    crest. A seized bearing raises them likewise, and an alias may move either way. A support that moves tilts each node
+    about one axis, by more the nearer it is.
+    """
+    # The additive recurrence of square roots of primes fills the cube evenly, and is the same in every release.
+    steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53])
+    phases, draws = np.outer(np.arange(1, DRAWS + 1), steps) % 1, np.arange(DRAWS)[:, None]
+    found = np.zeros((len(DIRECTED), DRAWS, stack.shape[1]))
+    if senses.modes:
+        foldable = senses.modes.foldable[senses.modes.tracked]
+        own = phases[:, : len(foldable)]
+        falls = np.sin(2 * np.pi * own) ** 2 * np.where(foldable & (own > 0.5), -1, 1) + 1e-3
+        found[0, :, : len(foldable)] = np.where(draws < DRAWS // 10, falls, -falls)
+    axes = np.concatenate([np.arange(len(columns)) for columns in layout.nodes.values()])
+    shares = 1.25 * phases[:, layout.node_numbers % len(steps)] - 0.25
+    found[1:, :, : len(axes)] = shares * (axes == draws % 3) * (-1) ** draws
+    return found
+
+
+def sensor_rows(senses: Senses, layout: Layout, stack: Stack, up: Floats) -> Iterator[Row]:
+    """`up` is each channel's share of gravity at its node."""
+    channels = np.eye(len(layout.channels))
+    misread = _Misreading(senses, layout, stack, up)
+    if senses.modes and len(layout.nodes) == 1:
+        alike = stack.vector({"modes": np.ones((1, len(senses.modes.tracked_hz)))})
+        yield Row("clock", 2, 0.002 * alike)  # its rate is measured from its time stamps, so little is left
+    for number, (node, columns) in enumerate(layout.nodes.items()):
+        whole = misread.gain(channels[columns].sum(axis=0))
+        parts = [(None, whole)] if len(columns) > 1 else []
+        for channel, gain in parts + [(layout.channels[at], misread.gain(channels[at])) for at in columns]:
+            for size, price in (0.04, 4), (0.4, 7):
+                fault = Fault(node, channel, "gain", "its vibration reads {:+.0%} beside the other sensors'")
+                yield Row("gain", price, size * gain[None], fault=fault, named_from=0.07, units=np.array([size]))
+        if senses.modes:
+            yield Row("delay", 6, 0.1 * misread.delay(columns)[None])
+        if node not in layout.triaxial or not up[columns].any():
+            continue
+        turns, length = misread.turns(columns), stack.vector({"gravity": 1000 * np.eye(len(layout.nodes))[number]})
+        level = misread.gain(channels[columns].T @ (1 - up[columns] ** 2))
+        turned = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and nothing else has changed")
+        for mrad in 1.0, 6.0, 50.0, 1000.0:
+            # Gravity shows a turn about the vertical only as far as the node is off level, by a fiftieth or so.
+            heading = min(mrad / 20, 1)
+            directions = np.vstack([turns * [[mrad / 1000], [mrad / 1000], [heading]], heading**2 * level])
+            yield Row("turn", 8, directions, fault=turned, named_from=2, units=np.full(2, mrad))
+        replaced = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and has another length")
+        directions = np.vstack([turns * [[0.03], [0.03], [0.1]], 0.03 * (whole + length)])
+        yield Row("replaced", 8, directions, fault=replaced, named_from=2, units=np.full(2, 30))
+        fault = Fault(node, None, "gain", "gravity reads {:+.1%} from its usual length")
+        for name, move in ("offset", length), ("scale", whole + length):
+            yield Row(name, 5, 0.02 * move[None], fault=fault, named_from=0.01, units=np.array([0.02]))
+        crept = Fault(node, None, "orientation", "gravity has crept by {:.1f} mrad, and nothing else has changed")
+        leans = stack.vector({"lean": turns[:2, stack.at["tilt"]] / 1000})
+        for mrad in 6.0, 40.0:
+            yield Row("creep", 8, mrad * leans, fault=crept, named_from=2, units=np.full(2, mrad))
+        # A support that has softened lets the node on it lean, and move more.
+        vertical = misread.gain(channels[columns].T @ up[columns] ** 2)
+        for gain in (0.15, 0.35, 0.8) if senses.modes else ():
+            directions = np.vstack([0.005 * turns[:2], gain / 3 * vertical, gain / 3 * level])
+            yield Row("support", 1, directions, gain * vertical, bridge=True)
+
+
+def thermometer_rows(
+    conditions: Conditions, now: Circumstances | None, read: Floats, slopes: Floats, tilt_per_c: Floats
+) -> Iterator[Row]:
+    """The deck is at another of the temperatures that the baseline saw, and one that suits the season.
+
+    `read` are the terms as the thermometer gave them, and `slopes` are terms by stacked features.
+    """
+    climate = conditions.climate
+    assert climate
+    true_c, terms = conditions.every_weather
+    unusual, price = climate.unusual(true_c, now.t_ns) if now else 0 * true_c, 6.0
+    if now and now.weather:
+        # A reading that is itself unlikely for the season is the sooner wrong.
+        price = max(price - float(climate.unusual(now.weather.smoothed_c[climate.lags[1]], now.t_ns)), 1)
+    thermal = terms.shape[2]
+    moves = (terms - read[:thermal]) @ slopes[:thermal]
+    for (mean, *others), own_price in zip(moves, unusual + np.logaddexp.reduce(-unusual), strict=True):
+        directions = np.array([*(other - mean for other in others), 0.15 * mean, 8 * tilt_per_c])
+        if own_price < price + 6:
+            yield Row("thermometer", price + own_price, directions, mean)
+
+
+class _Misreading:
+    """What a sensor's errors of unit size do to the stacked residuals."""
+
+    def __init__(self, senses: Senses, layout: Layout, stack: Stack, up: Floats) -> None:
+        self._senses, self._stack, self._up, self._channels = senses, stack, up, len(layout.channels)
+
+    def mixed(self, matrix: Floats) -> Floats:
+        """Each channel also reads this much of each: channels by channels."""
+        ratios = self._senses.ratios().items()
+        return self._stack.vector(
+            {sense: (shapes @ matrix[np.ix_(at, at)].T).ravel() for sense, (shapes, at) in ratios}
+        )
+
+    def gain(self, by_channel: Floats) -> Floats:
+        return self.mixed(np.diag(by_channel))
+
+    def delay(self, columns: list[int]) -> Floats:
+        """What is left of a node's delay shrinks its part of each shape with the square of the frequency."""
+        modes = self._senses.modes
+        assert modes
+        shapes = modes.shapes[modes.tracked] * np.isin(np.arange(self._channels), columns)
+        return self._stack.vector(
+            {"shapes": ((modes.tracked_hz[:, None] / modes.tracked_hz.max()) ** 2 * shapes).ravel()}
+        )
+
+    def turns(self, columns: list[int]) -> Floats:
+        """Of a radian about two level axes, and about the vertical."""
+        found = []
+        for axis in np.linalg.svd(self._up[columns][None]).Vh[::-1]:
+            matrix = np.zeros((self._channels, self._channels))
+            matrix[np.ix_(columns, columns)] = np.cross(axis, np.eye(3))
+            found.append(self.mixed(matrix) + self._stack.vector({"tilt": 1000 * matrix @ self._up}))
+        return np.array(found)

@@ -1,0 +1,164 @@
+"""The healthy bridge as a law of the stacked features: their expectation, and the covariance of each window's mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.pipeline.detection.baseline import Baseline
+from edge_agent.pipeline.detection.conditions import Circumstances
+from edge_agent.pipeline.detection.expectation import Expectation
+from edge_agent.pipeline.detection.likelihood import Distances
+from edge_agent.pipeline.detection.stack import DIRECTED, Stack
+from edge_agent.pipeline.detection.tilt import Tilt
+from edge_agent.pipeline.detection.windows import WINDOWS, Means, Residual
+from edge_agent.pipeline.features.reading import Reading, Sense
+from edge_agent.pipeline.features.score_test import LAGS
+from edge_agent.pipeline.layout import Layout
+from firmware_bridge.samples import Floats
+
+# New traffic moves a feature as traffic does from segment to segment, but for good. This share of that variance stays.
+_TRAFFIC: dict[Sense, float] = {"modes": 0.03, "shapes": 0.15, "rotation": 0.5, "predictor": 0.5}
+_AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short baseline
+# Unseen weather that moves all frequencies by 1 % may move each by this much more or less, and any other feature of the
+# vibration by its usual standard error.
+_UNEVEN = 0.003
+_PER_UNSEEN_C = 0.0003  # of each frequency, either way: bearings and members have their own answers to heat
+_PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
+# One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
+_TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 4.0), 15.0
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """Arrays begin with windows."""
+
+    means: Means
+    covariance: Floats  # blocks by width by width
+    precision: Floats  # the same with Student's tails, and with zeros for what was not measured
+    pulls: Floats  # the precision times the mean, stacked
+    distances: Distances
+
+
+class Healthy:
+    def __init__(self, baseline: Baseline, layout: Layout) -> None:
+        self._baseline, scatters = baseline, baseline.scatters
+        self.stack = stack = Stack(baseline.senses, list(scatters), layout)
+        self._modes, self._eye = stack.at["modes"], np.eye(stack.shape[1])
+        modes = baseline.senses.modes
+        self.steady_modes = self._modes[~modes.foldable[modes.tracked]] if modes else self._modes
+
+        def stacked(name: str, rows: int, fill: float) -> Floats:
+            parts = {sense: getattr(expected, name) for sense, expected in baseline.expectations.items()}
+            return stack.vector(parts, fill) if parts else np.full((rows, stack.size), fill, float)
+
+        self._expectation = Expectation(
+            stacked("slopes", 3, 0), stacked("levels_m_s2", 3, 1), stacked("error_model", 2, 0)
+        )
+        self._learned = np.concatenate([self._modes[:0], *(stack.at[sense] for sense in scatters)])
+        self._gravity = np.concatenate([stack.at[sense] for sense in ("tilt", "lean", "gravity")])
+        # The last term is all frequencies together, which is how added mass moves them.
+        self.slopes = np.vstack([self._expectation.slopes[3:], np.isin(np.arange(stack.size), self._modes)])
+        self._block_slopes = np.ascontiguousarray(self.slopes.reshape(-1, *stack.shape).transpose(1, 2, 0))
+        self.context_size = stack.size + len(self.slopes) * (len(self.slopes) + 1) + 1
+        self.learned = np.isin(np.arange(stack.size), self._learned)
+
+        self.usual_errors = stack.vector({sense: scatter.usual_errors for sense, scatter in scatters.items()})
+        self._per_unseen = 100 * self.usual_errors
+        self._per_unseen[self._modes], self._per_unseen[self.steady_modes] = 1, 100 * _UNEVEN
+        self._ratios = stack.vector({sense: shapes.ravel() for sense, (shapes, _) in baseline.senses.ratios().items()})
+        ratios = self._ratios.reshape(stack.shape)
+        self._is_ratio = ratios.any(axis=1)
+        gain = _AGEING_GAIN * (1 + 3 * baseline.conditions.coverage.shortness) if baseline.conditions else 0.0
+        # A ratio has no size of its own.
+        allowed = ratios[:, :, None] * ratios[:, None] * (1 + gain**2 * self._eye)
+        allowed += stack.blocks({sense: _TRAFFIC.get(sense, 0) * one.usual_noise for sense, one in scatters.items()})
+        wander = stack.blocks({sense: one.wander for sense, one in scatters.items()})
+        daily = {sense: one.wander if one.daily_wander is None else one.daily_wander for sense, one in scatters.items()}
+        self._wanders, self._allowed = np.array([wander] * len(WINDOWS) + [stack.blocks(daily)]), allowed
+        self.wander = wander.diagonal(axis1=1, axis2=2).ravel()
+        self._correlation = np.where(self._eye, 1, stack.blocks({s: one.correlation for s, one in scatters.items()}))
+
+        reach = stack.vector({sense: scatter.reach for sense, scatter in scatters.items()})
+        reach[self._gravity] = _GRAVITY_REACH
+        self._own_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape)[: len(DIRECTED)].clip(1), *_TAILS)
+        self._block_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape).max(axis=1).clip(1), *_TAILS)
+        self._block_tails[: len(DIRECTED)] = 1e12  # each of their features has a tail of its own
+        self.rescale(baseline.calibration.scales)
+
+    def rescale(self, scales: dict[Sense, Floats]) -> None:
+        ones = np.ones(len(WINDOWS) + 1)
+        self.scales = np.column_stack([scales.get(sense, ones) for sense in self.stack.senses])  # windows by senses
+
+    def residual(
+        self, readings: dict[Sense, Reading], now: Circumstances, tilt: Tilt, earlier: tuple[int, float] | None
+    ) -> tuple[Residual, float]:
+        """Also gives the common shift of the frequencies that was put down to unseen weather, and taken off them.
+
+        `earlier` is the time and that shift of the segment before.
+        """
+        size, terms, conditions = self.stack.size, len(self.slopes), self._baseline.conditions
+        context, unseen = np.zeros(self.context_size), 0.0
+        lasting, known, doubt, _ = self.parts(context)
+        values, variances = np.full((2, size), np.nan)
+        if conditions:
+            reading = np.full((3, size), np.nan)
+            own = [readings[sense] for sense in self._baseline.scatters]
+            reading[:, self._learned] = np.hstack([(one.values, one.errors, one.levels) for one in own])
+            known[:-1], doubt[: terms - 1, : terms - 1] = conditions.terms(now)
+            values = self._expectation.misfit(Reading(*reading), known[:-1])
+            # No segment counts as so precise that it outweighs the wander within a window.
+            variances = self._expectation.variances(Reading(*reading)) + self.wander / WINDOWS[-1]
+            unheard = (np.isnan(values) * self._ratios**2).reshape(self.stack.shape).sum(axis=1)
+            lasting += _PARTIAL_BIAS**2 * unheard.repeat(self.stack.shape[1])
+            if excess_c := conditions.excess_c(now):
+                lasting[self._modes] += (_PER_UNSEEN_C * excess_c) ** 2
+            at = self.steady_modes
+            if unseen := conditions.unseen_weather(now, values[at], variances[at], earlier):
+                values[at] -= unseen
+                lasting += (unseen * self._per_unseen) ** 2
+        if predictor := self._baseline.senses.predictor if "predictor" in self.stack.at else None:
+            # An axis that has turned hears other modes.
+            lasting[self.stack.at["predictor"]] += np.repeat(tilt.turned_rad[predictor.channels] ** 2, LAGS)
+        values[self._gravity], variances[self._gravity], lasting[self._gravity] = tilt.residuals
+        return Residual(values, variances, context), unseen
+
+    def parts(self, context: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Views of a residual's context: lasting variances, the terms, their covariance, and a further share of wander."""
+        size, terms = self.stack.size, len(self.slopes)
+        doubt = context[..., size + terms : -1].reshape(*context.shape[:-1], terms, terms)
+        return context[..., :size], context[..., size : size + terms], doubt, context[..., -1:]
+
+    def weigh(self, means: Means) -> Weighed:
+        stack, windows = self.stack, len(means.values)
+        shape = windows, *stack.shape
+        values, counts, errors = (
+            part.reshape(shape) for part in (means.values, means.counts, np.sqrt(means.variances))
+        )
+        lasting, _, doubt, more_wander = self.parts(means.context)
+        covariance = self._wanders[:windows] * (1 + more_wander[..., None, None]) + self._allowed
+        covariance += self._correlation * (errors[..., None] * errors[..., None, :])
+        covariance += self._block_slopes @ doubt[:, None] @ self._block_slopes.mT
+        measured, diagonal = counts > 0, np.einsum("wbii->wbi", covariance)
+        diagonal += lasting.reshape(shape) + ~measured
+        # Several segments seldom err together, so the tails thin with the square of their number.
+        own = np.s_[:, : len(DIRECTED)]
+        normal = covariance / self.scales[:windows, stack.sense_of, None, None].clip(max=1)
+        diagonal[own] /= _tail_weights(values[own] ** 2 / diagonal[own], 1, self._own_tails * counts[own] ** 2)
+        both = measured[..., None] & measured[..., None, :]
+        precision = np.linalg.inv(np.where(both, covariance, self._eye)) * both
+        pulls = (precision @ values[..., None])[..., 0]
+        squares, freedom = np.vecdot(pulls, values), np.maximum(measured.sum(axis=2) - self._is_ratio, 0)
+        weights = _tail_weights(squares, freedom, self._block_tails * counts.max(axis=2) ** 2)
+        weights *= self.scales[:windows, stack.sense_of]
+        precision *= weights[..., None, None]
+        pulls *= weights[..., None]
+        by_sense = (squares * weights) @ stack.members, freedom @ stack.members
+        distances = Distances(*by_sense, pulls[:, : len(DIRECTED)], precision[:, : len(DIRECTED)])
+        return Weighed(means, normal, precision, pulls.reshape(windows, -1), distances)
+
+
+def _tail_weights(squares: Floats, freedom: Floats | int, tail: Floats) -> Floats:
+    """By which a normal law's precision must shrink for a squared distance to be as surprising as under Student's."""
+    excess, tail = np.maximum(squares - freedom, 0), np.maximum(tail, 1)
+    weights: Floats = 1 - (excess - tail * np.log1p(excess / tail)) / np.maximum(squares, 1e-30)
+    return weights

@@ -1,0 +1,91 @@
+"""Declared works: what they may do to the bridge, and the one step that is learned after them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edge_agent.pipeline.detection.conditions import DAY_NS
+from edge_agent.pipeline.detection.healthy import Healthy
+from edge_agent.pipeline.detection.windows import Residual
+from edge_agent.pipeline.messages import WorksStep
+from firmware_bridge.samples import Floats
+
+_ROUGH_SEGMENTS, STEP_SEGMENTS = 8, 30  # after which the step is first used, and is final
+# The row of the table, which holds from the start of the works until the step is roughly known.
+_MASS_SHIFT, _MASS_DEVIATION = -0.015, 0.02  # of all log frequencies
+_DEVIATIONS = {"modes": 0.007, "shapes": 0.015, "rotation": 0.02, "tilt": 1.0, "lean": 1.0}
+_USUAL_ERRORS = 3.0  # for any other sense
+_BEGUN_WITHIN_NS = 7 * DAY_NS  # of their end: a change that began later is not theirs
+
+
+@dataclass
+class Works:
+    done: list[str] = field(default_factory=list)
+    name: str | None = None  # whose step is being learned
+    seen: list[Floats] = field(default_factory=list)  # values and variances of the segments since their end
+    earlier: Floats | None = None  # the sum of the finished steps, and its variances
+    latest: WorksStep | None = None
+
+    def current(self, periods: dict[str, tuple[int, int]], t_ns: int, changed_ns: int | None) -> str | None:
+        """The works that may explain this segment. They never explain a change that began outside their time."""
+        for name, (start_ns, end_ns) in sorted(periods.items(), key=lambda item: -item[1][0]):
+            theirs = name == self.name or changed_ns is None or start_ns <= changed_ns <= end_ns + _BEGUN_WITHIN_NS
+            if start_ns <= t_ns:
+                return name if theirs and name not in self.done else None
+        return None
+
+    @property
+    def rough(self) -> bool:
+        return self.name is not None and len(self.seen) < _ROUGH_SEGMENTS
+
+    def allow(self, residual: Residual, healthy: Healthy) -> None:
+        """Takes the steps off a residual, in place, and adds what is not known of them to its context."""
+        (lasting, _, doubt, more_wander), stack = healthy.parts(residual.context), healthy.stack
+        for step in self.earlier, self.step(healthy) if self.name and not self.rough else None:
+            if step is not None:
+                residual.values[:] -= step[0]
+                lasting += step[1]
+                more_wander[:] = 1  # a step holds the wander of the days in which it was learned
+        if self.rough:
+            residual.values[stack.at["modes"]] -= _MASS_SHIFT
+            doubt[-1, -1] += _MASS_DEVIATION**2
+            lasting += _deviations(healthy) ** 2
+
+    def step(self, healthy: Healthy) -> Floats:
+        """The Student-t mean of what was seen, and its variances. Tilt has its own reference, and no step."""
+        values, variances = np.array(self.seen).swapaxes(0, 1)
+        median = np.ma.median(np.ma.masked_invalid(values), axis=0).filled(0)
+        weights = np.nan_to_num(1 / (variances + (values - median) ** 2 / 6))
+        variance = 1 / (weights.sum(axis=0) + 1 / (_deviations(healthy) ** 2 + median**2 + 1e-30))
+        unheard = healthy.slopes[-1] * ~weights.any(axis=0)
+        mean = np.nansum(weights * values, axis=0) * variance + unheard * _MASS_SHIFT
+        step: Floats = np.array([mean, variance + unheard * _MASS_DEVIATION**2]) * healthy.learned
+        return step
+
+    def learn(self, values: Floats, variances: Floats, healthy: Healthy) -> None:
+        """Takes a residual from before `allow`."""
+        assert self.name
+        self.seen.append(np.array([values - (0 if self.earlier is None else self.earlier[0]), variances]))
+        step = self.step(healthy)
+        shifts, errors = step[:, healthy.steady_modes]
+        errors = np.sqrt(errors + healthy.wander[healthy.steady_modes])
+        shift = float(np.average(shifts, weights=errors**-2)) if len(shifts) else np.nan
+        # Mass that is spread evenly lowers every frequency alike, by half its share.
+        alike = np.abs(shifts - shift) < 3 * errors + abs(shift) / 3
+        mass_percent = round(100 * float(np.expm1(-2 * shift)), 1) if shift < 0 and alike.all() else None
+        shift_percent = round(100 * float(np.expm1(shift)), 2) if len(shifts) else None
+        self.latest = WorksStep(self.name, STEP_SEGMENTS - len(self.seen), shift_percent, mass_percent)
+        if len(self.seen) == STEP_SEGMENTS:
+            self.finish(healthy)
+
+    def finish(self, healthy: Healthy) -> None:
+        if self.name and not self.rough:
+            self.earlier = self.step(healthy) + (0 if self.earlier is None else self.earlier)
+        self.done, self.name, self.seen = [*self.done, *filter(None, [self.name])], None, []
+
+
+def _deviations(healthy: Healthy) -> Floats:
+    deviations = _USUAL_ERRORS * healthy.usual_errors
+    for sense, at in healthy.stack.at.items():
+        deviations[at] = _DEVIATIONS.get(sense, deviations[at])
+    return deviations

@@ -1,0 +1,31 @@
+"""Reads a baseline of format 2 as today's. Its arrays are the same, but it was calibrated for three other windows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edge_agent.pipeline.detection.baseline import Baseline
+from edge_agent.pipeline.detection.conditions import DAY_NS
+
+_WINDOWS = [0, 0, 1, 2, 2]  # the old one that stands in for each of today's
+_CAUTION = 0.7  # its scales were for distances that knew how the modes' shapes go together
+
+
+def migrated(old: Baseline) -> Baseline:
+    unused = ("predictor",) if old.senses.modes else ()
+    scales = {
+        sense: by_window[_WINDOWS] if sense in ("modes", "predictor") else _CAUTION * by_window[_WINDOWS].clip(max=1)
+        for sense, by_window in old.calibration.scales.items()
+    }
+    conditions = old.conditions
+    if conditions and old.gravity:
+        coverage = replace(conditions.coverage, end_ns=int(np.max(old.gravity.last_day) * DAY_NS))
+        conditions = replace(conditions, coverage=coverage)
+    return replace(
+        old,
+        senses=replace(old.senses, predictor=None) if unused else old.senses,
+        conditions=conditions,
+        expectations={sense: one for sense, one in old.expectations.items() if sense not in unused},
+        scatters={sense: one for sense, one in old.scatters.items() if sense not in unused},
+        calibration=replace(old.calibration, scales=scales),
+    )
