@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.features.clock_faults import rate_faults, timing_faults
+from edge_agent.pipeline.features.attempt import attempt
+from edge_agent.pipeline.features.clock_faults import odd_shapes, rate_faults, timing_faults
 from edge_agent.pipeline.features.remounting import turned_back
 from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.features.senses import Sensed, Senses
@@ -72,7 +73,8 @@ class Meter:
         layout, levels = self.layout, levels_of(segment)
         if reason := too_short(self.site, segment):
             return Measurement(levels, layout.affected(()), layout.affected(()), reason)
-        faults = diagnose_all(segment, levels, layout, self.sensors)
+        if (faults := attempt(lambda: diagnose_all(segment, levels, layout, self.sensors))) is None:
+            return Measurement(levels, layout.affected(()), layout.affected(()), "its sensors could not be checked")
         usable = ~layout.affected(fault for fault in faults if fault.kind in BROKEN)
         usable &= learned(self.sensors) if self.sensors else True
         if not usable.any():
@@ -81,7 +83,8 @@ class Meter:
         trusted = usable & ~layout.affected([*faults, *(Fault(node, None, "orientation") for node in self.mountings)])
         sensed = self.senses.measure(segment, layout, usable, trusted)
         modes = self.senses.modes
-        if modes and sensed.seen and (off_rate := rate_faults(segment, layout, modes, usable, sensed.seen)):
+        odd = modes and sensed.seen and odd_shapes(sensed.seen, modes)
+        if modes and odd and (off_rate := attempt(lambda: rate_faults(segment, layout, modes, usable))):
             # A node whose clock runs off blurs every mode.
             faults += [fault for fault in off_rate if fault.node not in {known.node for known in faults}]
             usable, trusted = usable & ~layout.affected(off_rate), trusted & ~layout.affected(off_rate)
@@ -100,7 +103,8 @@ class Meter:
         if chosen.graph not in self._opened:
             graph, lags = self.graphs[chosen.graph], self.site.predictor.lags
             self._opened[chosen.graph] = Predictor(graph, chosen.inputs, chosen.outputs, lags)
-        rmse = self._opened[chosen.graph].rmse(segment.filtered)
+        if (rmse := attempt(lambda: self._opened[chosen.graph].rmse(segment.filtered))) is None:
+            return Prediction()
         di_rmse = float(chosen.errors.distance(rmse))
         by_column = dict(zip(chosen.outputs, rmse.tolist(), strict=True))
         return Prediction(di_rmse if math.isfinite(di_rmse) else None, chosen.threshold, by_column, chosen.graph)

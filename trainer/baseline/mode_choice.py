@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -58,9 +59,10 @@ class Candidates:
 
 
 def only_tracked(modes: ModeSet) -> ModeSet:
-    *by_mode, ringing_samples = vars(modes).values()
-    frequency_hz, shapes, phases_rad, foldable, tracked = (part[modes.tracked] for part in by_mode)
-    return ModeSet(frequency_hz, shapes, phases_rad, foldable, tracked, ringing_samples)
+    def kept(whole: Any) -> Any:
+        return replace(whole, **{key: v[modes.tracked] for key, v in vars(whole).items() if isinstance(v, np.ndarray)})
+
+    return replace(kept(modes), habits=modes.habits and kept(modes.habits))
 
 
 def hertz(frequencies_hz: Sequence[float]) -> str:

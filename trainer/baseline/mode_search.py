@@ -1,24 +1,35 @@
 """Finds the modes of a bridge that can be tracked: the poles that come back in segment after segment."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
 
 from edge_agent.baseline_settings import MOST_MODES
-from edge_agent.pipeline.features.modes import MOST_ERROR, WEATHER_SHIFT, ModeSet
-from edge_agent.pipeline.features.poles import MOST_LAGS, Poles
+from edge_agent.pipeline.features.modes import Habits, ModeSet
+from edge_agent.pipeline.features.poles import FULL_ORDER, MOST_LAGS, OWN_SHARE, Poles, merged
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Bools, Floats, Ints
 from trainer.baseline.mode_choice import Candidates
+from trainer.baseline.sighting import Sighting
 from trainer.modal.identification import Modes, mac
 from trainer.modal.subspace import Complexes
 
 _MOST_RECURRING = 10
 _LEAST_SHARE = 0.3  # of segments in which a mode must show
 _SELDOM = f"under {_LEAST_SHARE * 100:.0f} % of single segments show them clearly"
+_WANDERING = "they are weak, and wander far more than the others"
 _CORE_SHIFT, _CORE_MAC = 0.025, 0.9
 _SAME_MAC = 0.7
+_WEATHER_SHIFT = 0.15  # of the log frequency
+_LEAST_PROMINENCE = 2.5
+_PEAK_HALF_WIDTHS = 3
+_WANDER, _LEAST_WANDER = 5, 0.01  # times the other modes' scatter, and of the frequency
+_LEAST_ORDER, _SPARE_ORDER = 30, 14  # states beyond the modes' own, for the load and for modes that are not listed
+_CLEARLY_BETTER = 1.5
+_MOSTLY = 0.9  # of the segments must be long enough for a band
 _LEAST_DAMPING, _MOST_DAMPING = 0.0015, 0.12  # less is a machine, or the rhythm of the coaches
 _MOST_POLES = 3000
 _FOLDABLE_SHARE = 0.42  # of the rate: where a usual anti-alias filter begins to let the far side through
@@ -27,24 +38,31 @@ _FOLDABLE_SHARE = 0.42  # of the rate: where a usual anti-alias filter begins to
 class _Mode(NamedTuple):
     frequency_hz: float
     shape: Complexes
-    amplitude_m_s2: float
-    damping_ratio: float
+    amplitude_m_s2: float = 0.0
+    damping_ratio: float = np.nan
+    error: float = np.nan
+    strength: float = np.nan
+    prominence: float = np.nan
+    presence: float = _LEAST_SHARE
+    scatter: float = np.nan  # of the log frequency
 
 
 class _Pool:
-    """The precise poles of a bounded number of segments. Arrays are by pole."""
+    """The poles of a bounded number of segments, from the copies of these `decimations`. Arrays are by pole."""
 
-    def __init__(self, by_segment: Sequence[Poles]) -> None:
-        good = [(poles.error < MOST_ERROR) & (poles.damping_ratio < _MOST_DAMPING) for poles in by_segment]
-        step = 1 + sum(mask.sum() for mask in good) // _MOST_POLES
-        kept = list(zip(by_segment, good, strict=True))[::step]
-        self.least = _LEAST_SHARE * len(kept)  # segments that must show a mode
-        self.segment = np.concatenate([np.full(mask.sum(), index) for index, (_, mask) in enumerate(kept)])
-        self.log_hz = np.log(np.concatenate([poles.frequency_hz[mask] for poles, mask in kept]))
-        self.errors = np.concatenate([poles.error[mask] for poles, mask in kept])
-        self.dampings = np.concatenate([poles.damping_ratio[mask] for poles, mask in kept])
-        self.amplitudes = np.concatenate([poles.amplitude_m_s2[mask] for poles, mask in kept])
-        self.shapes = np.concatenate([poles.shapes[mask] for poles, mask in kept]).astype(np.complex128)
+    def __init__(self, sightings: Sequence[Sighting], decimations: Sequence[int], width: int, rate_hz: float) -> None:
+        none = Poles.none(width)
+        found = [merged({d: one.bands.get(d, none) for d in decimations}, rate_hz) for one in sightings]
+        found = [poles[poles.damping_ratio < _MOST_DAMPING] for poles in found]
+        step = 1 + sum(len(poles.error) for poles in found) // _MOST_POLES
+        kept = list(zip(sightings, found, strict=True))[::step]
+        self.segments, self.least = len(kept), _LEAST_SHARE * len(kept)  # that must show a mode
+        self.segment = np.repeat(np.arange(len(kept)), [len(poles.error) for _, poles in kept])
+        parts = map(np.concatenate, zip(*(vars(poles).values() for _, poles in kept), strict=True))
+        hz, self.dampings, self.errors, self.amplitudes, self.shapes = parts
+        self.log_hz = np.log(hz)
+        self.strengths = np.concatenate([p.amplitude_m_s2 / p.amplitude_m_s2.max(initial=0) for _, p in kept])
+        self.prominences = np.array([one.prominence[hz] for one, poles in kept for hz in poles.frequency_hz.tolist()])
         self.free = np.ones(len(self.segment), bool)  # no mode has taken it
 
     def one_per_segment(self, among: Bools, apart: Floats) -> Ints:
@@ -56,18 +74,23 @@ class _Pool:
     def decays(self, poles: Ints) -> bool:
         return bool(np.median(self.dampings[poles]) > _LEAST_DAMPING)
 
-    def mode(self, poles: Ints) -> _Mode:
+    def mode(self, poles: Ints, every: Ints) -> _Mode:
+        """From its typical poles, and from its one pole in `every` segment that shows it."""
         shape = _mean_shape(self.shapes[poles], self.errors[poles])
-        log_hz, *others = np.median([self.log_hz[poles], self.amplitudes[poles], self.dampings[poles]], axis=1).tolist()
-        return _Mode(float(np.exp(log_hz)), shape, *others)
+        parts = self.log_hz, self.amplitudes, self.dampings, self.errors, self.strengths, self.prominences
+        log_hz, *others = np.median([part[poles] for part in parts], axis=1).tolist()
+        scatter = 1.48 * np.median(np.abs(self.log_hz[every] - log_hz))
+        return _Mode(float(np.exp(log_hz)), shape, *others)._replace(
+            presence=len(every) / self.segments, scatter=scatter
+        )
 
 
 def find_modes(
-    by_segment: Sequence[Poles], identified: Modes, layout: Layout, sound: Bools, rate_hz: float
+    sightings: Sequence[Sighting], identified: Modes, layout: Layout, sound: Bools, rate_hz: float
 ) -> Candidates:
     """Takes the poles of healthy segments, and the modes identified from many together, on the `sound` channels."""
-    pool = _Pool(by_segment)
-    recurring = [mode for mode in _recurring(pool) if not identified.is_machine(mode.frequency_hz, mode.damping_ratio)]
+    decimations, pool, recurring = _best_bands(sightings, int(sound.sum()), rate_hz)
+    recurring = [mode for mode in recurring if not identified.is_machine(mode.frequency_hz, mode.damping_ratio)]
     modes = [mode for mode in recurring if not any(_echoes(mode, other) for other in recurring)]
     refused, faint = {}, []
     for at in np.argsort(-identified.prominence):
@@ -75,7 +98,8 @@ def find_modes(
         if reason := _join(modes, hz, identified.shapes[at], pool, rate_hz):
             refused[hz] = reason
             # Now and then such a mode does show, and would be taken for a tracked one that has moved far.
-            faint += [_Mode(hz, identified.shapes[at], 0.0, 0.0)] * (reason == _SELDOM)
+            faint += [_Mode(hz, identified.shapes[at], 0.0, identified.damping_ratio[at])] * (reason == _SELDOM)
+    refused |= {mode.frequency_hz: _WANDERING for mode in modes if _wanders(mode, modes)}
     ringing = max((rate_hz / (2 * np.pi * one.frequency_hz * one.damping_ratio) for one in modes), default=MOST_LAGS)
     modes += faint
     modes.sort(key=lambda mode: mode.frequency_hz)
@@ -84,8 +108,33 @@ def find_modes(
     parts = np.array([_real_and_phase(shape, layout) for shape in shapes]).reshape(-1, 2, len(sound))
     found_hz = np.array([mode.frequency_hz for mode in modes])
     foldable, tracked = found_hz > _FOLDABLE_SHARE * rate_hz, ~np.isin(found_hz, list(refused))
-    found = ModeSet(found_hz, parts[:, 0], parts[:, 1], foldable, tracked, round(ringing))
+    habits = Habits(*(np.array([getattr(mode, field.name) for mode in modes]) for field in fields(Habits)))
+    order = min(max(2 * len(modes) + _SPARE_ORDER, _LEAST_ORDER), FULL_ORDER)
+    found = ModeSet(found_hz, parts[:, 0], parts[:, 1], foldable, tracked, round(ringing), order, decimations, habits)
     return Candidates(found, tuple(identified.frequency_hz.tolist()), refused)
+
+
+def _best_bands(
+    sightings: Sequence[Sighting], width: int, rate_hz: float
+) -> tuple[tuple[int, ...], _Pool, list[_Mode]]:
+    """The decimations, with their poles and modes. Each costs a fit, so it must show some mode clearly better."""
+
+    def searched(*decimations: int) -> tuple[tuple[int, ...], _Pool, list[_Mode]]:
+        pool = _Pool(sightings, decimations, width, rate_hz)
+        return decimations, pool, list(_recurring(pool))
+
+    def betters(mode: _Mode, others: list[_Mode]) -> bool:
+        same = [one for one in others if abs(np.log(one.frequency_hz / mode.frequency_hz)) < _CORE_SHIFT]
+        return all(_CLEARLY_BETTER * mode.error / mode.presence**2 < one.error / one.presence**2 for one in same)
+
+    best = searched(1)
+    counts = Counter(decimation for one in sightings for decimation in one.bands)
+    for decimation in sorted(d for d, count in counts.items() if d > 1 and count > _MOSTLY * len(sightings)):
+        own_hz = OWN_SHARE * rate_hz / decimation
+        if any(mode.frequency_hz < own_hz / 2 and betters(mode, best[2]) for mode in searched(decimation)[2]):
+            faster = best[0] if any(mode.frequency_hz > own_hz for mode in best[2]) else ()
+            best = searched(*faster, decimation)
+    return best
 
 
 def _recurring(pool: _Pool) -> Iterator[_Mode]:
@@ -99,14 +148,16 @@ def _recurring(pool: _Pool) -> Iterator[_Mode]:
             break
         seed = np.argmax((near @ votes) * (votes > 0))
         same = pool.one_per_segment(
-            (votes > 0) & (alike[seed] > _SAME_MAC) & (apart[seed] < WEATHER_SHIFT), apart[seed]
+            (votes > 0) & (alike[seed] > _SAME_MAC) & (apart[seed] < _WEATHER_SHIFT), apart[seed]
         )
         core = same[near[seed, same] > 0]
         votes[same] = 0
         # A bridge that is frozen half the year shows each mode in two places.
         if min(np.sum(alike[seed, same] > _CORE_MAC), 1.6 * len(core)) >= pool.least and pool.decays(core):
-            pool.free[same], count = False, count + 1
-            yield pool.mode(core)
+            mode = pool.mode(core, same)
+            if mode.prominence > _LEAST_PROMINENCE:
+                pool.free[same], count = False, count + 1
+                yield mode
 
 
 def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz: float) -> str | None:
@@ -115,7 +166,7 @@ def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz:
     alike = mac(shape[None], np.reshape([mode.shape for mode in modes], (-1, len(shape))))[0] > _SAME_MAC
     if (alike & (shifts < _CORE_SHIFT)).any():
         return None
-    if (alike & (shifts < WEATHER_SHIFT)).any():
+    if (alike & (shifts < _WEATHER_SHIFT)).any():
         return "one segment cannot tell them from a neighbour of like shape"
     if hz > _FOLDABLE_SHARE * rate_hz:
         return "they are so near half the sampling rate that they may be aliases"
@@ -127,20 +178,29 @@ def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz:
         return _SELDOM
     if not pool.decays(own):
         return "they hardly decay, like a machine or the rhythm of coaches"
-    if any(_echoes(pool.mode(own), other) for other in modes):
+    if (mode := pool.mode(own, own)).prominence < _LEAST_PROMINENCE:
+        return "they hardly stand above the spectrum of a single segment"
+    if any(_echoes(mode, other) for other in modes):
         return "they are faint enough to be echoes of a stronger mode"
     if len(modes) == MOST_MODES:
         return f"a model holds {MOST_MODES} modes at most"
-    modes.append(pool.mode(own))
+    modes.append(mode)
     pool.free[own] = False
     return None
 
 
 def _echoes(mode: _Mode, other: _Mode) -> bool:
-    """A slightly non-linear mode brings faint overtones, and weaker poles of its own shape beside it."""
+    """A slightly non-linear mode brings faint overtones, and weaker poles of its own shape within its peak."""
     ratio = mode.amplitude_m_s2 / other.amplitude_m_s2
-    beside = abs(np.log(mode.frequency_hz / other.frequency_hz)) < WEATHER_SHIFT
+    width = min(_PEAK_HALF_WIDTHS * (mode.damping_ratio + other.damping_ratio), _WEATHER_SHIFT)
+    beside = abs(np.log(mode.frequency_hz / other.frequency_hz)) < width
     return bool(ratio < 0.005 or (ratio < 0.5 and beside and abs(np.vdot(mode.shape, other.shape)) ** 2 > 0.9))
+
+
+def _wanders(mode: _Mode, modes: list[_Mode]) -> bool:
+    """Weather moves the modes much alike. A weak pole that moves far more than the others follows something else."""
+    others = [other.scatter for other in modes if other is not mode] or [np.inf]
+    return bool(mode.strength < 0.5 and mode.scatter > max(_WANDER * np.median(others), _LEAST_WANDER))
 
 
 def _mean_shape(shapes: Complexes, errors: Floats) -> Complexes:

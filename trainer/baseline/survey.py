@@ -8,11 +8,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.features.modes import ModeSet, reduced_rate_hz, vibration_of
-from edge_agent.pipeline.features.poles import Poles, find_poles
+from edge_agent.pipeline.features.attempt import attempt
+from edge_agent.pipeline.features.modes import ModeSet
 from edge_agent.pipeline.features.rotation import slow_part
 from edge_agent.pipeline.features.score_test import lagged_covariances
 from edge_agent.pipeline.features.senses import Senses
+from edge_agent.pipeline.features.vibration import reduced_rate_hz, vibration_of
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.measuring import too_short
 from edge_agent.pipeline.messages import Fault, FaultKind
@@ -25,6 +26,7 @@ from trainer.baseline.mode_choice import Candidates
 from trainer.baseline.mode_search import find_modes
 from trainer.baseline.passes import EvenSample
 from trainer.baseline.sense_choice import fit_rotation, fit_score_test, level_axes
+from trainer.baseline.sighting import Sighting
 from trainer.baseline.vibration_sample import VibrationSample
 
 LEAST_SEGMENTS = 10
@@ -39,7 +41,7 @@ _THROUGHOUT = 0.8  # of the segments
 class Specimen:
     t_ns: int
     levels: Levels
-    poles: Poles
+    sighting: Sighting
     lagged: Floats  # each channel's covariance with its own past
     slow: Floats  # the covariance of the slow parts
     windows: Floats  # rows by (lags + 1) by channels, of the filtered signal
@@ -81,19 +83,19 @@ class Survey:
         layout, levels = self._layout, levels_of(segment)
         if too_short(self._site, segment):
             return self._reject([TOO_SHORT])
-        faults = diagnose_unaided(segment, levels, layout, self._vouched)
+        if (faults := attempt(lambda: diagnose_unaided(segment, levels, layout, self._vouched))) is None:
+            return self._reject(["sensors that could not be checked"])
         self._examined += 1
         for fault in (fault for fault in faults if fault.kind in BROKEN):
             for column in np.flatnonzero(layout.affected([fault])):
                 self._broken[column][fault.kind, fault.detail] += 1
         if reasons := objections(faults, layout, self.sound):
             return self._reject(reasons)
-        everything = np.ones(len(layout.channels), bool)
-        vibration, rate_hz = vibration_of(segment, self.sound)
-        self._vibration.take(segment, vibration)
-        poles, slow = find_poles(vibration, rate_hz), slow_part(segment, everything)
-        lagged, _ = lagged_covariances(segment, everything)
-        self._sample.add(Specimen(segment.t_ns, levels, poles, lagged, slow.T @ slow, self._windows(segment)))
+        vibration = vibration_of(segment)
+        self._vibration.take(segment, vibration.only(self.sound))
+        sighting, slow = Sighting.of(vibration.only(self.sound)), slow_part(vibration)
+        lagged, _ = lagged_covariances(segment, np.ones(len(layout.channels), bool))
+        self._sample.add(Specimen(segment.t_ns, levels, sighting, lagged, slow.T @ slow, self._windows(segment)))
 
     def faulty_throughout(self) -> list[Fault]:
         """Each channel with its commonest fault. None if they are most channels, as then the set-up is at fault."""
@@ -119,8 +121,8 @@ class Survey:
         return SensorBaseline(*usual, most_noise, float(loads.min()), float(loads.max()))
 
     def candidates(self) -> Candidates:
-        rate_hz, poles = reduced_rate_hz(self._site.rate_hz), [one.poles for one in self.specimens]
-        return find_modes(poles, self._vibration.identify(rate_hz), self._layout, self.sound, rate_hz)
+        rate_hz, sightings = reduced_rate_hz(self._site.rate_hz), [one.sighting for one in self.specimens]
+        return find_modes(sightings, self._vibration.identify(rate_hz), self._layout, self.sound, rate_hz)
 
     def senses(self, modes: ModeSet) -> Senses:
         layout, sensors, specimens = self._layout, self.sensors(), self.specimens

@@ -3,6 +3,7 @@
 import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.features.vibration import Vibration
 from firmware_bridge.samples import Floats
 from trainer.baseline.passes import EvenSample
 from trainer.modal.identification import Modes, identify
@@ -16,12 +17,13 @@ class VibrationSample:
     def __init__(self) -> None:
         self._sample = EvenSample[tuple[int, int, Floats]](_MOST_RECORDS)
 
-    def take(self, segment: Segment, vibration: Floats) -> None:
+    def take(self, segment: Segment, vibration: Vibration) -> None:
         """Of a long segment it keeps the end, where a passage has its ring-down."""
         if self._sample.wants():
-            kept = vibration[-(_MOST_VALUES // _LEAST_RECORDS // vibration.shape[1]) :]
-            t_ns = segment.t_ns if len(kept) == len(vibration) else segment.end_ns
-            self._sample.add((t_ns, segment.end_ns, kept.astype(np.float32)))
+            last = slice(-(_MOST_VALUES // _LEAST_RECORDS // len(vibration.values)), None)
+            kept = np.where(vibration.lost[:, last], np.float32("nan"), vibration.values[:, last]).T
+            t_ns = segment.t_ns if len(kept) == vibration.values.shape[1] else segment.end_ns
+            self._sample.add((t_ns, segment.end_ns, np.ascontiguousarray(kept)))
 
     def identify(self, rate_hz: float) -> Modes:
         items = self._sample.items

@@ -1,12 +1,15 @@
 """The faults of a node's clock or sign that one segment's modes show."""
 
 import numpy as np
+from numpy import fft
 
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.modes import ModeSet, Observation, observe
+from edge_agent.pipeline.features.shapes import Spectrum
+from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
-from firmware_bridge.samples import Bools
+from firmware_bridge.samples import Bools, Floats
 
 # No clock is further off than this, and a pole that is may be another mode, with another mode's phases.
 SAME_MODE_SHIFT = 0.05
@@ -14,6 +17,9 @@ _CERTAIN = 20.0  # as a chi-square
 # Smaller faults are allowed for, and not named.
 _LEAST_SKEW_SAMPLES, _LEAST_RATE_ERROR = 0.5, 0.004
 _ODD_SHAPE = 0.1
+_OCTAVES = 4  # of the spectrum, from the top down
+_SMOOTHING_BINS = 15
+_CLEAR = 6.0  # standard deviations, of the likeness of two unrelated spectra
 
 
 def timing_faults(seen: Observation) -> list[Fault]:
@@ -34,32 +40,51 @@ def timing_faults(seen: Observation) -> list[Fault]:
     return faults
 
 
-def rate_faults(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools, seen: Observation) -> list[Fault]:
-    """A node that hears every mode shifted alike, while the others hear them where they should be."""
-    nodes = [node for node, columns in layout.nodes.items() if usable[columns].all()]
-    # Nodes that run at different rates drift out of phase, which spoils the shapes.
-    odd = np.nan_to_num(np.abs(seen.shapes - modes.shapes[modes.tracked])).max(axis=1) > _ODD_SHAPE
-    if len(nodes) < 2 or np.mean(odd | np.isnan(seen.frequency_hz)) < 0.5:
+def odd_shapes(seen: Observation, modes: ModeSet) -> bool:
+    """Whether so many modes are lost or misshapen that it pays to look for a node that is at fault."""
+    usual = np.fmax.reduce(np.abs(seen.shapes - modes.shapes[modes.tracked]), axis=1, initial=0) < _ODD_SHAPE
+    return bool(2 * np.count_nonzero(usual & (seen.frequency_hz > 0)) <= len(usual))
+
+
+def rate_faults(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools) -> list[Fault]:
+    """A node whose spectrum is the others', stretched.
+
+    All nodes feel the same loads, so their spectra share every small peak and trough. No change of the bridge can move
+    those in one node alone.
+    """
+    nodes = {node: columns for node, columns in layout.nodes.items() if usable[columns].all()}
+    if len(nodes) < 2:
         return []
-    expected_hz = modes.tracked_hz
-    shifts, weights = np.zeros((2, len(nodes), len(expected_hz)))
-    for row, node in enumerate(nodes):
-        alone = layout.affected([Fault(node, None, "rate")])
-        seen = observe(segment, layout, modes, alone, alone)
-        shifts[row] = np.nan_to_num(np.log(seen.frequency_hz / expected_hz))
-        weights[row] = np.nan_to_num(1 / (seen.error**2 + 0.001**2), nan=1.0)
-    faults = []
-    for row, node in enumerate(nodes):
-        their_weights = np.delete(weights, row, axis=0).sum(axis=0)
-        theirs = np.delete(weights * shifts, row, axis=0).sum(axis=0) / their_weights
-        precision = 1 / (1 / weights[row] + 1 / their_weights)
-        apart = np.average(shifts[row] - theirs, weights=precision)
-        scatter = precision @ (shifts[row] - theirs - apart) ** 2
-        certain = (
-            apart**2 * precision.sum() > max(1.5 * _CERTAIN, 3 * scatter)
-            and _LEAST_RATE_ERROR < abs(apart) < SAME_MODE_SHIFT
-        )
-        repeated = np.sum(apart**2 * precision > 4) >= min(2, len(expected_hz))
-        if certain and repeated and np.average(np.abs(theirs), weights=precision) < abs(apart) / 2:
-            faults.append(Fault(node, None, "rate", f"it hears every mode {apart:+.1%} from the other nodes"))
-    return faults
+    vibration = vibration_of(segment)
+    power = np.abs(Spectrum(vibration.decimated(modes.decimations[0])).bins) ** 2
+    stretches, gains = _stretches(np.array([power[columns].sum(axis=0) for columns in nodes.values()]))
+    at = int(gains.argmax())
+    if not gains[at] or not _LEAST_RATE_ERROR < abs(stretches[at]) < SAME_MODE_SHIFT:
+        return []
+    if len(nodes) == 2:
+        # Each is as far from the other, so the one is blamed that hears the modes further from the baseline's.
+        alone = [layout.affected([Fault(node, None, "rate")]) for node in nodes]
+        shifts = np.log([observe(vibration, layout, modes, own, own).frequency_hz / modes.tracked_hz for own in alone])
+        shifts[:] = np.where(np.isnan(shifts), shifts[::-1] + stretches[:, None], shifts)
+        at = int(np.nansum(np.abs(shifts), axis=1).argmax())
+    return [Fault(list(nodes)[at], None, "rate", f"it hears every mode {stretches[at]:+.1%} from the other nodes")]
+
+
+def _stretches(power: Floats) -> tuple[Floats, Floats]:
+    """From nodes by bins: the log stretch at which each is most like the others, and how much more than with none.
+
+    That gain is 0 unless it is clear.
+    """
+    bins, window = power.shape[1], np.ones(_SMOOTHING_BINS) / _SMOOTHING_BINS
+    log_bins = np.arange(np.log(bins / 2**_OCTAVES), np.log(bins - _SMOOTHING_BINS), 1 / bins)
+    at = np.exp(log_bins)
+    fine = [row - np.convolve(row, window, "same") for row in np.log(power + 1e-30)]
+    # Each bin of the spectrum counts alike, though the lower ones are sampled more often.
+    own = np.array([np.interp(at, np.arange(bins), row) for row in fine]) * np.sqrt(at)
+    others, reach = own.sum(axis=0) - own, int(SAME_MODE_SHIFT * bins) + 2
+    length = 1 << (len(at) + reach).bit_length()
+    likeness = fft.irfft(fft.rfft(own, length) * fft.rfft(others, length).conj())[:, np.arange(-reach, reach + 1)]
+    likeness *= np.sqrt(bins / (np.vecdot(own, own) * np.vecdot(others, others)))[:, None]
+    best, unstretched = likeness.max(axis=1), likeness[:, reach]
+    clear = (best > _CLEAR) & (best > 2 * unstretched)
+    return (likeness.argmax(axis=1) - reach) / bins, np.where(clear, best - unstretched, 0)

@@ -12,6 +12,7 @@ from firmware_bridge.samples import Floats, Ints
 MISSING = 9.0  # the cost of leaving a mode unpaired
 _COMMON_SHIFT, _OWN_SHIFT = 0.03, 0.015  # usual sizes, of the log frequency
 _UNEVENNESS = 0.2  # of a common shift, by which the modes differ in it
+_FAR = 4.0  # times a mode's usual shift
 _SHAPE = 10.0  # for each factor e that the modal assurance criterion falls short of 1
 _DAMPING_SPREAD = 0.7  # of its logarithm
 _LIKE_SHAPES = 2.0  # of cost; shapes that differ by less cannot vouch for a change of order
@@ -25,11 +26,13 @@ def pair(
     after_damping: Floats,
     doubt: Floats | float = 0.0,
     missing: Floats | float = MISSING,
+    far_doubt: Floats | float = 0.0,
 ) -> tuple[Ints, Ints]:
     """The indices of the pairs in each set, in the order of the first.
 
     `mac` is the modal assurance criterion, before by after. A damping ratio may be NaN. `doubt` is any further cost of
     each pair, such as that of a pole that may be no mode, and `missing` may be given for each mode before.
+    `far_doubt` counts only where a mode would have moved far by itself.
     """
     shifts = np.log(after_hz / before_hz[:, None])
     unlike = -_SHAPE * np.log(np.fmax(mac, 1e-9))
@@ -38,7 +41,10 @@ def pair(
     costs = unlike + np.log1p(np.fmax(dampings**2, 0)) + doubt - np.reshape(missing, (-1, 1))
     common = np.append(shifts[costs < 0], 0.0)[:, None, None]
     spread = 1 + (_UNEVENNESS / _OWN_SHIFT * common) ** 2
-    by_common = np.fmin(costs + np.log(spread) / 2 + np.log1p(((shifts - common) / _OWN_SHIFT) ** 2 / spread), 0)
+    own = ((shifts - common) / _OWN_SHIFT) ** 2 / spread
+    # With few modes, a common shift is little more than one mode's own.
+    alone = own + (common / _OWN_SHIFT / max(len(before_hz), 1)) ** 2
+    by_common = np.fmin(costs + np.log(spread) / 2 + np.log1p(own) + far_doubt * alone / (alone + _FAR**2), 0)
     priors = np.log1p((common.ravel() / _COMMON_SHIFT) ** 2)
     bounds = priors + by_common.min(axis=2, initial=0).sum(axis=1)
     least, best = np.inf, (np.empty(0, int), np.empty(0, int))

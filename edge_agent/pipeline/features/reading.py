@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from firmware_bridge.samples import Floats
 
 Sense = Literal["modes", "shapes", "predictor", "rotation", "slow", "tilt", "lean", "gravity"]
@@ -15,3 +17,7 @@ class Reading:
     values: Floats  # NaN where not measured
     errors: Floats  # standard errors by the segment's own account, which training scales to the real scatter
     levels: Floats  # the strength of the vibration that each was measured at, in m/s2
+
+    @classmethod
+    def missing(cls, features: int) -> "Reading":
+        return cls(*np.full((3, features), np.nan))

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.features.modes import MOST_ERROR, ModeSet, vibration_of
-from edge_agent.pipeline.features.poles import find_poles
+from edge_agent.pipeline.features.attempt import attempt
+from edge_agent.pipeline.features.modes import MOST_ERROR, ModeSet
+from edge_agent.pipeline.features.poles import Poles
+from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 
@@ -34,7 +36,7 @@ def fit_mounting(
     # Where the modes do not say, the node has turned as little as possible.
     fits = 1e-6 * np.trace(candidates, axis1=1, axis2=2)
     if modes:
-        poles = find_poles(*vibration_of(segment, usable))
+        poles = attempt(lambda: modes.poles_of(vibration_of(segment).only(usable))) or Poles.none(int(usable.sum()))
         shapes = np.zeros((len(candidates), len(poles.shapes), len(usable)), complex)
         shapes[:, :, usable] = poles.shapes
         shapes[:, :, columns] = shapes[:, :, columns] @ candidates.swapaxes(1, 2)

@@ -4,28 +4,34 @@ The features are each channel's share of that rotation, so the load's weight can
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.features.modes import vibration_of
 from edge_agent.pipeline.features.reading import Reading
+from edge_agent.pipeline.features.vibration import Vibration
 from firmware_bridge.samples import Bools, Floats
 
 _SMOOTHING_S = 3.0  # a Blackman window this long passes the load and stops everything above 1 Hz
 _STEPS = 4  # in each window
 
 
-def slow_part(segment: Segment, channels: Bools) -> Floats:
+def slow_part(vibration: Vibration) -> Floats:
     """Steps of under a second by channels, in m/s2 about their mean."""
-    vibration, rate_hz = vibration_of(segment, channels)
-    window = np.blackman(min(round(_SMOOTHING_S * rate_hz), len(vibration)))
-    vibration[np.isnan(vibration)] = 0
-    steps = sliding_window_view(vibration, len(window), axis=0)[:: max(len(window) // _STEPS, 1)]
-    slow: Floats = steps @ (window / window.sum())
-    slow -= slow.mean(axis=0)
+    values = vibration.values
+    window = _window(min(round(_SMOOTHING_S * vibration.rate_hz), values.shape[1]))
+    step = max(len(window) // _STEPS, 1)
+    shape = (values.shape[1] - len(window)) // step + 1, len(values), len(window)
+    steps = np.ndarray(shape, np.float32, np.ascontiguousarray(values), strides=(4 * step, 4 * values.shape[1], 4))
+    slow: Floats = np.vecdot(steps, window).astype(float)
+    slow -= slow.sum(axis=0) / len(slow)
     return slow
+
+
+@lru_cache(4)
+def _window(samples: int) -> Floats:
+    window = np.blackman(samples)
+    return np.asarray(window / window.sum(), np.float32)
 
 
 @dataclass(frozen=True)
@@ -33,11 +39,11 @@ class Rotation:
     channels: Bools
     shape: Floats  # the usual shares of the chosen channels, of unit length
 
-    def measure(self, segment: Segment, trusted: Bools) -> Reading:
-        slow, heard = slow_part(segment, self.channels), trusted[self.channels]
+    def measure(self, vibration: Vibration, trusted: Bools) -> Reading:
+        slow, heard = slow_part(vibration.only(self.channels)), trusted[self.channels]
         shape = self.shape * heard
         load = slow @ shape / (shape @ shape or np.nan)
         power = load @ load or np.nan
         shares = np.where(heard, load @ slow / power, np.nan)
-        misfit = np.mean((slow - np.outer(load, shares)) ** 2, axis=0)
+        misfit = ((slow - load[:, None] * shares) ** 2).sum(axis=0) / len(load)
         return Reading(shares, np.sqrt(misfit / power), np.full(len(shares), np.sqrt(power / len(load))))

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.features.modes import vibration_of
 from edge_agent.pipeline.features.reading import Reading
+from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.prediction.predictor import whole_windows
 from firmware_bridge.samples import Bools, Floats
 
@@ -21,11 +21,10 @@ _RATE_HZ = 128  # faster samples are decimated towards this
 
 def lagged_covariances(segment: Segment, channels: Bools) -> tuple[Floats, Floats]:
     """Of each sample with the `LAGS` before it, channels by lags + 1 by lags + 1; and the rows behind each."""
-    vibration, _ = vibration_of(segment, channels, _RATE_HZ)
-    lost = np.isnan(vibration.T)
-    whole = whole_windows(lost, LAGS)
-    lagged = sliding_window_view(np.where(lost, 0, vibration.T), whole.shape[1], axis=1)
-    covariances, counts = np.empty((len(lost), LAGS + 1, LAGS + 1)), np.maximum(whole.sum(axis=1), 1.0)
+    vibration = vibration_of(segment, _RATE_HZ).only(channels)
+    whole = whole_windows(vibration.lost, LAGS)
+    lagged = sliding_window_view(vibration.values.astype(float), whole.shape[1], axis=1)
+    covariances, counts = np.empty((len(whole), LAGS + 1, LAGS + 1)), np.maximum(whole.sum(axis=1), 1.0)
     for at, rows in enumerate(lagged):
         rows = np.ascontiguousarray(rows) if counts[at] == whole.shape[1] else rows * whole[at].astype(float)
         covariances[at] = rows @ rows.T

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
+from edge_agent.pipeline.features.attempt import attempt
 from edge_agent.pipeline.features.modes import ModeSet, Observation, observe
 from edge_agent.pipeline.features.reading import Reading, Sense
 from edge_agent.pipeline.features.rotation import Rotation
-from edge_agent.pipeline.features.score_test import ScoreTest
+from edge_agent.pipeline.features.score_test import LAGS, ScoreTest
+from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Bools, Floats, Ints
 
@@ -32,20 +34,31 @@ class Senses:
 
     def measure(self, segment: Segment, layout: Layout, usable: Bools, trusted: Bools) -> Sensed:
         """A channel with the wrong gain or direction is `usable` for frequencies, but not `trusted` for ratios."""
-        readings: dict[Sense, Reading] = {}
-        seen = observe(segment, layout, self.modes, usable, trusted) if self.modes else None
-        if seen:
-            readings["modes"] = Reading(np.log(seen.frequency_hz), seen.error, seen.amplitude_m_s2)
-            levels = np.repeat(seen.amplitude_m_s2, len(usable))
-            readings["shapes"] = Reading(seen.shapes.ravel(), seen.shape_errors.ravel(), levels)
-        if self.predictor:
-            readings["predictor"] = self.predictor.measure(segment, usable)
-        if self.rotation:
-            readings["rotation"] = self.rotation.measure(segment, trusted)
+        modes, predictor, rotation, seen = self.modes, self.predictor, self.rotation, None
+        vibration = attempt(lambda: vibration_of(segment)) if modes or rotation else None
+        found: dict[Sense, Reading | None] = {}
+        sizes: dict[Sense, int] = {}
+        if modes:
+            count = len(modes.tracked_hz)
+            sizes |= {"modes": count, "shapes": count * len(usable)}
+            if vibration and (seen := attempt(lambda: observe(vibration, layout, modes, usable, trusted))):
+                found["modes"] = Reading(np.log(seen.frequency_hz), seen.error, seen.amplitude_m_s2)
+                if not seen.shapes_failed:
+                    levels = seen.amplitude_m_s2.repeat(len(usable))
+                    found["shapes"] = Reading(seen.shapes.ravel(), seen.shape_errors.ravel(), levels)
+        if predictor:
+            sizes["predictor"] = LAGS * len(predictor.whitening)
+            # It stands in for the modes, and adds nothing beside them.
+            blank = Reading.missing(sizes["predictor"])
+            found["predictor"] = blank if modes else attempt(lambda: predictor.measure(segment, usable))
+        if rotation:
+            sizes["rotation"] = len(rotation.shape)
+            found["rotation"] = attempt(lambda: rotation.measure(vibration, trusted)) if vibration else None
+        readings = {sense: found.get(sense) or Reading.missing(size) for sense, size in sizes.items()}
         if self.slow:
             values = np.array([segment.slow.get(name, np.nan) for name in self.slow])
             readings["slow"] = Reading(values, np.ones(len(values)), np.ones(len(values)))
-        return Sensed(readings, seen)
+        return Sensed(readings, seen, tuple(sense for sense in sizes if not found.get(sense)))
 
     def ratios(self) -> dict[Sense, tuple[Floats, Ints]]:
         """For the senses that compare channels: their usual shapes, by channel, and the columns of those channels."""

@@ -9,47 +9,63 @@ import numpy as np
 from numpy import fft
 
 from edge_agent.pipeline.features.ring_down import Complexes
+from edge_agent.pipeline.features.vibration import Vibration
 from firmware_bridge.samples import Floats
 
 _HALF_BAND = 0.08  # as a share of the frequency
 _LEAST_HALF_BAND_BINS = 8
 _TAPER_S = 0.25
 _LOADING = 0.1
+_NOISE_BINS = 500
 
 
 class Spectrum:
-    def __init__(self, vibration: Floats, rate_hz: float) -> None:
-        # A row that any channel lacks is blanked in all, which keeps their ratios.
-        tapered = np.where(np.isnan(vibration).any(axis=1, keepdims=True), 0, vibration)
-        ramp = np.linspace(0, 1, min(round(_TAPER_S * rate_hz), len(tapered) // 4) + 2)[1:-1, None]
-        tapered[: len(ramp)] *= ramp
-        tapered[len(tapered) - len(ramp) :] *= ramp[::-1]
-        step = 1 << max(len(tapered).bit_length() - 4, 0)  # a length with only small factors
-        length = -(-len(tapered) // step) * step
-        self._bins = fft.rfft(tapered, length, axis=0)
-        self._bin_hz = rate_hz / length
-        power = self._bins.real**2 + self._bins.imag**2
-        self._noise = np.partition(power, len(power) // 10, axis=0)[len(power) // 10] / -np.log(0.9)
+    def __init__(self, vibration: Vibration) -> None:
+        count = vibration.values.shape[1]
+        step = 1 << max(count.bit_length() - 4, 0)  # a length with only small factors
+        tapered = np.zeros((len(vibration.values), -(-count // step) * step))
+        tapered[:, :count] = vibration.values
+        # A sample that any channel lacks is blanked in all, which keeps their ratios.
+        tapered[:, vibration.lost.any(axis=0).nonzero()[0]] = 0
+        edge = min(round(_TAPER_S * vibration.rate_hz), count // 4)
+        ramp = np.arange(1, edge + 1) / (edge + 1)
+        tapered[:, :edge] *= ramp
+        tapered[:, count - edge : count] *= ramp[::-1]
+        self.bins: Complexes = fft.rfft(tapered)  # channels by bins
+        self.bin_hz = vibration.rate_hz / tapered.shape[1]
 
     def shapes(self, frequency_hz: Floats, damping_ratio: Floats, expected: Floats) -> tuple[Complexes, Floats]:
         """By mode: the shape near `expected`, and the covariance of its real part."""
-        centre, unit = frequency_hz[:, None] / self._bin_hz, np.eye(expected.shape[1])
+        (count, width), centre = expected.shape, frequency_hz / self.bin_hz
         half = np.maximum(_HALF_BAND * centre, _LEAST_HALF_BAND_BINS)
-        first, last = np.maximum(np.rint(centre - half), 1), np.minimum(np.rint(centre + half) + 1, len(self._bins))
-        at = (first + np.arange((last - first).max())).astype(int)
-        # Modes by bins by channels. Zeros fill up the narrower bands.
-        band = self._bins.take(at, axis=0, mode="clip") * (at < last)[:, :, None]
-        spread = (band.conj().mT @ band).real
+        first = np.maximum(np.rint(centre - half), 1).astype(int)
+        last = np.minimum(np.rint(centre + half) + 1, self.bins.shape[1]).astype(int)
+        bands = [self.bins[:, a:b] for a, b in zip(first.tolist(), last.tolist(), strict=True)]
+        parts = [band.view(float) for band in bands]
+        spread, unit = np.array([part @ part.T for part in parts]), np.eye(width)
         # Listen to the expected shape and away from the band's other motion.
-        loading = _LOADING * np.trace(spread, axis1=1, axis2=2)[:, None, None] * unit
-        listener = np.linalg.solve(spread + loading, expected[:, :, None])
-        coordinate = band @ (listener / (expected[:, None] @ listener))
-        from_pole = (1j * (at - centre) + damping_ratio[:, None] * centre) / half
-        regressors = np.concatenate([coordinate, coordinate * from_pole[:, :, None]], axis=2)
-        inverse = np.linalg.inv(regressors.conj().mT @ regressors)
-        coefficients = inverse @ (regressors.conj().mT @ band)
-        misfit = band - regressors @ coefficients
-        scatter = (misfit.conj().mT @ misfit).real / (last - first - 2)[:, :, None]
+        loading = _LOADING * spread.trace(axis1=1, axis2=2)[:, None, None] * unit
+        listeners = np.linalg.solve(spread + loading, expected[:, :, None])[:, :, 0]
+        listeners /= np.vecdot(listeners, expected)[:, None]
+        # Modes by regressors by bins: the coordinate's conjugate, and that times the distance from the pole.
+        steps = np.arange((last - first).max())
+        regressors = np.zeros((count, 2, len(steps)), complex)
+        for regressor, listener, part in zip(regressors[:, 0].view(float), listeners, parts, strict=True):
+            np.matmul(listener, part, out=regressor[: part.shape[1]])
+        np.conjugate(regressors[:, 0], out=regressors[:, 0])
+        offsets = (damping_ratio * centre + 1j * (centre - first))[:, None] - 1j * steps
+        np.multiply(regressors[:, 0], offsets, out=regressors[:, 1])
+        crossed = np.array([own[:, : band.shape[1]] @ band.T for own, band in zip(regressors, bands, strict=True)])
+        inverse = np.linalg.inv(np.vecdot(regressors[:, None], regressors[:, :, None]))
+        coefficients = inverse @ crossed
+        scatter = (spread - (crossed.conj().mT @ coefficients).real) / (last - first - 2)[:, None, None]
         # So few bins would make some direction look exact by chance; none is better than the sensors' noise.
-        noise = np.minimum(self._noise, scatter) * unit
-        return coefficients[:, 0], (scatter + noise) * inverse[:, :1, :1].real / 2
+        noise = np.minimum(self._noise(), np.abs(scatter)) * unit
+        return coefficients[:, 0], (scatter + noise) * (inverse[:, :1, :1].real / 2)
+
+    def _noise(self) -> Floats:
+        """Each channel's mean power between the peaks."""
+        some = self.bins[:, :: max(self.bins.shape[1] // _NOISE_BINS, 1)]
+        power, rank = some.real**2 + some.imag**2, some.shape[1] // 10
+        noise: Floats = np.partition(power, rank)[:, rank] / -np.log(0.9)
+        return noise

@@ -7,7 +7,8 @@ import numpy as np
 from edge_agent.pipeline.features.ring_down import Complexes
 from firmware_bridge.samples import Floats
 
-_SEARCHED_SAMPLES = np.linspace(-16, 16, 321)
+_SEARCHED_SAMPLES = np.arange(-160, 161) / 10
+_DELAY_COSTS = 4 * np.sqrt(np.abs(_SEARCHED_SAMPLES))  # as chi-squares
 _PHASE_FLOOR_RAD = 0.02
 
 
@@ -22,14 +23,17 @@ def find_skews(turns: Complexes, variances: Floats, rad_per_sample: Floats) -> l
     """From each mode's phase at some nodes against another, nodes by modes, where the baseline had none."""
     weights = 2 / (variances + _PHASE_FLOOR_RAD**2)
     phasors = weights * np.exp(1j * np.angle(turns))
-    fits = (phasors @ np.exp(1j * np.outer(rad_per_sample, _SEARCHED_SAMPLES))).real
+    unskewed, perfect = phasors.real.sum(axis=1), weights.sum(axis=1)
     # One mode fits a delay of any whole number of its periods: prefer the shortest.
-    delays = _SEARCHED_SAMPLES[np.argmax(fits - 4 * np.sqrt(np.abs(_SEARCHED_SAMPLES)), axis=1)]
-    left = np.angle(turns * np.exp(1j * np.outer(delays, rad_per_sample)))
+    searched = np.max(perfect - unskewed) >= _DELAY_COSTS
+    tried = _SEARCHED_SAMPLES[searched]
+    fits = (phasors @ np.exp(1j * rad_per_sample[:, None] * tried)).real
+    delays = tried[np.argmax(fits - _DELAY_COSTS[searched], axis=1)]
+    left = np.angle(turns * np.exp(1j * delays[:, None] * rad_per_sample))
     delays -= (weights * left) @ rad_per_sample / (weights @ rad_per_sample**2 + 10)
-    skewed = phasors * np.exp(1j * np.outer(delays, rad_per_sample))
-    sums = np.array([skewed.real, phasors.real, weights]).sum(axis=2)
-    return [_judged(len(rad_per_sample), *own) for own in np.vstack([delays, sums]).T.tolist()]
+    skewed = phasors * np.exp(1j * delays[:, None] * rad_per_sample)
+    sums = np.array([delays, skewed.real.sum(axis=1), unskewed, perfect])
+    return [_judged(len(rad_per_sample), *own) for own in sums.T.tolist()]
 
 
 def _judged(modes: int, delay: float, fit: float, unskewed: float, perfect: float) -> Skew:

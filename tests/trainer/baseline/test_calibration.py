@@ -15,6 +15,7 @@ from edge_agent.pipeline.layout import Layout
 from tests.edge_agent.pipeline.bridge import SITE, START_NS
 from trainer.baseline.calibration import Example, fit_baseline
 from trainer.baseline.mode_search import find_modes
+from trainer.baseline.sighting import Sighting
 from trainer.modal.identification import Modes
 
 LAYOUT, HZ = Layout.of(SITE, "all"), np.array([4.0, 9.0])
@@ -63,7 +64,9 @@ def search(*more, identified_hz=()):
     blank = Modes(*np.ones((7, len(identified_hz))))
     shapes = np.eye(6)[[5] * len(identified_hz)] + 0j
     identified = replace(blank, frequency_hz=np.array(identified_hz), shapes=shapes)
-    return find_modes([poles] * 20, identified, LAYOUT, np.ones(6, bool), 64).modes
+    return find_modes(
+        [Sighting({1: poles}, dict.fromkeys(hz, 20.0))] * 20, identified, LAYOUT, np.ones(6, bool), 64
+    ).modes
 
 
 def test_neither_a_machine_nor_an_overtone_is_a_mode():

@@ -10,8 +10,8 @@ from pyoma2.functions import ssi
 
 import spanward as api
 from edge_agent.baseline_settings import BaselineSettings
-from edge_agent.pipeline.features.modes import vibration_of
 from edge_agent.pipeline.features.poles import find_poles
+from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.messages import Result
 from edge_agent.pipeline.settings import Monitoring, Predictor, Segments
 from edge_agent.recorded import read_batches
@@ -77,7 +77,7 @@ def test_the_changed_frame_alarms_within_ten_captures_and_no_sensor_is_blamed(fr
 @pytest.mark.parametrize("name", ["intact-same", "changed"])
 def test_the_frames_frequencies_agree_with_pyoma(shared, frame, name):
     for segment, result in zip(cut(shared / f"data/frame/{name}.npz", "capture")[:3], frame[name], strict=False):
-        samples, _ = vibration_of(segment, np.ones(4, bool))
+        samples = vibration_of(segment).values.T.astype(float)
         found_hz = [mode["frequency_hz"] for mode in result["modes"]]
         assert found_hz[:2] == pytest.approx(by_pyoma(samples, [4.45, 14.9]), rel=0.01)
 
@@ -86,8 +86,8 @@ def test_the_frames_frequencies_agree_with_pyoma(shared, frame, name):
 def test_the_truss_frequencies_agree_with_pyoma(shared, name):
     """In the 20 s of test6, pyOMA2 puts the second mode 2 % above where both find it in these four."""
     (segment,) = cut(shared / f"data/truss/{name}.txt", "capture")
-    samples, rate_hz = vibration_of(segment, np.ones(5, bool))
-    poles_hz = find_poles(samples, rate_hz).frequency_hz
+    vibration = vibration_of(segment)
+    samples, poles_hz = vibration.values.T.astype(float), find_poles(vibration).frequency_hz
     found_hz = [poles_hz[np.abs(poles_hz - hz).argmin()] for hz in (2.73, 4.49)]
     assert found_hz == pytest.approx(by_pyoma(samples, [2.73, 4.49]), rel=0.01)
 

@@ -6,6 +6,7 @@ import pytest
 from scipy.spatial import distance
 
 from edge_agent.pipeline.features.modes import ModeSet, observe
+from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.prediction.mahalanobis import Mahalanobis, held_out_distances
 from edge_agent.pipeline.settings import Filter, Predictor, Segments
@@ -88,12 +89,13 @@ def test_a_dropped_mode_still_takes_its_own_pole():
     """Or its neighbour would be given poles that it never had in training."""
     layout, everything = Layout.of(SITE, "all"), np.ones(6, bool)
     trained = vars(model().groups["all"].baseline.senses.modes)
-    first = {name: value[[0, 0]] for name, value in trained.items() if name != "ringing_samples"}
+    first = {name: value[[0, 0]] for name, value in trained.items() if isinstance(value, np.ndarray)}
     pair = ModeSet(**first | {"frequency_hz": first["frequency_hz"] * [1, 1.1], "tracked": np.array([False, True])})
     neighbour = ModeSet(**{name: value[1:] for name, value in vars(pair).items() if name in first})
     ((_, segment),) = segments(SITE, [passages(10)[0].events()])
-    assert observe(segment, layout, neighbour, everything, everything).frequency_hz == pytest.approx([3.85], rel=0.02)
-    assert observe(segment, layout, pair, everything, everything).frequency_hz != pytest.approx([3.85], rel=0.02)
+    vibration = vibration_of(segment)
+    assert observe(vibration, layout, neighbour, everything, everything).frequency_hz == pytest.approx([3.85], rel=0.02)
+    assert observe(vibration, layout, pair, everything, everything).frequency_hz != pytest.approx([3.85], rel=0.02)
 
 
 def test_the_distance_is_scipys_and_held_out_ones_are_larger():

@@ -6,7 +6,8 @@ import numpy as np
 
 from edge_agent.pipeline.detection.location.beam import ACROSS, ALONG, UP, Beam, Probes
 from edge_agent.pipeline.detection.location.updating import Fit, Measured, fit_beams
-from edge_agent.pipeline.features.modes import ModeSet, reduced_rate_hz
+from edge_agent.pipeline.features.modes import ModeSet
+from edge_agent.pipeline.features.vibration import reduced_rate_hz
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.settings import Monitoring, Structure
 from firmware_bridge.samples import GRAVITY_M_S2, Floats, Ints

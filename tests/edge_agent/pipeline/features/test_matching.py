@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edge_agent.pipeline.features.modes import ModeSet, match, observe, vibration_of
+from edge_agent.pipeline.features.modes import ModeSet, match, observe
 from edge_agent.pipeline.features.poles import Poles, find_poles
+from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.layout import Layout
 from tests.edge_agent.pipeline.bridge import SITE, model, passages
 from trainer.baseline.passes import segments
@@ -14,11 +15,11 @@ from trainer.baseline.passes import segments
 BENDING, TORSION = np.array([[0, 0, 0.6, 0, 0, 0.8], [0, 0, -0.7, 0, 0, 0.7]])
 
 
-def matched(*found, heard=6):
+def matched(*found, heard=6, error=0.003):
     """The frequency that bending at 17 Hz is given, of these frequencies and shapes."""
     hz, shapes = (np.array(part) for part in zip(*found, strict=True))
     modes = ModeSet(np.array([17.0]), BENDING[None], np.zeros((1, 6)), np.zeros(1, bool), np.ones(1, bool))
-    poles, every = Poles(hz, 0 * hz + 0.05, 0 * hz + 0.003, 0 * hz + 0.1, shapes[:, :heard] + 0j), np.arange(6) < heard
+    poles, every = Poles(hz, 0 * hz + 0.05, 0 * hz + error, 0 * hz + 0.1, shapes[:, :heard] + 0j), np.arange(6) < heard
     return hz[match(poles, Layout.of(SITE, "all"), modes, every, every)[1]].tolist()
 
 
@@ -35,11 +36,18 @@ def test_a_node_out_of_phase_excuses_a_near_pole_and_not_a_far_one():
 def test_a_segment_is_fitted_with_the_memory_that_the_baseline_was():
     ((_, segment),) = segments(SITE, [passages(10)[0].events()])
     modes, every = model().groups["all"].baseline.senses.modes, np.ones(6, bool)
-    seen = observe(segment, Layout.of(SITE, "all"), replace(modes, ringing_samples=7), every, every).frequency_hz
-    found = find_poles(*vibration_of(segment, every), 7).frequency_hz
+    seen = observe(
+        vibration_of(segment), Layout.of(SITE, "all"), replace(modes, ringing_samples=7), every, every
+    ).frequency_hz
+    found = find_poles(vibration_of(segment), 7).frequency_hz
     assert np.isfinite(seen).any() and np.isin(seen[np.isfinite(seen)], found).all()
 
 
-def test_half_a_shape_does_not_vouch_for_a_far_pole():
+def test_with_one_node_a_clear_pole_is_followed_far_and_a_near_one_is_preferred():
     assert matched((12.0, BENDING), (16.0, BENDING), heard=3) == [16.0]
-    assert matched((12.0, BENDING), heard=3) == []
+    assert matched((12.0, BENDING), heard=3) == [12.0]
+
+
+def test_a_vague_pole_is_taken_near_by_and_not_far_away():
+    assert matched((17.3, BENDING), error=0.015) == [17.3]
+    assert matched((14.0, BENDING), error=0.015) == []

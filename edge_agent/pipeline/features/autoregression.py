@@ -1,0 +1,134 @@
+"""A vector autoregression, fitted where the bridge rings freely.
+
+A vehicle on the deck adds its mass and its own rhythm, and shows as a large prediction error. The fit is repeated with
+such samples weighted down until it rests on the ring-down. Steady ambient vibration keeps even weights.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+
+from firmware_bridge.samples import Bools, Floats
+
+_MOST_REFITS, _MOST_LONG_REFITS = 5, 2  # a long segment has much quiet to go by, and its weights settle sooner
+_SETTLED = 0.05  # share of the weighted energy by which the weights would change next
+_SPARE_STATES = 24  # beyond the modes' own. With fewer, noise passes for load where the ring-down is strongest
+_SMOOTHING_ROWS = 7
+_LOAD_POWER = 3.0  # times that of the quiet rows' errors
+_SHORTEST_FORCED, _FORCED_POWER = 64, 30  # rows, and times the quiet
+_DITHER = 1e-5
+_CHUNK_ROWS = 1600  # that stay in the processor's cache
+_LONG_ROWS, ENOUGH_ROWS = 5000, 1000  # for weights and standard errors; the last fit uses every row
+
+
+@dataclass(frozen=True)
+class Autoregression:
+    """The states are the past samples, oldest first and channel by channel."""
+
+    rows: Floats  # the states and the sample that follows them, by rows
+    normal: Floats  # the matrix of the normal equations
+    coefficients: Floats  # channels by states
+    weights: Floats  # by row
+    energies: Floats
+
+    def errors(self, rows: Floats) -> Floats:
+        return _errors(rows, self.coefficients)
+
+
+def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> Autoregression:
+    """Takes float32 channels by samples, and which rows of `lags` + 1 samples hold no lost one.
+
+    The weights come from shorter and cheaper fits, which have room for the `order` states of the modes.
+    """
+    width = len(series)
+    shifted = np.ndarray((lags + 1, width, len(whole)), np.float32, series, strides=(4, series.strides[0], 4))
+    edges = _edges(whole)
+    rows = np.empty((lags + 1, width, np.count_nonzero(whole)), np.float32)
+    np.concatenate([shifted[:, :, a:b] for a, b in zip_longest(edges[::2], edges[1::2])], axis=2, out=rows)
+    rows = rows.reshape((lags + 1) * width, -1)
+    energies = np.einsum("ij,ij->j", rows[-width:], rows[-width:])
+    loud = _FORCED_POWER * _quantile(_running_mean(energies, _SHORTEST_FORCED + 1), 10)
+    weights = np.ones(len(energies), np.float32)
+    long = len(weights) > _LONG_ROWS
+    step, change = len(weights) // ENOUGH_ROWS if long else 1, 1e-30
+    for refit in range(_MOST_LONG_REFITS if long else _MOST_REFITS):
+        states = len(rows) if long else order + _SPARE_STATES * bool(refit)
+        recent = rows[-(math.ceil(states / width) + 1) * width :]
+        _, coefficients = _fit(recent[:, ::step], width, weights[::step])
+        before, weights = weights, _without_forced(_weights(_errors(recent, coefficients)), energies, loud)
+        last, change = change, np.abs(weights - before) @ energies / (weights @ energies + 1e-30)
+        # Each change is about the same share of the one before.
+        if change * min(change / last, 1) < _SETTLED:
+            break
+    return Autoregression(rows, *_fit(rows, width, weights), weights, energies)
+
+
+def _edges(mask: Bools) -> list[int]:
+    """Where each run of True starts and ends, but for an end at the last item."""
+    return [0] * int(mask[0]) + ((mask[1:] != mask[:-1]).nonzero()[0] + 1).tolist()
+
+
+def _fit(rows: Floats, width: int, weights: Floats) -> tuple[Floats, Floats]:
+    gram, roots, states = np.zeros((len(rows), len(rows))), np.sqrt(weights), len(rows) - width
+    for first in range(0, len(roots), _CHUNK_ROWS):
+        weighted = rows[:, first : first + _CHUNK_ROWS] * roots[first : first + _CHUNK_ROWS]
+        gram += weighted @ weighted.T
+    # As faint noise would, this stops a very clean signal from splitting a mode into several poles.
+    gram.flat[:: len(gram) + 1] += _DITHER * gram.trace() / len(gram) + 1e-30
+    normal = gram[:states, :states]
+    return normal, np.linalg.solve(normal, gram[:states, states:]).T
+
+
+def _errors(rows: Floats, coefficients: Floats) -> Floats:
+    width = len(coefficients)
+    return rows[-width:] - coefficients.astype(np.float32) @ rows[:-width]
+
+
+def _weights(errors: Floats) -> Floats:
+    # Few channels need more rows for a steady estimate of the error's power.
+    span = max(_SMOOTHING_ROWS, 24 // len(errors) | 1)
+    power = _running_mean(np.einsum("ij,ij->j", errors, errors), span)
+    floor = _LOAD_POWER * _quantile(power, 7) + 1e-9 * float(power.max()) + 1e-30
+    # The least weight keeps float32 clear of the subnormal numbers, which are slow.
+    ratio = np.maximum(floor / np.maximum(_running_maximum(power, span), floor), 1e-4)
+    weights: Floats = ratio * ratio * ratio
+    return weights
+
+
+def _without_forced(weights: Floats, energies: Floats, loud: float) -> Floats:
+    """A train of like coaches is predictable between its arrival and its leaving, but its vibration does not decay."""
+    edges = _edges(weights > 0.5)
+    for start, end in zip(edges[::2], edges[1::2], strict=False):
+        if end - start >= _SHORTEST_FORCED:
+            middle = (start + end + 1) // 2
+            late = energies[middle:end].sum() / (end - middle)
+            if late > loud and late > 0.6 * energies[start:middle].sum() / (middle - start):
+                weights[start:end] = 0
+    return weights
+
+
+def _quantile(values: Floats, one_in: int) -> float:
+    return float(np.partition(values, len(values) // one_in)[len(values) // one_in])
+
+
+def _mirrored(values: Floats, span: int) -> Floats:
+    """Lengthened at both ends, for a centred window of an odd span."""
+    half = min(span // 2, len(values))
+    return np.concatenate([values[:half][::-1], values, values[::-1][:half]])
+
+
+def _running_mean(values: Floats, span: int) -> Floats:
+    padded = _mirrored(values, span)
+    span = len(padded) - len(values) + 1
+    return np.correlate(padded, np.ones(span, np.float32)) / span
+
+
+def _running_maximum(values: Floats, span: int) -> Floats:
+    most = _mirrored(values, span)
+    reach = 1
+    while left := len(most) - len(values):
+        step = min(reach, left)
+        most, reach = np.maximum(most[:-step], most[step:]), reach + step
+    return most

@@ -1,0 +1,53 @@
+"""The poles of one healthy segment, in each band that it is long enough for, and how each stands in its spectrum."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.pipeline.features.attempt import attempt
+from edge_agent.pipeline.features.modes import MOST_ERROR
+from edge_agent.pipeline.features.poles import MOST_LAGS, Poles, find_poles
+from edge_agent.pipeline.features.shapes import Spectrum
+from edge_agent.pipeline.features.vibration import Vibration
+from firmware_bridge.samples import Floats
+
+_ORDER = 42
+_BAND_RATIO, _LEAST_SAMPLES = 4, 1000
+_LEAST_HALF_WIDTH_BINS = 1.5
+# In half-widths from the pole: the edges of the lower flank, the peak and the upper flank.
+_EDGES = np.array([-8, -3, -1, 1, 3, 8])
+
+
+@dataclass(frozen=True)
+class Sighting:
+    bands: dict[int, Poles]  # the precise poles, by decimation
+    prominence: dict[float, float]  # by their frequency
+
+    @classmethod
+    def of(cls, vibration: Vibration) -> "Sighting":
+        """Empty if the segment defeats the fit."""
+        return attempt(lambda: cls._of(vibration)) or cls({}, {})
+
+    @classmethod
+    def _of(cls, vibration: Vibration) -> "Sighting":
+        bands, prominence, decimation = {}, dict[float, float](), 1
+        while decimation == 1 or vibration.values.shape[1] >= _LEAST_SAMPLES * decimation:
+            copy = vibration.decimated(decimation)
+            poles = find_poles(copy, MOST_LAGS, _ORDER)
+            poles = bands[decimation] = poles[poles.error < MOST_ERROR]
+            prominence.update(zip(poles.frequency_hz.tolist(), _prominence(poles, copy).tolist(), strict=True))
+            decimation *= _BAND_RATIO
+        return cls(bands, prominence)
+
+
+def _prominence(poles: Poles, vibration: Vibration) -> Floats:
+    """How many times the spectrum along each pole's shape is higher there than on its lower flank."""
+    spectrum = Spectrum(vibration)
+    power = np.abs(poles.shapes.conj() @ spectrum.bins) ** 2
+    centres = poles.frequency_hz / spectrum.bin_hz
+    widths = np.maximum(poles.damping_ratio * centres, _LEAST_HALF_WIDTH_BINS)
+    edges = np.rint(centres[:, None] + widths[:, None] * _EDGES).astype(int).clip(0, power.shape[1] - 1)
+    sums = np.diff(np.take_along_axis(power.cumsum(axis=1), edges, axis=1))[:, ::2]
+    lower, peak, upper = (sums / np.diff(edges)[:, ::2]).T
+    prominence: Floats = peak / np.fmin(lower, upper)
+    return prominence
