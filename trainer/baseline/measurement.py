@@ -1,5 +1,6 @@
 """The second pass over one group: what every sense reads on each healthy segment, and the predictors' errors."""
 
+from array import array
 from collections import Counter
 from collections.abc import Sequence
 
@@ -15,7 +16,7 @@ from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.measuring import Meter, too_short
 from edge_agent.pipeline.settings import Monitoring
-from firmware_bridge.samples import Floats
+from firmware_bridge.samples import Floats, Ints
 from trainer.baseline.archive import Timetable
 from trainer.baseline.calibration import Example
 from trainer.baseline.passes import EvenSample
@@ -60,7 +61,7 @@ class Measurement:
         self.gravity = Gravity.unknown(len(layout.channels))
         self.peaks: UsualPeaks | None = None
         self.rejected: Counter[str] = Counter()
-        self.times_ns: list[tuple[int, int]] = []  # the start and end of each segment used
+        self._times_ns = array("q")
         self.loads = [self.sensors.least_load, self.sensors.most_load]
 
     def follow_weather(self, segment: Segment) -> None:
@@ -76,8 +77,9 @@ class Measurement:
         if too_short(self._site, segment):
             self.rejected[TOO_SHORT] += 1
             return
-        if reasons := objections(measured.faults, layout, sound) or objections(measured.mistimed, layout, sound):
-            self.rejected.update(reasons)
+        reasons = objections(measured.faults, layout, sound) or objections(measured.mistimed, layout, sound)
+        if reasons or measured.reason:
+            self.rejected.update(reasons or [str(measured.reason)])
             return
         rest_m_s2 = np.where(sound, levels.rest, np.nan)
         weather = fresh(self._weather, segment.t_ns)
@@ -93,7 +95,12 @@ class Measurement:
         load = self.sensors.load(levels, sound)
         self.loads = [min(self.loads[0], load), max(self.loads[1], load)]
         self.peaks = learn_peaks(self._site, layout, self.peaks, segment, sound)
-        self.times_ns.append((segment.t_ns, segment.end_ns))
+        self._times_ns.extend((segment.t_ns, segment.end_ns))
+
+    @property
+    def times_ns(self) -> Ints:
+        """The start and end of each segment used."""
+        return np.reshape(self._times_ns, (-1, 2))
 
     def errors(self, predictor: int) -> Floats:
         return np.array([errors[predictor] for errors in self._errors.items])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from edge_agent.baseline_settings import BaselineSettings
+from edge_agent.pipeline import measuring
 from edge_agent.pipeline.detection.conditions import DAY_NS
 from edge_agent.pipeline.settings import Predictor
 from edge_agent.recorded import read_batches
@@ -60,6 +61,19 @@ def test_a_long_archive_that_is_mostly_faulty_gives_all_that_it_has(monkeypatch)
     takes = [*passages(50)[:16], *spoilt(passages(50)[16:], lambda samples: np.copyto(samples[:, 5], 9.81))]
     summary = training.train(LINEAR, lambda: [take.events() for take in takes]).summaries["all"]
     assert (summary.used, summary.faulty_channels) == (16, [])
+
+
+def test_a_segment_that_cannot_be_measured_is_rejected(monkeypatch):
+    takes, diagnose = passages(50)[:16], measuring.diagnose_all
+
+    def fails_once(segment, *others):
+        if 0 <= segment.t_ns - takes[5].t_ns < 40 * 10**9:
+            raise np.linalg.LinAlgError
+        return diagnose(segment, *others)
+
+    monkeypatch.setattr(measuring, "diagnose_all", fails_once)
+    summary = training.train(LINEAR, lambda: [take.events() for take in takes]).summaries["all"]
+    assert (summary.used, summary.rejected) == (15, {"its sensors could not be checked": 1})
 
 
 @pytest.mark.parametrize("count", [1, 10, 11, 80, 81, 999])
