@@ -12,6 +12,7 @@ from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances
 from edge_agent.pipeline.detection.rule import Judgement, Rule, Setting
 from edge_agent.pipeline.detection.sensitivity import least_fall_percent
+from edge_agent.pipeline.detection.stack import DIRECTED
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.detection.windows import Recent, Residual
 from edge_agent.pipeline.detection.works import Works
@@ -121,7 +122,9 @@ class Detector:
         faults = self._faults(judgement) if blameless else []
         if not outside and blameless and any(row.name == "thermometer" for row, _ in judgement.rivals):
             outside = "the frequencies fit other weather than the thermometer reads"
-        gravity.follow(now.t_ns, rest_m_s2, air_c, tilt, verdict.level != "normal" or bool(judgement.rivals))
+        leaning = verdict.level != "normal" and judgement.by_sense[DIRECTED.index("tilt")] > 1
+        standing = leaning or verdict.level == "alarm" or bool(faults or measured.faults)
+        gravity.follow(now.t_ns, rest_m_s2, air_c, tilt, standing)
         if history.works.name and now.t_ns >= works[history.works.name][1] and verdict.level != "alarm":
             was_rough = history.works.rough
             history.works.learn(unallowed, residual.variances, rule.healthy)

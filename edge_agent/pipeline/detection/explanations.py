@@ -30,7 +30,7 @@ class Change:
 
 BRIDGE: dict[Sense, Change] = {
     "modes": Change(0, 5),
-    "shapes": Change(anyhow=3, traffic=1.3),
+    "shapes": Change(anyhow=3, traffic=2.5),
     "rotation": Change(anyhow=3, traffic=3),
     "predictor": Change(anyhow=0),
     "slow": Change(anyhow=2),

@@ -8,6 +8,7 @@ from firmware_bridge.samples import NS_PER_S, Floats, Ints
 
 WINDOWS = 1, 2, 4, 16  # segments. On a line that gives more than these in a day, the day is one more window
 _DAY_PARTS, _PART_NS = 8, 3 * 3600 * NS_PER_S
+_USUAL_SQUARE = 3.0
 _FREEDOM = 6.0  # of the t law by which a segment that is far from its window's median loses weight
 # The windows' segments one after another, and the matrix that adds up each window's.
 _ROWS, _OWNERS = np.concatenate([np.arange(window) for window in WINDOWS]), np.repeat(range(len(WINDOWS)), WINDOWS)
@@ -66,7 +67,11 @@ class Recent:
             ranked = np.sort(self.values[:window], axis=0)
             np.minimum(np.maximum(ranked[(window - 1) // 2], 0), ranked[window // 2], out=medians[at])
         values = self.values[_ROWS]
-        weights = 1 / (self.variances[_ROWS] + (values - medians[_OWNERS]) ** 2 / _FREEDOM)
+        weights = 1 / self.variances[_ROWS]
+        squares = (values - medians[_OWNERS]) ** 2 * weights
+        # A segment from before a change, or an odd one, also loses weight as a whole, so the mean keeps its pattern.
+        whole = np.maximum(squares.sum(axis=1) / (_USUAL_SQUARE * np.count_nonzero(weights, axis=1) + 1), 1)
+        weights /= whole[:, None] + squares / _FREEDOM
         rows = np.hstack([weights, weights * values, weights > 0, np.ones((len(_ROWS), 1)), self.context[_ROWS]])
         sums = _SUM @ rows
 
