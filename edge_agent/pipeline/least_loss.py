@@ -9,7 +9,7 @@ import numpy as np
 from edge_agent.pipeline.detection.detector import Detector
 from edge_agent.pipeline.detection.location.beam import UP, Probes
 from edge_agent.pipeline.detection.location.signatures import ELEMENTS_PER_SPAN, Signatures, Springs, signatures_of
-from edge_agent.pipeline.detection.sensitivity import Changes, least_size, standing_means
+from edge_agent.pipeline.detection.sensitivity import Changes, least_size, standing
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.model import Model
 from edge_agent.pipeline.scoring import detector_for
@@ -64,8 +64,7 @@ def best_further_node(site: Monitoring, model: Model) -> NodePlace | None:
         gains = np.zeros(count)
         for element in range(len(deck.middles_m)):
             section = deck.section(element)
-            means = standing_means(detector.rule, _changes(deck, section, 100 * _TRIED_LOSS))
-            told = detector.rule.healthy.weigh(means).distances.squares[-1].sum()
+            told = standing(detector.rule, _changes(deck, section, 100 * _TRIED_LOSS)).weighed.squares[-1].sum()
             before, after = deck.shapes(section, np.full((1, 2), -_TRIED_LOSS), further)[1][:, :, -count:]
             gains += np.log1p((1 / variances) @ (after - before) ** 2 / (1 + told))
         if gains.max() > best:

@@ -1,20 +1,24 @@
 """Fits a group's baseline, and sets the rule's limits by running it on blocks of time that the fit left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from edge_agent.pipeline.detection.baseline import Baseline, Calibration, unseen_wander
 from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances
 from edge_agent.pipeline.detection.expectation import Scatter
-from edge_agent.pipeline.detection.likelihood import Distances, chi_square_limit
-from edge_agent.pipeline.detection.rule import Rule, as_distance
+from edge_agent.pipeline.detection.likelihood import chi_square_limit
+from edge_agent.pipeline.detection.location.signatures import signatures_of
+from edge_agent.pipeline.detection.location.trials import placed_directions
+from edge_agent.pipeline.detection.rule import Rule, Setting
 from edge_agent.pipeline.detection.tilt import Tilt
-from edge_agent.pipeline.detection.windows import WINDOWS, Recent
+from edge_agent.pipeline.detection.windows import WINDOWS, Means, Recent, Residual
 from edge_agent.pipeline.features.reading import Reading, Sense
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Bools, Floats
 from trainer.baseline.climate import fit_conditions
 from trainer.baseline.regression import fit_expectation, fit_scatter
@@ -29,7 +33,7 @@ _LEAST_PRESENCE = 0.3
 _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
 _MOST_ROTATION_ERROR = 0.1
 _STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
-_LEAST_NARROWING = 0.3
+_LEAST_NARROWING, _SCALED_SEGMENTS = 0.3, 400
 _CHANCE_PEAK = 4.0  # of a stretch, once the wander that a short baseline did not show has come
 # Of the Gumbel law. A chi-square's is 2, but a year gives only some 25 draws of the wander from which to know its size.
 _LEAST_TAIL = 3.2
@@ -43,8 +47,11 @@ class Example:
     quiet_share: float = 0.0  # the RMS of its quietest seconds over that of the whole
 
 
+HeldOut = list[tuple[Rule, Example, Residual]]  # each segment, with a rule whose fit left it out
+
+
 def fit_baseline(
-    examples: Sequence[Example], senses: Senses, layout: Layout, explaining: tuple[str, ...], per_year: float
+    examples: Sequence[Example], senses: Senses, layout: Layout, site: Monitoring, gravity_m_s2: Floats, per_year: float
 ) -> Baseline:
     """`per_year` is how many segments the site gives in a year. A sense that the site cannot support is left out."""
     readings = {sense: _stacked(examples, sense) for sense in examples[0].readings}
@@ -54,6 +61,7 @@ def fit_baseline(
         steady = ~senses.modes.foldable | senses.modes.foldable.all()
         shifts = (readings["modes"].values - np.log(senses.modes.frequency_hz))[:, steady]
         errors = readings["modes"].errors[:, steady]
+    explaining = tuple(name for name, slow in site.group_slow(layout.group).items() if slow.role == "explains")
     conditions = fit_conditions([example.now for example in examples], explaining, shifts, errors)
     terms = np.array([conditions.terms(example.now)[0] for example in examples])
 
@@ -69,18 +77,24 @@ def fit_baseline(
     longest = _longest_runs(np.isnan(readings["modes"].values)) if senses.modes else np.zeros(0)
     longest = np.maximum(longest, _UNSEEN_MISSES * conditions.coverage.shortness)
     days, everything = np.array([example.now.t_ns for example in examples]) / DAY_NS, np.ones(len(terms), bool)
-    baseline = _fit(Baseline(senses, conditions, longest_misses=longest), readings, terms, days, everything)
+    placed = placed_directions(signatures_of(site, layout, senses, gravity_m_s2)) if senses.modes else {}
+    baseline = _fit(
+        Baseline(senses, conditions, longest_misses=longest, placed=placed), readings, terms, days, everything
+    )
 
     count = min(max(len(examples) // _LEAST_BLOCK, _FOLDS), _MOST_BLOCKS)
     folds = np.arange(len(examples)) * count // len(examples) % _FOLDS
     rules = [Rule(_fit(baseline, readings, terms, days, folds != fold), layout) for fold in range(_FOLDS)]
-    recent, unseen, held_out = Recent.empty(rules[0].stack.size, rules[0].healthy.context_size), None, []
+    unseen, held_out = None, []
     for at, (example, fold) in enumerate(zip(examples, folds.tolist(), strict=True)):
         own = {sense: Reading(all_.values[at], all_.errors[at], all_.levels[at]) for sense, all_ in readings.items()}
         residual, shift = rules[fold].healthy.residual(own, example.now, example.tilt, unseen)
         unseen = example.now.t_ns, shift
-        held_out.append(rules[fold].healthy.weigh(recent.add(example.now.t_ns, residual)).distances)
-    return replace(baseline, calibration=_calibrate(rules[0], held_out, conditions.coverage.shortness, per_year))
+        held_out.append((rules[fold], example, residual))
+    scales = _scales(held_out, conditions.coverage.shortness)
+    for rule in rules:
+        rule.healthy.rescale(scales)
+    return replace(baseline, calibration=_calibrate(held_out, scales, conditions.coverage.shortness, per_year))
 
 
 def _stacked(examples: Sequence[Example], sense: Sense) -> Reading:
@@ -130,25 +144,33 @@ def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, days
     return replace(baseline, expectations=expectations, scatters=scatters)
 
 
-def _calibrate(rule: Rule, held_out: list[Distances], shortness: float, per_year: float) -> Calibration:
-    """The rivals are left out. They can only lower the evidence, so the limits err on the safe side."""
-    # Segments by windows. Where there is no day's window, the longest stands in.
-    squares, freedoms, pulls, precisions = (
-        np.array([np.concatenate([part, part[-1:]])[: len(WINDOWS) + 1] for part in parts])
-        for parts in zip(*(vars(one).values() for one in held_out), strict=True)
-    )
-    senses, leading = rule.stack.senses, "modes" if rule.baseline.senses.modes else "predictor"
-    ratios = squares / chi_square_limit(freedoms.clip(1))
-    ratios[..., 0] = 2 * rule.likelihood.directed_odds(pulls, precisions)[..., 0] / chi_square_limit(1)
+def _in_order(held_out: HeldOut) -> Iterator[tuple[Rule, Example, Means]]:
+    rule = held_out[0][0]
+    recent = Recent.empty(rule.stack.size, rule.healthy.context_size)
+    return ((rule, example, recent.add(example.now.t_ns, residual)) for rule, example, residual in held_out)
+
+
+def _scales(held_out: HeldOut, shortness: float) -> dict[Sense, Floats]:
+    """They bring each sense's healthy distances, by window, to the 99th percentile of the chi-square law."""
+    rule, ratios = held_out[0][0], []
+    for rule, _, means in islice(_in_order(held_out), 0, None, 1 + len(held_out) // _SCALED_SEGMENTS):
+        weighed = rule.healthy.weigh(means)
+        ratio = weighed.squares / chi_square_limit(weighed.freedom.clip(1))
+        ratio[:, 0] = 2 * rule.likelihood.own_odds(weighed).by_sense[:, 0] / chi_square_limit(1)
+        # Where there is no day's window, the longest stands in.
+        ratios.append(np.vstack([ratio, ratio[-1]])[: len(WINDOWS) + 1])
+    shown = dict(zip(rule.stack.senses, np.quantile(ratios, 0.99, axis=0).T, strict=True))
     # Wander is slow, and one year shows little of it. So the law of the leading sense is never narrowed.
-    least = [1 if sense == leading else max(shortness, _LEAST_NARROWING) for sense in senses]
-    scales = np.where(
-        np.isin(senses, list(rule.baseline.scatters)), 1 / np.maximum(np.quantile(ratios, 0.99, axis=0), least), 1
+    least = {sense: 1 if sense in ("modes", "predictor") else max(shortness, _LEAST_NARROWING) for sense in shown}
+    return {sense: 1 / np.maximum(shown[sense], least[sense]) for sense in rule.baseline.scatters}
+
+
+def _calibrate(held_out: HeldOut, scales: dict[Sense, Floats], shortness: float, per_year: float) -> Calibration:
+    judged = (
+        rule.judge(means, Setting(example.now, example.tilt.up, example.tilt.mrad_per_c))
+        for rule, example, means in _in_order(held_out)
     )
-    directed = scales[:, : pulls.shape[2], None]
-    scaled = Distances(squares * scales, freedoms, pulls * directed, precisions * directed[..., None])
-    odds = rule.likelihood.bridge_odds(scaled).sum(axis=2)
-    di, squares = as_distance(odds[:, 0]), as_distance(odds.max(axis=1)) ** 2
+    di, squares = np.array([(judgement.di, judgement.evidence**2) for judgement in judged]).T
 
     length = min(_STRETCH, max(len(squares) // _LEAST_STRETCHES, 1))
     peaks = np.array([stretch.max() for stretch in np.array_split(squares, len(squares) // length)])
@@ -159,7 +181,6 @@ def _calibrate(rule: Rule, held_out: list[Distances], shortness: float, per_year
     scale = max(shown, _LEAST_TAIL)
     location = max(middle, shortness * _CHANCE_PEAK) - scale * low_rarity
     limit = max(np.quantile(di, 0.99), np.sqrt(chi_square_limit(1)))
-    by_sense = {sense: scales[:, senses.index(sense)] for sense in rule.baseline.scatters}
     return Calibration(
-        by_sense, float(limit), float(max(location, 0)), float(scale), per_year / length, bool(shown < scale)
+        scales, float(limit), float(max(location, 0)), float(scale), per_year / length, bool(shown < scale)
     )

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from edge_agent.pipeline.detection.conditions import DAY_NS
-from edge_agent.pipeline.detection.sensitivity import least_fall_percent, standing_means
+from edge_agent.pipeline.detection.sensitivity import least_fall_percent, standing
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
@@ -70,7 +70,7 @@ def summarise(
         sense for sense in _WHY_NOT | baseline.scatters if sense in baseline.scatters or (sense == "tilt" and tilts)
     ]
     frequencies_hz = baseline.senses.modes.tracked_hz.tolist() if baseline.senses.modes else []
-    usual = detector.rule.healthy.weigh(standing_means(detector.rule, {}))
+    usual = standing(detector.rule, {})
     modes = [
         ModeSummary(round(hz, 3), least_fall_percent(detector.rule, usual, mode, detector.alarm))
         for mode, hz in enumerate(frequencies_hz)

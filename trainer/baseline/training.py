@@ -168,14 +168,13 @@ def _group_model(
 ) -> GroupModel:
     predictors = tuple(error_baseline(one, measured.errors(number), layout) for number, one in enumerate(fitted))
     sensors = replace(measured.sensors, least_load=measured.loads[0], most_load=measured.loads[1])
-    explaining = tuple(name for name, slow in site.group_slow(layout.group).items() if slow.role == "explains")
     # The examples hold only the named modes. The others stay in the model to claim their own poles.
     candidates = measured.senses.modes
     senses = replace(measured.senses, modes=candidates and only_tracked(candidates))
     # Windows hold random traffic, which shows the modes even if it never stops. Named modes are tracked in any case.
     forced = site.segments.mode == "capture" and not modes_named
     examples = measured.examples if forced else [replace(one, quiet_share=0.0) for one in measured.examples]
-    baseline = fit_baseline(examples, senses, layout, explaining, measured.per_year)
+    baseline = fit_baseline(examples, senses, layout, site, sensors.mean, measured.per_year)
     if candidates and (reliable := baseline.senses.modes):
         modes = replace(candidates, tracked=np.isin(candidates.frequency_hz, reliable.tracked_hz))
         baseline = replace(baseline, senses=replace(baseline.senses, modes=modes))

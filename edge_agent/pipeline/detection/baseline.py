@@ -50,6 +50,8 @@ class Baseline:
     longest_misses: Floats = field(default_factory=lambda: np.zeros(0))
     calibration: Calibration = field(default_factory=Calibration)
     gravity: Gravity | None = None  # at the end of the baseline
+    # What a change at each place of the beam does, by sense: places by features. Empty without the bridge's geometry.
+    placed: dict[Sense, Floats] = field(default_factory=dict)
 
 
 def unseen_wander(sense: Sense, scatter: Scatter, senses: Senses, conditions: Conditions) -> Scatter:

@@ -137,7 +137,7 @@ class Detector:
             modes = self._told_modes(seen, unallowed if history.works.rough else residual.values, unseen)
         if conditions and self.baseline.senses.modes:
             excused = conditions.excusable(now, earlier)[0]
-            detectable_percent = least_fall_percent(rule, judgement.weighed, 0, self.alarm, max(unseen - excused, 0))
+            detectable_percent = least_fall_percent(rule, judgement, 0, self.alarm, max(unseen - excused, 0))
         return Finding(judgement, heard, modes, tilt.shown_mrad, faults, outside, detectable_percent, worse_since_ns)
 
     def _windows(self, history: History) -> Recent:

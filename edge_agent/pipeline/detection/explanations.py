@@ -14,7 +14,7 @@ from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
-from firmware_bridge.samples import Floats
+from firmware_bridge.samples import Bools, Floats
 
 DRAWS, MOST_DIRECTIONS = 128, 4
 
@@ -52,6 +52,29 @@ class Row:
     fault: Fault | None = None
     named_from: float = 0.0  # the size from which the fault is named; a smaller one is only allowed for
     units: Floats = field(default_factory=lambda: np.zeros(0))  # of that size, along the first directions
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows, and their fields as arrays that begin with rows."""
+
+    rows: list[Row]
+    directions: Floats
+    means: Floats
+    prices: Floats
+    bridge: Bools
+
+    @classmethod
+    def of(cls, rows: list[Row], stack: Stack) -> "Rows":
+        directions, means = np.zeros((len(rows), MOST_DIRECTIONS, stack.size)), np.zeros((len(rows), stack.size))
+        for at, row in enumerate(rows):
+            directions[at, : len(row.directions)], means[at] = row.directions, row.mean
+        prices, bridge = np.array([row.price for row in rows], float), np.array([row.bridge for row in rows], bool)
+        return cls(rows, directions, means, prices, bridge)
+
+    def __add__(self, other: "Rows") -> "Rows":
+        _, *arrays = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Rows(self.rows + other.rows, *map(np.concatenate, arrays))
 
 
 def damage_directions(senses: Senses, layout: Layout, stack: Stack) -> Floats:

@@ -7,7 +7,6 @@ import numpy as np
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances
 from edge_agent.pipeline.detection.expectation import Expectation
-from edge_agent.pipeline.detection.likelihood import Distances
 from edge_agent.pipeline.detection.stack import DIRECTED, Stack
 from edge_agent.pipeline.detection.tilt import Tilt
 from edge_agent.pipeline.detection.windows import WINDOWS, Means, Residual
@@ -36,7 +35,8 @@ class Weighed:
     covariance: Floats  # blocks by width by width
     precision: Floats  # the same with Student's tails, and with zeros for what was not measured
     pulls: Floats  # the precision times the mean, stacked
-    distances: Distances
+    squares: Floats  # the squared Mahalanobis distance, by sense
+    freedom: Floats
 
 
 class Healthy:
@@ -153,8 +153,7 @@ class Healthy:
         precision *= weights[..., None, None]
         pulls *= weights[..., None]
         by_sense = (squares * weights) @ stack.members, freedom @ stack.members
-        distances = Distances(*by_sense, pulls[:, : len(DIRECTED)], precision[:, : len(DIRECTED)])
-        return Weighed(means, normal, precision, pulls.reshape(windows, -1), distances)
+        return Weighed(means, normal, precision, pulls.reshape(windows, -1), *by_sense)
 
 
 def _tail_weights(squares: Floats, freedom: Floats | int, tail: Floats) -> Floats:

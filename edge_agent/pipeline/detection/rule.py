@@ -1,14 +1,15 @@
 """The one decision rule: the odds for a change of the bridge, against health and every other row of the table."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances
-from edge_agent.pipeline.detection.explanations import Row, damage_directions, sensor_rows, thermometer_rows
+from edge_agent.pipeline.detection.explanations import Row, Rows, damage_directions, sensor_rows, thermometer_rows
 from edge_agent.pipeline.detection.healthy import Healthy, Weighed
-from edge_agent.pipeline.detection.likelihood import Explained, Likelihood, Rows
+from edge_agent.pipeline.detection.likelihood import Explained, Likelihood, Odds
 from edge_agent.pipeline.detection.windows import WINDOWS, Means
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Floats
@@ -22,6 +23,7 @@ _FURTHER, _OTHER = 0.8, 0.6
 @dataclass(frozen=True)
 class Judgement:
     weighed: Weighed
+    own: Odds  # with no rival
     di: float
     evidence: float
     window: int  # the number of the one that gave it
@@ -43,30 +45,28 @@ class Rule:
         self.baseline, self._layout, self.healthy = baseline, layout, Healthy(baseline, layout)
         self.stack = self.healthy.stack
         self.directions = damage_directions(baseline.senses, layout, self.stack)
-        self.likelihood = Likelihood(self.stack, self.directions)
+        placed = self.stack.vector(baseline.placed).reshape(-1, self.stack.size)[: None if baseline.placed else 0]
+        self.likelihood = Likelihood(self.stack, self.directions, placed)
         self._sensor_rows: dict[bytes, Rows] = {}
 
     def judge(self, means: Means, setting: Setting, lost_odds: float = 0.0) -> Judgement:
         """`lost_odds` are those of the modes that no longer show."""
         weighed = self.healthy.weigh(means)
-        by_sense = self.likelihood.bridge_odds(weighed.distances)
-        own_odds = by_sense.sum(axis=1)
-        window = int(own_odds.argmax())
-        found = {window: Explained(float(own_odds[window]), by_sense[window])}
-        if own_odds[window] > _WORTH_EXPLAINING:
+        own = self.likelihood.own_odds(weighed)
+        window = int(own.total.argmax())
+        found = {window: Explained(float(own.total[window]), own.by_sense[window])}
+        if own.total[window] > _WORTH_EXPLAINING:
             found = {}
-            for at in np.argsort(-own_odds).tolist():
+            for at in np.argsort(-own.total).tolist():
                 least = max((one.odds for one in found.values() if at != _NAMING_WINDOW), default=0.0)
-                if own_odds[at] > max(least, _WORTH_EXPLAINING):
-                    table, freedom = self._table(setting, means.context[at]), weighed.distances.freedom[at]
-                    found[at] = self.likelihood.explain(
-                        means.values[at], weighed.precision[at], freedom, table, by_sense[at]
-                    )
+                if own.total[at] > max(least, _WORTH_EXPLAINING):
+                    found[at] = self.likelihood.explain(weighed, at, self._table(setting, means.context[at]), own)
             window = max(found, key=lambda at: found[at].odds)
-        shares = found[window].by_sense + lost_odds * (np.arange(by_sense.shape[1]) == 0)
+        shares = found[window].by_sense.copy()
+        shares[0] += lost_odds
         rivals = found[_NAMING_WINDOW].rivals if _NAMING_WINDOW in found else ()
-        di, evidence = as_distance(np.array([own_odds[0], found[window].odds]) + lost_odds).tolist()
-        return Judgement(weighed, di, evidence, window, shares, rivals)
+        di, evidence = (as_distance(odds + lost_odds) for odds in (own.total[0], found[window].odds))
+        return Judgement(weighed, own, di, evidence, window, shares, rivals)
 
     def beyond(self, judgement: Judgement, told: Floats) -> Means:
         """What the means add to a change that was told, in the senses where that is about as much again.
@@ -79,7 +79,7 @@ class Rule:
         members = np.repeat(stack.members, stack.shape[1], axis=0)
         size, product = (pull * change) @ members + 1e-30, (pull * means.values) @ members
         further = np.maximum(product / size - 1, 0) / _FURTHER
-        other = (judgement.weighed.distances.squares / size - (product / size) ** 2) / _OTHER**2
+        other = (judgement.weighed.squares / size - (product / size) ** 2) / _OTHER**2
         new = (further**2 + other >= 1) @ members.T
         values = (means.values - (product / size).clip(0, 1) @ members.T * change) * new
         return replace(means, values=values, variances=means.variances + told[1] * (means.counts > 0))
@@ -97,7 +97,6 @@ class Rule:
         return self._sensor_rows[key] + Rows.of(rows, self.stack)
 
 
-def as_distance(odds: Floats) -> Floats:
+def as_distance(odds: float) -> float:
     """In standard deviations of one normal variable that would give these odds."""
-    distance: Floats = np.sqrt(2 * np.maximum(odds, 0))
-    return distance
+    return math.sqrt(2 * max(odds, 0))

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edge_agent.pipeline.detection.healthy import Weighed
-from edge_agent.pipeline.detection.rule import Rule, Setting
+from edge_agent.pipeline.detection.rule import Judgement, Rule, Setting
 from edge_agent.pipeline.detection.windows import WINDOWS, Means
 from edge_agent.pipeline.features.reading import Sense
 from firmware_bridge.samples import Floats
@@ -18,22 +17,25 @@ _MARGIN = 1.0  # standard deviations, for a wander that happens to hide the chan
 _PATTERNS = 0.9  # the share of the directions of damage that must be found
 
 
-def standing_means(rule: Rule, changes: Changes) -> Means:
+def standing(rule: Rule, changes: Changes) -> Judgement:
     """Of these changes in ordinary conditions, measured with the usual errors."""
     healthy, counts = rule.healthy, np.outer(WINDOWS, rule.healthy.learned)
     values = np.nan_to_num(rule.stack.vector(changes)) * (counts > 0)
     variances = (healthy.usual_errors**2 + healthy.wander / WINDOWS[-1]) * (counts > 0) / counts.clip(1)
-    return Means(values, variances, counts, np.zeros((len(WINDOWS), healthy.context_size)))
+    means, level = (
+        Means(values, variances, counts, np.zeros((len(WINDOWS), healthy.context_size))),
+        np.zeros(len(rule.stack.at["tilt"])),
+    )
+    return rule.judge(means, Setting(None, level, level))
 
 
 def least_size(
     rule: Rule, changes_of: Callable[[float], Changes], limit: float, most: float, halvings: int
 ) -> float | None:
     """The least size of a change whose evidence passes the limit. None if `most` does not."""
-    level = np.zeros(len(rule.stack.at["tilt"]))
 
     def alarms(size: float) -> bool:
-        return rule.judge(standing_means(rule, changes_of(size)), Setting(None, level, level)).evidence > limit
+        return standing(rule, changes_of(size)).evidence > limit
 
     low, high = 0.0, most
     if not alarms(high):
@@ -44,15 +46,15 @@ def least_size(
     return high
 
 
-def least_fall_percent(rule: Rule, weighed: Weighed, mode: int, limit: float, excused: float = 0.0) -> float | None:
+def least_fall_percent(rule: Rule, judgement: Judgement, mode: int, limit: float, excused: float = 0.0) -> float | None:
     """Of one frequency, by damage that lowers it at least half as much as any other. None if it is not measured.
 
     `excused` is the fall that would now be put down to unseen weather.
     """
-    if not weighed.means.counts[-1, mode]:
+    if not judgement.weighed.means.counts[-1, mode]:
         return None
     falls = -rule.directions[0, :, mode]
-    strengths = rule.likelihood.strengths(weighed.distances.precisions[-1])[0]
+    strengths = judgement.own.strengths[-1, : len(falls)]
     ranked = np.sort((strengths / falls**2)[falls > 0.5])
     fall = (math.sqrt(limit**2 + _SEARCH) + _MARGIN) / math.sqrt(ranked[int((1 - _PATTERNS) * len(ranked))])
     return round(-100 * math.expm1(-fall - excused), 2)

@@ -16,6 +16,7 @@ _LOSSES = np.array(list(product(_SIZES, repeat=2)))  # of each edge's stiffness
 _EVEN = np.c_[_SIZES[1:], _SIZES[1:]]
 _ADDED = 0.25, 0.5, 1, 2, 4, 8, 30  # restraint, in EI / L, at both edges or at one
 _RESTRAINTS: Floats = np.array([[a * size, b * size] for a, b in ((1, 1), (1, 0), (0, 1)) for size in _ADDED])
+_SMALL, _MOST_PLACES = 0.3, 48
 # Standard deviations. A support may settle and lean, far or a little. A seized bearing bends the deck as it warms.
 _SETTLEMENT_M, _LEAN_RAD, _A_LITTLE, _BEARING_RAD = 0.01, 0.005, 0.1, 0.001
 
@@ -55,3 +56,17 @@ def trials_of(deck: Signatures) -> Iterator[Trials]:
         bearing = deck.bearing(number)
         moves = np.tile(deck.tilts_per_strain(bearing) * [[_BEARING_RAD], [0]], (len(_RESTRAINTS), 1, 1))
         yield Trials(Place(from_m, to_m, "bearing"), deck.changes(bearing, _RESTRAINTS), moves, _RESTRAINTS)
+
+
+def placed_directions(decks: list[Signatures]) -> dict[Sense, Floats]:
+    """What a small change at each place does, for the rule: places by features, with 0 for what the beam lacks."""
+    changes = []
+    for deck in decks:
+        step = 1 + len(deck.middles_m) * len(decks) // _MOST_PLACES
+        for element in range(step // 2, len(deck.middles_m), step):
+            changes += [deck.changes(deck.section(element, kind), np.full((1, 2), -_SMALL)) for kind in (False, True)]
+        for number in range(len(deck.beam.supports_m)):
+            changes += [deck.changes(deck.support(number), np.full((1, 2), -_SMALL))]
+            changes += [deck.changes(deck.bearing(number), np.ones((1, 2)))]
+    senses = changes[0] if changes else {}
+    return {sense: np.nan_to_num(np.vstack([change[sense] for change in changes])) for sense in senses}
