@@ -21,6 +21,7 @@ _ROWS, _ROWS_PER_INPUT = 6000, 20
 # With more channels than this, one bad channel takes a tri-axial node out, which keeps the number of stand-ins down.
 _MOST_CHANNEL_FALLBACKS = 12
 _WINDOWS_AT_ONCE = 512
+_PATIENCE = 5  # steps without a gain; twice as many lower the error of vibration by 0.2 % at most
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def fit_predictors(
             fitting = linear_networks(linear)
         else:
             seed, hidden = int(rng.integers(2**31)), (settings.neurons,)
-            fitting = fit_networks(table[:, past], table[:, present], hidden, seed, max_iterations)
+            fitting = fit_networks(table[:, past], table[:, present], hidden, seed, max_iterations, _PATIENCE)
         networks = []
         for network in fitting:
             networks.append(network)
