@@ -13,6 +13,7 @@ MISSING = 9.0  # the cost of leaving a mode unpaired
 _COMMON_SHIFT, _OWN_SHIFT = 0.03, 0.015  # usual sizes, of the log frequency
 _UNEVENNESS = 0.2  # of a common shift, by which the modes differ in it
 _FAR = 4.0  # times a mode's usual shift
+_WORTHWHILE = 0.5  # of cost, which another common shift must be able to save
 _SHAPE = 10.0  # for each factor e that the modal assurance criterion falls short of 1
 _DAMPING_SPREAD = 0.7  # of its logarithm
 _LIKE_SHAPES = 2.0  # of cost; shapes that differ by less cannot vouch for a change of order
@@ -39,7 +40,7 @@ def pair(
     dampings = np.log(np.maximum(after_damping, 1e-3) / np.maximum(before_damping, 1e-3)[:, None]) / _DAMPING_SPREAD
     # Against leaving the mode unpaired, so only a negative cost makes a pair.
     costs = unlike + np.log1p(np.fmax(dampings**2, 0)) + doubt - np.reshape(missing, (-1, 1))
-    common = np.append(shifts[costs < 0], 0.0)[:, None, None]
+    common = _OWN_SHIFT * np.array(sorted({0.0, *np.rint(shifts[costs < 0] / _OWN_SHIFT).tolist()}))[:, None, None]
     spread = 1 + (_UNEVENNESS / _OWN_SHIFT * common) ** 2
     own = ((shifts - common) / _OWN_SHIFT) ** 2 / spread
     # With few modes, a common shift is little more than one mode's own.
@@ -49,11 +50,11 @@ def pair(
     bounds = priors + by_common.min(axis=2, initial=0).sum(axis=1)
     least, best = np.inf, (np.empty(0, int), np.empty(0, int))
     for at in bounds.argsort() if costs.size else ():
-        if bounds[at] >= least:
+        if bounds[at] > least - _WORTHWHILE:
             break
         cost, pairs = _in_order(by_common[at], unlike, before_hz, after_hz)
         if priors[at] + cost < least:
-            least, best = priors[at] + cost - 1e-9, pairs
+            least, best = priors[at] + cost, pairs
     return best
 
 
@@ -64,10 +65,10 @@ def _in_order(costs: Floats, unlike: Floats, before_hz: Floats, after_hz: Floats
         among = unlike[before][:, after]
         swapping = among - among.diagonal()
         passed = (before_hz[before, None] < before_hz[before]) & (after_hz[after, None] > after_hz[after])
-        if not len(crossed := np.argwhere(passed & (swapping + swapping.T < _LIKE_SHAPES))):
+        if not (crossed := passed & (swapping + swapping.T < _LIKE_SHAPES)).any():
             return cost, (before, after)
         choices = [costs.copy(), costs.copy()]
-        for without, at in zip(choices, crossed[0], strict=True):
+        for without, at in zip(choices, np.argwhere(crossed)[0], strict=True):
             without[before[at], after[at]] = 0
         (cost, before, after), costs = min(((_assigned(each), each) for each in choices), key=lambda one: one[0][0])
 

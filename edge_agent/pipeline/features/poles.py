@@ -121,7 +121,7 @@ def _eigenmodes(fit: Autoregression, order: int) -> tuple[Complexes, Complexes, 
         now, then = samples[states:-width], samples[states + width :]
         spread = now @ fit.normal @ now.T
         # Two steps of subspace iteration, from a fixed start.
-        strongest = np.linalg.qr(spread @ np.linalg.qr(spread @ _START[:ahead, :order]).Q).Q.T
+        strongest = np.linalg.qr(spread @ (spread @ _START[:ahead, :order])).Q.T
         now, then = strongest @ now, strongest @ then
     else:
         now, then = samples[:states], samples[width : states + width]
@@ -141,17 +141,17 @@ def _errors_and_amplitudes(
 ) -> tuple[Floats, Floats]:
     """How far each row moves each frequency; the squares add up to its variance (White's sandwich)."""
     (width, states), count = fit.coefficients.shape, len(exponents)
-    step = max(np.count_nonzero(fit.weights > 1e-3) // ENOUGH_ROWS, 1)
+    step = max(len(fit.weights) // ENOUGH_ROWS, 1)
     rows, weights = np.ascontiguousarray(fit.rows[:, ::step]), fit.weights[::step]
     slopes = dual / (np.exp(exponents) * np.abs(exponents))[:, None]
     parts = np.concatenate([slopes.real, slopes.imag, left.real, left.imag], dtype=np.float32) @ rows[:states]
     kicks = np.concatenate([left.imag[:, -width:], left.real[:, -width:]], dtype=np.float32) @ fit.errors(rows)
     kicks *= parts[: 2 * count]
-    pulls = (kicks[:count] + kicks[count:]) * weights
-    parts *= parts
-    powers = parts[2 * count : 3 * count] + parts[3 * count :]
-    amplitude_m_s2 = 2 * np.sqrt(np.vecdot(powers * weights, powers) / (powers @ weights + 1e-30), dtype=float)
-    return np.sqrt(step * np.vecdot(pulls, pulls), dtype=float), amplitude_m_s2
+    pulls = kicks[:count] + kicks[count:]
+    powers = np.square(parts[2 * count :], out=kicks)
+    powers = powers[:count] + powers[count:]
+    amplitude_m_s2 = 2 * np.sqrt(powers**2 @ weights / (powers @ weights + 1e-30), dtype=float)
+    return np.sqrt(step * (pulls**2 @ weights**2), dtype=float), amplitude_m_s2
 
 
 def _ring_down(weights: Floats, energies: Floats) -> slice:

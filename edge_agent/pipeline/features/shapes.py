@@ -16,7 +16,7 @@ _HALF_BAND = 0.08  # as a share of the frequency
 _LEAST_HALF_BAND_BINS = 8
 _TAPER_S = 0.25
 _LOADING = 0.1
-_NOISE_BINS = 500
+_NOISE_BINS = 300
 
 
 class Spectrum:

@@ -27,10 +27,11 @@ class Vibration:
         """Takes samples by channels, with NaN where lost."""
         values = np.array(samples.T, np.float32, order="C")
         lost = ~np.isfinite(values)
-        values[lost] = 0
-        counts = np.maximum(len(samples) - np.count_nonzero(lost, axis=1), 1) if lost.any() else max(len(samples), 1)
-        values -= (values.sum(axis=1) / counts).astype(np.float32)[:, None]
-        values[lost] = 0
+        gaps = np.flatnonzero(lost)
+        values.flat[gaps] = 0
+        counts = len(samples) - np.bincount(gaps // len(samples), minlength=len(values))
+        values -= np.divide(values.sum(axis=1), np.maximum(counts, 1), dtype=np.float32)[:, None]
+        values.flat[gaps] = 0
         return cls(values, lost, rate_hz)
 
     def only(self, channels: Bools) -> "Vibration":
