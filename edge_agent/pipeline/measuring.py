@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.attempt import attempt
-from edge_agent.pipeline.features.clock_faults import odd_shapes, rate_faults, timing_faults
+from edge_agent.pipeline.features.clock_faults import IN_STEP, rate_faults, timing_faults
 from edge_agent.pipeline.features.remounting import turned_back
 from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.features.senses import Sensed, Senses
@@ -19,6 +19,7 @@ from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Bools, Floats
 
 _SHORTEST_S = 2.0
+_NONE_USABLE = "no channel is usable"
 
 
 @dataclass(frozen=True)
@@ -78,16 +79,18 @@ class Meter:
         usable = ~layout.affected(fault for fault in faults if fault.kind in BROKEN)
         usable &= learned(self.sensors) if self.sensors else True
         if not usable.any():
-            return Measurement(levels, usable, usable, "no channel is usable", tuple(faults))
+            return Measurement(levels, usable, usable, _NONE_USABLE, tuple(faults))
         # A mounting is measured well enough for frequencies and the predictors, but not for the fine ratios.
         trusted = usable & ~layout.affected([*faults, *(Fault(node, None, "orientation") for node in self.mountings)])
         sensed = self.senses.measure(segment, layout, usable, trusted)
         modes = self.senses.modes
-        odd = modes and sensed.seen and odd_shapes(sensed.seen, modes)
-        if modes and odd and (off_rate := attempt(lambda: rate_faults(segment, layout, modes, usable))):
+        in_step = sensed.seen and sensed.seen.likeness > IN_STEP
+        if modes and not in_step and (off_rate := attempt(lambda: rate_faults(segment, layout, modes, usable))):
             # A node whose clock runs off blurs every mode.
             faults += [fault for fault in off_rate if fault.node not in {known.node for known in faults}]
             usable, trusted = usable & ~layout.affected(off_rate), trusted & ~layout.affected(off_rate)
+            if not usable.any():
+                return Measurement(levels, usable, usable, _NONE_USABLE, tuple(faults))
             sensed = self.senses.measure(segment, layout, usable, trusted)
         mistimed = timing_faults(sensed.seen) if sensed.seen else []
         prediction = self._predict(segment, self._fullest(usable & ~layout.affected(faults), usable))

@@ -26,6 +26,7 @@ _SAME_MAC = 0.7
 _WEATHER_SHIFT = 0.15  # of the log frequency
 _LEAST_PROMINENCE = 2.5
 _PEAK_HALF_WIDTHS = 3
+_MOST_STEP = 0.035  # of the frequency, usually, from one segment to the next
 _WANDER, _LEAST_WANDER = 5, 0.01  # times the other modes' scatter, and of the frequency
 _LEAST_ORDER, _SPARE_ORDER = 30, 14  # states beyond the modes' own, for the load and for modes that are not listed
 _CLEARLY_BETTER = 1.5
@@ -73,6 +74,10 @@ class _Pool:
 
     def decays(self, poles: Ints) -> bool:
         return bool(np.median(self.dampings[poles]) > _LEAST_DAMPING)
+
+    def steady(self, poles: Ints) -> bool:
+        """Weather moves a mode slowly, but each walker or train has a rhythm of its own."""
+        return bool(np.median(np.abs(np.diff(self.log_hz[poles]))) < _MOST_STEP)
 
     def mode(self, poles: Ints, every: Ints) -> _Mode:
         """From its typical poles, and from its one pole in `every` segment that shows it."""
@@ -155,7 +160,7 @@ def _recurring(pool: _Pool) -> Iterator[_Mode]:
         # A bridge that is frozen half the year shows each mode in two places.
         if min(np.sum(alike[seed, same] > _CORE_MAC), 1.6 * len(core)) >= pool.least and pool.decays(core):
             mode = pool.mode(core, same)
-            if mode.prominence > _LEAST_PROMINENCE:
+            if mode.prominence > _LEAST_PROMINENCE and pool.steady(same):
                 pool.free[same], count = False, count + 1
                 yield mode
 
@@ -176,6 +181,9 @@ def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz:
     )
     if len(own) < pool.least:
         return _SELDOM
+    around = pool.free & (apart < _WEATHER_SHIFT) & (mac(shape[None], pool.shapes)[0] > _SAME_MAC)
+    if not pool.steady(pool.one_per_segment(around, apart)):
+        return "they differ from one segment to the next, like the rhythm of a load"
     if not pool.decays(own):
         return "they hardly decay, like a machine or the rhythm of coaches"
     if (mode := pool.mode(own, own)).prominence < _LEAST_PROMINENCE:

@@ -14,8 +14,8 @@ from firmware_bridge.samples import Floats
 _ORDER = 42
 _BAND_RATIO, _LEAST_SAMPLES = 4, 1000
 _LEAST_HALF_WIDTH_BINS = 1.5
-# In half-widths from the pole: the edges of the lower flank, the peak and the upper flank.
-_EDGES = np.array([-8, -3, -1, 1, 3, 8])
+# In half-widths from the pole: the edges of three stretches below its peak, of the peak, and of three above it.
+_EDGES = np.array([-8, -5, -3, -1, 1, 3, 5, 8])
 
 
 @dataclass(frozen=True)
@@ -31,23 +31,24 @@ class Sighting:
     @classmethod
     def _of(cls, vibration: Vibration) -> "Sighting":
         bands, prominence, decimation = {}, dict[float, float](), 1
+        spectrum = Spectrum(vibration)
         while decimation == 1 or vibration.values.shape[1] >= _LEAST_SAMPLES * decimation:
-            copy = vibration.decimated(decimation)
-            poles = find_poles(copy, MOST_LAGS, _ORDER)
+            poles = find_poles(vibration.decimated(decimation), MOST_LAGS, _ORDER)
             poles = bands[decimation] = poles[poles.error < MOST_ERROR]
-            prominence.update(zip(poles.frequency_hz.tolist(), _prominence(poles, copy).tolist(), strict=True))
+            prominence.update(zip(poles.frequency_hz.tolist(), _prominence(poles, spectrum).tolist(), strict=True))
             decimation *= _BAND_RATIO
         return cls(bands, prominence)
 
 
-def _prominence(poles: Poles, vibration: Vibration) -> Floats:
-    """How many times the spectrum along each pole's shape is higher there than on its lower flank."""
-    spectrum = Spectrum(vibration)
+def _prominence(poles: Poles, spectrum: Spectrum) -> Floats:
+    """How many times the spectrum along each pole's shape is higher there than the valleys on both sides."""
     power = np.abs(poles.shapes.conj() @ spectrum.bins) ** 2
     centres = poles.frequency_hz / spectrum.bin_hz
     widths = np.maximum(poles.damping_ratio * centres, _LEAST_HALF_WIDTH_BINS)
     edges = np.rint(centres[:, None] + widths[:, None] * _EDGES).astype(int).clip(0, power.shape[1] - 1)
-    sums = np.diff(np.take_along_axis(power.cumsum(axis=1), edges, axis=1))[:, ::2]
-    lower, peak, upper = (sums / np.diff(edges)[:, ::2]).T
-    prominence: Floats = peak / np.fmin(lower, upper)
+    means = np.diff(np.take_along_axis(power.cumsum(axis=1), edges, axis=1)) / np.diff(edges)
+    below, above = np.fmin.reduce(means[:, :3], axis=1), np.fmin.reduce(means[:, 4:], axis=1)
+    # The spectrum cannot show the valley between close, sharp peaks, nor one beyond its end.
+    either = (widths == _LEAST_HALF_WIDTH_BINS) | (edges[:, -3] == power.shape[1] - 1)
+    prominence: Floats = means[:, 3] / np.where(either, np.fmin(below, above), np.fmax(below, above))
     return prominence

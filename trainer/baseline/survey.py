@@ -31,7 +31,7 @@ from trainer.baseline.vibration_sample import VibrationSample
 
 LEAST_SEGMENTS = 10
 TOO_SHORT = "too short"
-_SAMPLED_SEGMENTS = 240
+_SAMPLED_SEGMENTS, _MOTIONS = 240, 120  # the senses are set up from fewer
 _WINDOW_VALUES = 1 << 23  # in all, of the rows that the predictor may learn from
 _LEAST_ROWS = 100  # from each segment
 _THROUGHOUT = 0.8  # of the segments
@@ -41,10 +41,14 @@ _THROUGHOUT = 0.8  # of the segments
 class Specimen:
     t_ns: int
     levels: Levels
+    windows: Floats  # rows by (lags + 1) by channels, of the filtered signal
+
+
+@dataclass(frozen=True)
+class _Motion:
     sighting: Sighting
     lagged: Floats  # each channel's covariance with its own past
     slow: Floats  # the covariance of the slow parts
-    windows: Floats  # rows by (lags + 1) by channels, of the filtered signal
 
 
 class Survey:
@@ -61,6 +65,7 @@ class Survey:
         self._site, self._layout, self._rng, self._vouched = site, layout, rng, vouched
         self.faulty, self.sound = faulty, ~layout.affected(faulty)
         self._sample, self._vibration = EvenSample[Specimen](_SAMPLED_SEGMENTS, expected), VibrationSample()
+        self._motions = EvenSample[_Motion](_MOTIONS, min(expected // 2, _SAMPLED_SEGMENTS))
         self._examined = 0
         self._broken: list[Counter[tuple[FaultKind, str]]] = [Counter() for _ in layout.channels]
         self.left_out: Counter[int] = Counter()  # segments, by the number of the period
@@ -93,9 +98,11 @@ class Survey:
             return self._reject(reasons)
         vibration = vibration_of(segment)
         self._vibration.take(segment, vibration.only(self.sound))
-        sighting, slow = Sighting.of(vibration.only(self.sound)), slow_part(vibration)
-        lagged, _ = lagged_covariances(segment, np.ones(len(layout.channels), bool))
-        self._sample.add(Specimen(segment.t_ns, levels, sighting, lagged, slow.T @ slow, self._windows(segment)))
+        self._sample.add(Specimen(segment.t_ns, levels, self._windows(segment)))
+        if self._motions.wants():
+            lagged, _ = lagged_covariances(segment, np.ones(len(layout.channels), bool))
+            slow = slow_part(vibration)
+            self._motions.add(_Motion(Sighting.of(vibration.only(self.sound)), lagged, slow.T @ slow))
 
     def faulty_throughout(self) -> list[Fault]:
         """Each channel with its commonest fault. None if they are most channels, as then the set-up is at fault."""
@@ -121,15 +128,15 @@ class Survey:
         return SensorBaseline(*usual, most_noise, float(loads.min()), float(loads.max()))
 
     def candidates(self) -> Candidates:
-        rate_hz, sightings = reduced_rate_hz(self._site.rate_hz), [one.sighting for one in self.specimens]
+        rate_hz, sightings = reduced_rate_hz(self._site.rate_hz), [one.sighting for one in self._motions.items]
         return find_modes(sightings, self._vibration.identify(rate_hz), self._layout, self.sound, rate_hz)
 
     def senses(self, modes: ModeSet) -> Senses:
-        layout, sensors, specimens = self._layout, self.sensors(), self.specimens
+        layout, sensors, motions = self._layout, self.sensors(), self._motions.items
         return Senses(
             modes if modes.tracked.any() else None,
-            fit_score_test([one.lagged for one in specimens], sensors, layout),
-            fit_rotation([one.slow for one in specimens], level_axes(sensors, layout)),
+            fit_score_test([one.lagged for one in motions], sensors, layout),
+            fit_rotation([one.slow for one in motions], level_axes(sensors, layout)),
             tuple(name for name, slow in self._site.group_slow(layout.group).items() if slow.role == "watched"),
         )
 

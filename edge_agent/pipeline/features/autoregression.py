@@ -18,6 +18,7 @@ _SPARE_STATES = 24  # beyond the modes' own. With fewer, noise passes for load w
 _SMOOTHING_ROWS = 7
 _LOAD_POWER = 3.0  # times that of the quiet rows' errors
 _SHORTEST_FORCED, _FORCED_POWER = 64, 30  # rows, and times the quiet
+_SWELL, _ENDING = 10, 1 / 3  # times the power, and share of the segment
 _DITHER = 1e-5
 _CHUNK_ROWS = 1600  # that stay in the processor's cache
 _LONG_ROWS, ENOUGH_ROWS = 5000, 1000  # for weights and standard errors; the last fit uses every row
@@ -49,20 +50,34 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
     np.concatenate([shifted[:, :, a:b] for a, b in zip_longest(edges[::2], edges[1::2])], axis=2, out=rows)
     rows = rows.reshape((lags + 1) * width, -1)
     energies = np.einsum("ij,ij->j", rows[-width:], rows[-width:])
-    loud = _FORCED_POWER * _quantile(_running_mean(energies, _SHORTEST_FORCED + 1), 10)
-    weights = np.ones(len(energies), np.float32)
-    long = len(weights) > _LONG_ROWS
-    step, change = len(weights) // ENOUGH_ROWS if long else 1, 1e-30
-    for refit in range(_MOST_LONG_REFITS if long else _MOST_REFITS):
-        states = len(rows) if long else order + _SPARE_STATES * bool(refit)
-        recent = rows[-(math.ceil(states / width) + 1) * width :]
+    levels = _running_mean(energies, _SHORTEST_FORCED + 1)
+    loud, long = _FORCED_POWER * _quantile(levels, 10), len(energies) > _LONG_ROWS
+
+    def reweighted(weights: Floats, states: int) -> Floats:
+        step = len(weights) // ENOUGH_ROWS if long else 1
+        recent = rows if long else rows[-(math.ceil(states / width) + 1) * width :]
         _, coefficients = _fit(recent[:, ::step], width, weights[::step])
-        before, weights = weights, _without_forced(_weights(_errors(recent, coefficients)), energies, loud)
+        return _without_forced(_weights(_errors(recent, coefficients)), energies, loud)
+
+    weights, change = np.ones(len(energies), np.float32), 1e-30
+    for refit in range(_MOST_LONG_REFITS if long else _MOST_REFITS):
+        before, weights = weights, reweighted(weights, order + _SPARE_STATES * bool(refit))
         last, change = change, np.abs(weights - before) @ energies / (weights @ energies + 1e-30)
         # Each change is about the same share of the one before.
         if change * min(change / last, 1) < _SETTLED:
             break
+    if not long and _swells(weights, levels, loud):
+        # Footsteps are so regular that the fit has learned them. One to the segment's end has not.
+        ending = np.arange(len(weights)) > (1 - _ENDING) * len(weights)
+        weights = reweighted(weights * ending, order + _SPARE_STATES)
     return Autoregression(rows, *_fit(rows, width, weights), weights, energies)
+
+
+def _swells(weights: Floats, levels: Floats, loud: float) -> bool:
+    """Whether the vibration grows to its loudest with no sign of a load, which free vibration cannot."""
+    top = int((levels * weights).argmax())
+    since = (weights[:top] < 0.1).nonzero()[0].max(initial=0)
+    return bool(levels[top] > max(loud, _SWELL * levels[since : top + 1].min()))
 
 
 def _edges(mask: Bools) -> list[int]:

@@ -16,7 +16,7 @@ SAME_MODE_SHIFT = 0.05
 _CERTAIN = 20.0  # as a chi-square
 # Smaller faults are allowed for, and not named.
 _LEAST_SKEW_SAMPLES, _LEAST_RATE_ERROR = 0.5, 0.004
-_ODD_SHAPE = 0.1
+IN_STEP = 0.2  # a likeness of the nodes' spectra that no wrong rate would leave
 _OCTAVES = 4  # of the spectrum, from the top down
 _SMOOTHING_BINS = 15
 _CLEAR = 6.0  # standard deviations, of the likeness of two unrelated spectra
@@ -40,12 +40,6 @@ def timing_faults(seen: Observation) -> list[Fault]:
     return faults
 
 
-def odd_shapes(seen: Observation, modes: ModeSet) -> bool:
-    """Whether so many modes are lost or misshapen that it pays to look for a node that is at fault."""
-    usual = np.fmax.reduce(np.abs(seen.shapes - modes.shapes[modes.tracked]), axis=1, initial=0) < _ODD_SHAPE
-    return bool(2 * np.count_nonzero(usual & (seen.frequency_hz > 0)) <= len(usual))
-
-
 def rate_faults(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools) -> list[Fault]:
     """A node whose spectrum is the others', stretched.
 
@@ -56,18 +50,22 @@ def rate_faults(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools)
     if len(nodes) < 2:
         return []
     vibration = vibration_of(segment)
-    power = np.abs(Spectrum(vibration.decimated(modes.decimations[0])).bins) ** 2
+    power = Spectrum(vibration).power
     stretches, gains = _stretches(np.array([power[columns].sum(axis=0) for columns in nodes.values()]))
     at = int(gains.argmax())
     if not gains[at] or not _LEAST_RATE_ERROR < abs(stretches[at]) < SAME_MODE_SHIFT:
         return []
+    blamed = [at]
     if len(nodes) == 2:
-        # Each is as far from the other, so the one is blamed that hears the modes further from the baseline's.
+        # Each is as far from the other. One is cleared if it hears the modes where the baseline did.
         alone = [layout.affected([Fault(node, None, "rate")]) for node in nodes]
         shifts = np.log([observe(vibration, layout, modes, own, own).frequency_hz / modes.tracked_hz for own in alone])
-        shifts[:] = np.where(np.isnan(shifts), shifts[::-1] + stretches[:, None], shifts)
-        at = int(np.nansum(np.abs(shifts), axis=1).argmax())
-    return [Fault(list(nodes)[at], None, "rate", f"it hears every mode {stretches[at]:+.1%} from the other nodes")]
+        shifts = np.where(np.isnan(shifts), shifts[::-1] + stretches[:, None], shifts)
+        heard = shifts[:, np.isfinite(shifts[0])]
+        off = np.abs(np.median(heard, axis=1)) if heard.size else np.full(2, np.inf)
+        blamed = [int(off.argmax())] if off.min() < 0.6 * abs(stretches[at]) else [0, 1]
+    told = "it hears every mode {:+.1%} from the other nodes"
+    return [Fault(list(nodes)[at], None, "rate", told.format(stretches[at])) for at in blamed]
 
 
 def _stretches(power: Floats) -> tuple[Floats, Floats]:

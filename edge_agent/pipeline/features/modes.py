@@ -63,6 +63,7 @@ class Observation:
     shapes: Floats  # scaled to the baseline's
     shape_errors: Floats
     skews: dict[str, Skew]  # against one of the nodes
+    likeness: float  # of the nodes' spectra; low if one runs at a wrong rate, and NaN if it was not measured
     rate_hz: float
     shapes_failed: bool = False
 
@@ -76,9 +77,8 @@ def observe(vibration: Vibration, layout: Layout, modes: ModeSet, usable: Bools,
     hz, error, damping_ratio, amplitude = values[:, modes.tracked]
     measured = attempt(lambda: _shapes(vibration, layout, modes, trusted, hz, damping_ratio))
     blank = np.full((len(hz), len(usable)), np.nan)
-    shapes, shape_errors, skews = measured or (blank, blank, {})
-    rate_hz = vibration.rate_hz
-    return Observation(hz, error, damping_ratio, amplitude, shapes, shape_errors, skews, rate_hz, not measured)
+    by_shapes = measured or (blank, blank, {}, np.nan)
+    return Observation(hz, error, damping_ratio, amplitude, *by_shapes, vibration.rate_hz, not measured)
 
 
 def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> tuple[Ints, Ints]:
@@ -120,13 +120,13 @@ def _members(layout: Layout) -> Bools:
 
 def _shapes(
     vibration: Vibration, layout: Layout, modes: ModeSet, trusted: Bools, frequency_hz: Floats, damping_ratio: Floats
-) -> tuple[Floats, Floats, dict[str, Skew]]:
-    """The shapes of the tracked modes, their standard errors, and the skews that were taken out of them."""
+) -> tuple[Floats, Floats, dict[str, Skew], float]:
+    """The shapes of the tracked modes, their standard errors, the skews that were taken out, and the likeness."""
     usual = modes.shapes[modes.tracked]
     shapes, errors = np.full((2, *usual.shape), np.nan)
     heard = (frequency_hz > 0) & (usual**2 @ trusted > _LEAST_SEEN**2)
     if np.count_nonzero(trusted) < 2 or not heard.any():
-        return shapes, errors, {}
+        return shapes, errors, {}, np.nan
     among, frequency_hz = heard[:, None] & trusted, frequency_hz[heard]
     usual, phases_rad = (
         part[among].reshape(len(frequency_hz), -1) for part in (usual, modes.phases_rad[modes.tracked])
@@ -135,12 +135,13 @@ def _shapes(
     found, covariances = spectrum.shapes(frequency_hz, damping_ratio[heard], usual)
     found *= np.exp(-1j * phases_rad)
     rad_per_sample = frequency_hz * (2 * np.pi / vibration.rate_hz)
-    skews = _remove_skews(found, covariances, usual, list(layout.nodes), _members(layout)[trusted], rad_per_sample)
+    members = _members(layout)[trusted]
+    skews = _remove_skews(found, covariances, usual, list(layout.nodes), members, rad_per_sample)
     # A shape has no size or phase of its own.
     scales = (np.vecdot(usual, usual) / np.vecdot(usual, found))[:, None]
     shapes[among] = (found * scales).real.ravel()
     errors[among] = (np.sqrt(covariances.diagonal(axis1=1, axis2=2)) * np.abs(scales)).ravel()
-    return shapes, errors, skews
+    return shapes, errors, skews, spectrum.likeness(members[:, members.any(axis=0)]) if skews else np.nan
 
 
 def _remove_skews(

@@ -21,7 +21,7 @@ _MOST_DAMPING, _MOST_FIRST_DAMPING = 0.15, 0.2
 _SHORTEST_RING_DOWN, _LONGEST_RING_DOWN = 96, 640  # samples
 FULL_ORDER = 48  # states, with room for more modes than a model holds
 # Of a decimated copy's rate: below the first it alone gives the poles, and above the second it gives none.
-OWN_SHARE, _CLEAN_SHARE = 0.3, 0.4
+OWN_SHARE, _CLEAN_SHARE = 0.3, 0.37
 _AHEAD = 4 / 3  # times as far as the fit looks back
 _MOST_SAMPLES = 1 << 16  # which bounds the memory; a mode that needs longer is low enough to be decimated
 # Any directions in general position will do.

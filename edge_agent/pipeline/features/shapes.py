@@ -10,7 +10,7 @@ from numpy import fft
 
 from edge_agent.pipeline.features.ring_down import Complexes
 from edge_agent.pipeline.features.vibration import Vibration
-from firmware_bridge.samples import Floats
+from firmware_bridge.samples import Bools, Floats
 
 _HALF_BAND = 0.08  # as a share of the frequency
 _LEAST_HALF_BAND_BINS = 8
@@ -32,6 +32,7 @@ class Spectrum:
         tapered[:, :edge] *= ramp
         tapered[:, count - edge : count] *= ramp[::-1]
         self.bins: Complexes = fft.rfft(tapered)  # channels by bins
+        self.power: Floats = np.abs(self.bins.astype(np.complex64)) ** 2
         self.bin_hz = vibration.rate_hz / tapered.shape[1]
 
     def shapes(self, frequency_hz: Floats, damping_ratio: Floats, expected: Floats) -> tuple[Complexes, Floats]:
@@ -63,9 +64,16 @@ class Spectrum:
         noise = np.minimum(self._noise(), np.abs(scatter)) * unit
         return coefficients[:, 0], (scatter + noise) * (inverse[:, :1, :1].real / 2)
 
+    def likeness(self, members: Bools) -> float:
+        """The least correlation of a node's small peaks and troughs with the others'. Takes channels by nodes."""
+        levels = np.log(members.T.astype(np.float32) @ self.power[:, self.power.shape[1] // 8 :] + 1e-30)
+        own = levels[:, 3:] - levels[:, :-3]
+        others = own.sum(axis=0) - own
+        return float((np.vecdot(own, others) / np.sqrt(np.vecdot(own, own) * np.vecdot(others, others))).min())
+
     def _noise(self) -> Floats:
         """Each channel's mean power between the peaks."""
-        some = self.bins[:, :: max(self.bins.shape[1] // _NOISE_BINS, 1)]
-        power, rank = some.real**2 + some.imag**2, some.shape[1] // 10
+        power = self.power[:, :: max(self.bins.shape[1] // _NOISE_BINS, 1)]
+        rank = power.shape[1] // 10
         noise: Floats = np.partition(power, rank)[:, rank] / -np.log(0.9)
         return noise

@@ -91,3 +91,13 @@ def test_a_low_mode_in_a_noisy_ring_down_is_measured_closely():
         poles = find_poles(passage(seed) + np.random.default_rng(seed).normal(0, 1, (1300, 3)), 64)
         misses.append(poles.frequency_hz[nearest(poles)[0]] / HZ[0] - 1)
     assert np.sqrt(np.mean(np.square(misses))) < 0.0003
+
+
+@pytest.mark.parametrize("factor", [2, 3, 16])
+def test_decimation_is_scipys_and_a_lost_packet_stays_lost(factor):
+    samples = np.random.default_rng(factor).normal(size=(2001, 2))
+    expected = signal.resample_poly(samples - samples.mean(axis=0), 1, factor, axis=0)
+    np.testing.assert_allclose(Vibration.of(samples, 64).decimated(factor).values.T, expected, atol=1e-5)
+    samples[960:1008, 1] = np.nan
+    lost = Vibration.of(samples, 64).decimated(factor).lost
+    assert lost[1, 960 // factor : 1008 // factor].all() and not lost[0].any() and lost[1].mean() < 0.1

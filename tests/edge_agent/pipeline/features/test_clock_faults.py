@@ -1,0 +1,45 @@
+"""A node that runs at a wrong rate, and bridges that only look like one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import signal
+
+from edge_agent.pipeline import measuring
+from edge_agent.pipeline.features.clock_faults import rate_faults
+from edge_agent.pipeline.layout import Layout
+from tests.edge_agent.pipeline.bridge import SITE, model, passages
+from trainer.baseline.passes import segments
+
+LAYOUT = Layout.of(SITE, "all")
+
+
+def meter():
+    group = model().groups["all"]
+    return measuring.Meter(SITE, LAYOUT, group.sensors, group.baseline.senses)
+
+
+def hurried(columns, percent, loss=0.0):
+    for _, segment in segments(SITE, [take.events() for take in passages(4, loss)]):
+        samples = segment.samples.copy()
+        faster = signal.resample_poly(samples[:, columns], 100, 100 + percent, axis=0, padtype="mean")[: len(samples)]
+        samples[: len(faster), columns] = faster
+        yield replace(segment, samples=samples[: len(faster)])
+
+
+@pytest.mark.parametrize(("node", "percent"), [("south", 2), ("north", -3), ("north", 4)])
+def test_the_node_is_named_with_its_error_and_left_out(node, percent):
+    for measured in meter().measure(list(hurried(LAYOUT.nodes[node], percent))):
+        (fault,) = measured.faults
+        assert (fault.node, fault.kind, measured.usable.sum()) == (node, "rate", 3)
+        assert float(fault.detail.split()[4].rstrip("%")) == pytest.approx(percent, abs=0.3)
+
+
+@pytest.mark.parametrize(("percent", "loss"), [(0, 0.0), (0, 0.9), (-3, 0.0), (4, 0.0), (-30, 0.0)])
+def test_a_changed_bridge_is_no_wrong_rate_and_pays_for_no_search(monkeypatch, percent, loss):
+    changed, searches = list(hurried(slice(None), percent, loss)), []
+    assert not any(rate_faults(segment, LAYOUT, meter().senses.modes, np.ones(6, bool)) for segment in changed)
+    monkeypatch.setattr(measuring, "rate_faults", lambda *given: searches.append(given))
+    meter().measure(changed)
+    assert not searches

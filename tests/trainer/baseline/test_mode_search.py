@@ -1,0 +1,70 @@
+"""Training tracks the structure's modes, and nothing else."""
+
+import numpy as np
+import pytest
+from scipy import signal
+
+from edge_agent.pipeline.features.modes import observe
+from edge_agent.pipeline.features.vibration import Vibration
+from edge_agent.pipeline.layout import Layout
+from trainer.baseline.mode_search import find_modes
+from trainer.baseline.sighting import Sighting
+from trainer.modal.identification import identify
+
+
+def learned(records, rate_hz):
+    """The tracked frequencies, and what measures them in another record."""
+    width = records[0].shape[1]
+    layout, every = Layout("all", tuple("abcd"[:width]), {"node": list(range(width))}), np.ones(width, bool)
+    sightings = [Sighting.of(Vibration.of(record, rate_hz)) for record in records]
+    modes = find_modes(sightings, identify(records[:8], rate_hz), layout, every, rate_hz).modes
+    return modes.tracked_hz, lambda x: observe(Vibration.of(x, rate_hz), layout, modes, every, every).frequency_hz
+
+
+def span(forces, hz, damping, rate_hz, places):
+    """The accelerations of a simple span, from the force on each mode."""
+    turns = 2 * rate_hz * np.tan(np.pi * hz / rate_hz)
+    filters = [signal.bilinear([1, 0, 0], [1, 2 * damping * turn, turn**2], rate_hz) for turn in turns]
+    modal = np.array([signal.lfilter(*own, force) for own, force in zip(filters, forces, strict=True)])
+    return modal.T @ np.sin(np.pi * np.outer(np.arange(1, len(hz) + 1), places))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_one_decaying_sine_in_noise_is_one_mode(seed):
+    rng = np.random.default_rng(seed)
+    hz, noise = rng.uniform(2, 15), 10 ** rng.uniform(-4, -2)
+    phase = 2 * np.pi * hz * np.maximum(np.arange(1280)[:, None] / 64 - 3, 0)
+    records = [0.1 * np.exp(-0.018 * phase) * np.sin(phase) + rng.normal(0, noise, phase.shape) for _ in range(20)]
+    assert learned(records, 64)[0] == pytest.approx([hz], rel=0.005)
+
+
+@pytest.mark.parametrize(("seed", "rate_hz"), [(0, 10), (1, 32)])
+def test_a_long_span_shows_a_fall_of_every_mode(seed, rate_hz):
+    rng, hz = np.random.default_rng(seed), np.array([0.12, 0.19, 0.28, 0.41, 0.52])
+
+    def window(hz):
+        gusts = signal.lfilter([1e-3], [1, 0.5 / rate_hz - 1], rng.normal(size=(5, 1800 * rate_hz)))
+        motion = span(gusts, hz, 0.01, rate_hz, [0.15, 0.3, 0.5, 0.62])
+        return motion + rng.normal(0, 5e-4, motion.shape)
+
+    tracked_hz, measure = learned([window(hz) for _ in range(12)], rate_hz)
+    assert tracked_hz == pytest.approx(hz, rel=0.01)
+    assert measure(window(0.95 * hz)) == pytest.approx(0.95 * hz, rel=0.012)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_walkers_near_the_first_mode_are_not_taken_for_it(seed):
+    rng, t = np.random.default_rng(seed), np.arange(70 * 64) / 64
+    hz = np.array([1, 4, 9]) * rng.uniform(1.9, 2.2)
+
+    def crossing(hz):
+        pace_hz = rng.normal(1.85, 0.15)
+        steps = 0.011 * np.sin(2 * np.pi * pace_hz * t) + 0.003 * np.sin(4 * np.pi * pace_hz * t)
+        place = np.clip((t - 8) * pace_hz / 53, 0, 1)
+        forces = (steps + rng.normal(0, 0.0014, len(t))) * np.sin(np.outer([1, 2, 3], np.pi * place))
+        motion = span(forces + rng.normal(0, 3e-4, forces.shape), hz, 0.006, 64, [0.27, 0.5])
+        return motion + rng.normal(0, 1e-3, motion.shape)
+
+    tracked_hz, measure = learned([crossing(hz) for _ in range(40)], 64)
+    assert tracked_hz == pytest.approx(hz, rel=0.01)
+    assert np.median([measure(crossing(0.95 * hz)) for _ in range(5)], axis=0) == pytest.approx(0.95 * hz, rel=0.01)
