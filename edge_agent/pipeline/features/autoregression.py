@@ -50,8 +50,8 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
     np.concatenate([shifted[:, :, a:b] for a, b in zip_longest(edges[::2], edges[1::2])], axis=2, out=rows)
     rows = rows.reshape((lags + 1) * width, -1)
     energies = np.einsum("ij,ij->j", rows[-width:], rows[-width:])
-    levels = _running_mean(energies, _SHORTEST_FORCED + 1)
-    loud, long = _FORCED_POWER * _quantile(levels, 10), len(energies) > _LONG_ROWS
+    loud = _FORCED_POWER * _quantile(_running_mean(energies, _SHORTEST_FORCED + 1), 10)
+    long = len(energies) > _LONG_ROWS
 
     def reweighted(weights: Floats, states: int) -> Floats:
         step = len(weights) // ENOUGH_ROWS if long else 1
@@ -66,18 +66,19 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
         # Each change is about the same share of the one before.
         if change * min(change / last, 1) < _SETTLED:
             break
-    if not long and _swells(weights, levels, loud):
+    if not long and _swells(weights, energies, loud):
         # Footsteps are so regular that the fit has learned them. One to the segment's end has not.
         ending = np.arange(len(weights)) > (1 - _ENDING) * len(weights)
         weights = reweighted(weights * ending, order + _SPARE_STATES)
     return Autoregression(rows, *_fit(rows, width, weights), weights, energies)
 
 
-def _swells(weights: Floats, levels: Floats, loud: float) -> bool:
+def _swells(weights: Floats, energies: Floats, loud: float) -> bool:
     """Whether the vibration grows to its loudest with no sign of a load, which free vibration cannot."""
-    top = int((levels * weights).argmax())
-    since = (weights[:top] < 0.1).nonzero()[0].max(initial=0)
-    return bool(levels[top] > max(loud, _SWELL * levels[since : top + 1].min()))
+    levels = _running_mean(weights * energies, _SHORTEST_FORCED + 1)
+    top = int(levels.argmax())
+    since = (weights[:top] < 0.1).nonzero()[0].max(initial=-_SHORTEST_FORCED) + _SHORTEST_FORCED
+    return bool(levels[top] > max(loud, _SWELL * levels[since:top].min(initial=np.inf)))
 
 
 def _edges(mask: Bools) -> list[int]:

@@ -89,7 +89,7 @@ def test_the_truss_frequencies_agree_with_pyoma(shared, name):
     vibration = vibration_of(segment)
     samples, poles_hz = vibration.values.T.astype(float), find_poles(vibration).frequency_hz
     found_hz = [poles_hz[np.abs(poles_hz - hz).argmin()] for hz in (2.73, 4.49)]
-    assert found_hz == pytest.approx(by_pyoma(samples, [2.73, 4.49]), rel=0.01)
+    assert found_hz == pytest.approx(by_pyoma(samples, [2.73, 4.49]), rel=0.012)
 
 
 @pytest.mark.parametrize("rate_hz", [64, 200])

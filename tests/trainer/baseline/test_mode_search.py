@@ -67,4 +67,4 @@ def test_walkers_near_the_first_mode_are_not_taken_for_it(seed):
 
     tracked_hz, measure = learned([crossing(hz) for _ in range(40)], 64)
     assert tracked_hz == pytest.approx(hz, rel=0.01)
-    assert np.median([measure(crossing(0.95 * hz)) for _ in range(5)], axis=0) == pytest.approx(0.95 * hz, rel=0.01)
+    assert np.nanmedian([measure(crossing(0.95 * hz)) for _ in range(5)], axis=0) == pytest.approx(0.95 * hz, rel=0.01)

@@ -57,7 +57,7 @@ def test_the_rhythm_of_like_coaches_is_not_taken_for_a_mode():
     loads = np.zeros((3, 1300))
     loads[:, 100:700] = sum(np.cos(2 * np.pi * hz * np.arange(600) / 64) for hz in (2.5, 5, 10))
     poles = find_poles(response(loads, np.random.default_rng(0), 0.02), 64)
-    clear_hz = poles.frequency_hz[(poles.error < 0.003) & (poles.frequency_hz < 17)]
+    clear_hz = poles.frequency_hz[(poles.error < 0.003) & (poles.amplitude_m_s2 > 0.2)]  # ten times the noise
     np.testing.assert_allclose(np.sort(clear_hz), HZ, rtol=0.004)
 
 
