@@ -43,10 +43,12 @@ def replay_files(
 def replay(site: Monitoring, batches: Iterable[list[Event]], model: Model | None = None) -> Iterator[Result | Alarm]:
     pipeline, seq = Pipeline(site, model), 0
     cut = map(pipeline.cut, to_the_end(batches))
-    jobs = (Job(batch, batch.values, [(meter.measure, one) for meter, one in batch.segments]) for batch in cut)
+    jobs = (Job(batch, batch.values, [(meter.attempt, one) for meter, one in batch.segments]) for batch in cut)
     for batch, measurements in measured(jobs):
         for outcome in pipeline.decide(batch, measurements):
             seq += 1
+            if outcome.failure:
+                log.error("A segment is not scored: %s\n%s", outcome.failure.reason, outcome.failure.trace)
             yield replace(outcome.message, stream=STREAM, seq=seq)
     if not seq:
         remedy = "; for constant traffic or triggered files, set segments.mode" * (site.segments.mode == "passage")

@@ -3,7 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
-from edge_agent.pipeline.messages import SCHEMA, Fault, State
+from edge_agent.pipeline.messages import SCHEMA, Fault, State, WorksStep
+from edge_agent.pipeline.period import Period
 
 
 class GroupStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -13,6 +14,7 @@ class GroupStatus(msgspec.Struct, frozen=True, kw_only=True):
     di: float | None = None  # of the last segment scored since the agent started
     di_rmse: float | None = None
     silent: bool = False  # none of its nodes sends fresh samples, which `state` hides during an alarm
+    works: WorksStep | None = None
 
 
 class NodeStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,6 +54,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="s
     takes_commands: bool = False  # its site file lists keys
     model: str | None = None
     open_alarms: tuple[str, ...] = ()  # raised and not yet acknowledged
+    works: dict[str, Period] = {}  # by name: the site file's, and those declared by a command
     health: Health = Health()
     version: str | None = None  # of Spanward
     interval_s: float = 60.0  # the next status is due within this

@@ -29,6 +29,7 @@ Action = Literal[
     "model_install",
     "model_rollback",
     "rebaseline",
+    "works",
     "export",
     "backup",
 ]
@@ -39,11 +40,13 @@ class Request(msgspec.Struct, frozen=True):
     action: Action
     by: str = ""
     note: str = ""
-    subject: str = ""  # the alarm, node or destination
+    subject: str = ""  # the alarm, node, works or destination
     files: dict[str, bytes] = {}  # of a model: the service cannot read the operator's folders
     unload: bool = False  # with `rebaseline`: stop using the present model
     keep_recording: bool = False  # with `model_install`: go on adding to the baseline
     lost_alarm: Alarm | None = None  # with `acknowledge`: as it was raised, should this store not know it
+    first_ns: int = 0  # with `works`: their start and end
+    last_ns: int = 0
     signed_with: str = ""  # the key, if it came from a hub
 
 

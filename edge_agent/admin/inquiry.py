@@ -7,22 +7,13 @@ from pathlib import Path
 import msgspec
 
 from edge_agent.admin.control import NotRunning, Request, ask
-from edge_agent.pipeline.messages import State
+from edge_agent.pipeline.states import STATES
 from edge_agent.site import MB, Site
 from edge_agent.status import NodeStatus, Status, offline
 from edge_agent.storage.history import History, is_state_folder
 from edge_agent.storage.state_folder import StateFolder
+from edge_agent.works import works_words
 from firmware_bridge.samples import NS_PER_S, parse_rfc3339, rfc3339
-
-_MEANINGS: dict[State, str] = {
-    "alarm": "the response has changed, or a peak passed its limit",
-    "no_data": "nothing fresh has been judged",
-    "watch": "there are signs of a change, not yet enough for an alarm",
-    "sensor_fault": "a sensor needs attention",
-    "outside_baseline": "the conditions are new to the model",
-    "learning": "there is no model, so changes are not looked for",
-    "normal": "the response fits the baseline",
-}
 
 
 def present_status(site: Site) -> Status:
@@ -37,7 +28,7 @@ def present_status(site: Site) -> Status:
 
 def describe(status: Status, state_dir: Path) -> str:
     if status.online:
-        heading = f"{status.site}: {status.state.upper()}: {_MEANINGS[status.state]}"
+        heading = f"{status.site}: {status.state.upper()}: {STATES[status.state].meaning}"
         rows = [*_verdicts(status, state_dir), *_health(status)]
     else:
         heading = f"{status.site}: NOT RUNNING, or not answering; see `systemctl status spanward@{status.site}`"
@@ -57,6 +48,9 @@ def _verdicts(status: Status, state_dir: Path) -> Iterator[tuple[str, str]]:
         yield f"group {name}", f"{group.state}{blind}, last scored {_ago(group.last_scored)}{index}"
         for fault in group.faults:
             yield "fault", f"{fault.channel or fault.node}: {fault.kind}: {fault.detail}"
+    steps = {name: group.works for name, group in status.groups.items()}
+    for words in works_words(steps, status.works, time.time_ns()):
+        yield "works", words
     segments = status.health.baseline_segments
     recording = "" if segments is None else f"; recording a baseline, {segments} segments so far"
     yield "model", f"{status.model or 'none'}{recording}"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edge_agent.admin.control import Request
 from edge_agent.growth.grower import Grower
-from edge_agent.pipeline.events import Acknowledge, SensorSwap
+from edge_agent.pipeline.events import Acknowledge, DeclareWorks, Rebaseline, SensorSwap
 from edge_agent.pipeline.messages import Alarm, Explanation
 from edge_agent.pipeline.model import Model
 from edge_agent.site import Site
@@ -14,6 +14,7 @@ from edge_agent.storage.durable_pipeline import DurablePipeline
 from edge_agent.storage.history import AuditEntry, History
 from edge_agent.storage.models import ModelStore, RuntimeMissing, load_checked, model_files
 from edge_agent.storage.store import Store
+from edge_agent.works import check_works, period_words
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import rfc3339
 from firmware_bridge.timing.clock import Clock
@@ -42,6 +43,8 @@ class Upkeep:
                 done = self._roll_back()
             case "rebaseline":
                 done = self._rebaseline(request.unload)
+            case "works":
+                done = self._declare_works(DeclareWorks(request.subject, request.first_ns, request.last_ns))
             case _:
                 done = f"Copied to {request.subject}."
         origin = f" Signed with {request.signed_with}." if request.signed_with else ""
@@ -121,6 +124,18 @@ class Upkeep:
         self.monitor.feed([SensorSwap(node)])
         return f"Node {node} starts with no faults held against it."
 
+    def _declare_works(self, works: DeclareWorks) -> str:
+        check_works(works)
+        if works.name in self._site.works:
+            raise InputError(f"the site file has works named {works.name}; change them there, or give another name")
+        if before_ns := self.monitor.pipeline.works.get(works.name):
+            apart = works.start_ns >= before_ns[1] or works.end_ns <= before_ns[0]
+            if apart and before_ns[0] < self._clock.now_ns():
+                raise InputError(f"the works {works.name} were {period_words(*before_ns)}; give these another name")
+        self.monitor.declare_works(works)
+        replaced = f", in place of {period_words(*before_ns).removeprefix('from ')}" if before_ns else ""
+        return f"The works {works.name} are declared {period_words(works.start_ns, works.end_ns)}{replaced}."
+
     def _install(self, request: Request) -> str:
         model = self._models.add(request.files, self._site)
         self._models.choose(model.id, recording=request.keep_recording)
@@ -148,7 +163,10 @@ class Upkeep:
         self.monitor.begin_baseline(old_name)
         self.grower.begin_again()
         self._models.choose(None if unload else self._models.choice.current, recording=True)
-        return f"A new baseline is being recorded.{moved} {self._use(None if unload else self.monitor.model)}"
+        in_use = self._use(None if unload else self.monitor.model)
+        if unload:
+            self.monitor.feed([Rebaseline()])
+        return f"A new baseline is being recorded.{moved} {in_use}"
 
     def _use(self, model: Model | None) -> str:
         before = self.monitor.model_id

@@ -4,11 +4,13 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 
 from edge_agent.growth.child import ChildTraining, trainer_is_installed
+from edge_agent.growth.falls import warmth
 from edge_agent.growth.plan import DAY_NS, FULL_YEAR_DAYS, Plan
 from edge_agent.pipeline.messages import Result
 from edge_agent.site import Site
@@ -62,13 +64,35 @@ class Grower:
             return None
         if self._step:
             return f"training on {len(self._step.selected)} segments"
+        if self._fall_warning:
+            return "waiting, because all frequencies have fallen"
         if self._change_stands():
             return "waiting, because a change stands"
         due_days = max(self.plan.due_days or 0, self._model_days())
         return f"day {math.floor(self.plan.age_days)}; the next training is on day {math.ceil(due_days)}"
 
+    @property
+    def warnings(self) -> list[str]:
+        fall = self._fall_warning if self.wants_segments else None
+        return [*self.problems, fall] if fall else self.problems
+
+    @property
+    def _fall_warning(self) -> str | None:
+        if (percent := self.plan.fall_percent(self._site.group_nodes)) is None:
+            return None
+        where = "" if self._site.position else "; south of the equator, give `position` in the site file"
+        return (
+            f"all frequencies have fallen by {percent:.1f} %, which is more than the season explains, so it is not"
+            f" learned; inspect the bridge, and run `spanward rebaseline` if it is sound{where}"
+        )
+
     def note(self, t_ns: int, result: Result) -> None:
-        self.plan.note(t_ns, result, self._site.nodes)
+        south = bool(self._site.position and self._site.position.latitude < 0)
+        if result.model and result.model not in (self.plan.given, *self.plan.grown):
+            ends_ns = chain.from_iterable(_baseline_periods_ns(self._folder.models / result.model))
+            coldest = min((warmth(end_ns, south) for end_ns in ends_ns), default=warmth(t_ns, south))
+            self.plan.give(result.model, self._site.group_nodes, coldest, t_ns)
+        self.plan.note(t_ns, result, self._site.nodes, south)
         self._save()
 
     def step(self) -> None:
@@ -78,7 +102,8 @@ class Grower:
             elif not self._step and self._is_due():
                 selected = self.plan.select(self._monitor.baseline)
                 paths = [self._folder.baseline / entry.name for entry in selected]
-                training = ChildTraining(self._site, paths, self._folder.path / "growing")
+                site = msgspec.structs.replace(self._site, works=self._monitor.works)
+                training = ChildTraining(site, paths, self._folder.path / "growing")
                 self._step = _Step(training, selected, self.plan.age_days, self._monitor.model_id)
                 log.info("training on %d segments of the first %.0f days", len(selected), self.plan.age_days)
         except (InputError, OSError) as error:
@@ -89,7 +114,7 @@ class Grower:
 
     def begin_again(self) -> None:
         self.close()
-        self.plan, self.problems = Plan(), []
+        self.plan, self.problems = Plan(accepting=True), []
         self._save()
 
     def close(self) -> None:
@@ -133,8 +158,12 @@ class Grower:
 
 def baseline_days(model: Path) -> float:
     """A model that does not say is left alone."""
+    return min(((end_ns - start_ns) / DAY_NS for start_ns, end_ns in _baseline_periods_ns(model)), default=math.inf)
+
+
+def _baseline_periods_ns(model: Path) -> list[tuple[int, int]]:
     try:
         groups = read_manifest(model).training["groups"].values()
-        return min(parse_rfc3339(group["end"]) - parse_rfc3339(group["start"]) for group in groups) / DAY_NS
+        return [(parse_rfc3339(group["start"]), parse_rfc3339(group["end"])) for group in groups]
     except (InputError, KeyError, TypeError, ValueError):
-        return math.inf
+        return []

@@ -5,6 +5,7 @@ import math
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
+from edge_agent.growth.falls import Fall, warmth
 from edge_agent.pipeline.messages import Result
 from edge_agent.storage.kept_segments import KeptSegment
 from firmware_bridge.samples import NS_PER_S
@@ -21,6 +22,7 @@ _UNSEEN_SEGMENTS = 16
 _MOST_SUSPECT = 64
 # A young model's limits are wide, so a run of evidence at this share of `watch` is not learned either.
 _RISING_SHARE, _RISING_SEGMENTS = 0.5, 4
+_NAMING_SEGMENTS = 4  # over which the rule finds that a thermometer is wrong
 _MOST_SPANS = 1000
 
 
@@ -34,6 +36,8 @@ class GroupRecord:
     segments: int = 0
     rising: int = 0  # segments in a row whose evidence was on its way to `watch`
     calm: int = _UNSEEN_SEGMENTS  # segments since the last that showed a change
+    reading: tuple[float, int] | None = None  # the thermometer's, and since when; None once it is known to be stuck
+    fall: Fall | None = None
 
     def note(self, t_ns: int, result: Result, faulty: bool) -> None:
         if self.recent_ns and not 0 < t_ns - self.recent_ns[-1] <= _LONGEST_PAUSE_NS:
@@ -42,9 +46,12 @@ class GroupRecord:
         changed = result.state in ("watch", "alarm") or (rising and self.rising + 1 >= _RISING_SEGMENTS)
         if changed:
             self._question(min(self.suspect_ns, default=t_ns), t_ns)
+        elif result.thermometer == "wrong":  # which excused the frequencies, so they are in doubt too
+            self._question(min(self.recent_ns[-_NAMING_SEGMENTS:], default=t_ns), t_ns)
         elif faulty:
-            goes_on = bool(self.recent_ns) and self.is_questioned(self.recent_ns[-1])
+            goes_on = bool(self.recent_ns) and self._in_a_span(self.recent_ns[-1])
             self._question(self.recent_ns[-1] if goes_on else t_ns, t_ns)
+        self._follow_thermometer(t_ns, result)
         self.first_ns, self.recent_ns = min(self.first_ns, t_ns), [*self.recent_ns, t_ns][-_MOST_SUSPECT:]
         if result.state != "no_data":
             self.rising = self.rising + 1 if rising else 0
@@ -58,8 +65,21 @@ class GroupRecord:
         return self.recent_ns[-count:] if count else []
 
     def is_questioned(self, t_ns: int) -> bool:
+        fallen_ns = self.fall.since_ns if self.fall else None
+        return (fallen_ns is not None and t_ns >= fallen_ns) or self._in_a_span(t_ns)
+
+    def _in_a_span(self, t_ns: int) -> bool:
         index = bisect.bisect_right(self.questioned_ns, t_ns, key=lambda span: span[0])
         return index > 0 and t_ns <= self.questioned_ns[index - 1][1]
+
+    def _follow_thermometer(self, t_ns: int, result: Result) -> None:
+        """Segments are kept without the reading of a stuck one, but it takes a day to tell."""
+        if result.thermometer == "stuck":
+            if self.reading and self.reading[1] < t_ns:
+                self._question(self.reading[1], t_ns - 1)
+            self.reading = None
+        elif result.temperature is not None and not (self.reading and self.reading[0] == result.temperature):
+            self.reading = result.temperature, t_ns
 
     def _question(self, first_ns: int, last_ns: int) -> None:
         spans = self.questioned_ns
@@ -82,8 +102,10 @@ class Plan:
     trained_days: float = 0.0  # its age at the last attempt
     outside_days: float = 0.0  # since then
     grown: list[str] = field(default_factory=list)  # the models that it has trained
+    accepting: bool = False  # an operator asked for this baseline, so the bridge is sound as it is first found
+    given: str | None = None  # the last model that it did not train
 
-    def note(self, t_ns: int, result: Result, nodes: Container[str]) -> None:
+    def note(self, t_ns: int, result: Result, nodes: Container[str], south: bool = False) -> None:
         """Call with each segment that is kept. A fault counts if it is of one of these nodes."""
         t_ns = KeptSegment.rounded_ns(t_ns)
         pause_ns = t_ns - (self.newest_ns or t_ns)
@@ -94,10 +116,26 @@ class Plan:
         if not -DAY_NS < pause_ns < 0:
             self.newest_ns = t_ns
         faulty = any(fault.node in nodes for fault in result.faults)
-        self.groups.setdefault(result.group, GroupRecord(t_ns)).note(t_ns, result, faulty)
+        record, now = self.groups.setdefault(result.group, GroupRecord(t_ns)), warmth(t_ns, south)
+        record.fall = record.fall or Fall(now, None if self.accepting else 0.0)
+        record.fall.note(result, now, min(record.suspect_ns, default=t_ns))
+        record.note(t_ns, result, faulty)
+
+    def give(self, model_id: str, groups: Iterable[str], baseline_warmth: float, t_ns: int) -> None:
+        """An operator's model says what is sound, unless it is the one that a new baseline is to replace."""
+        if not (self.accepting and not self.groups):
+            for name in groups:
+                self.groups.setdefault(name, GroupRecord(KeptSegment.rounded_ns(t_ns))).fall = Fall(baseline_warmth)
+        self.given = model_id
+
+    def fall_percent(self, groups: Iterable[str]) -> float | None:
+        """The largest fall that stands, of those that the seasons do not explain."""
+        falls = (self.groups[name].fall for name in groups if name in self.groups)
+        return max((fall.percent for fall in falls if fall and fall.since_ns is not None), default=None)
 
     def change_stands(self, groups: Iterable[str]) -> bool:
-        return any(self.groups[name].calm < _UNSEEN_SEGMENTS for name in groups if name in self.groups)
+        names = [name for name in groups if name in self.groups]
+        return any(self.groups[name].calm < _UNSEEN_SEGMENTS for name in names) or self.fall_percent(names) is not None
 
     def is_due(self, groups: Iterable[str], model_days: float) -> bool:
         """`model_days` is the length of the baseline of the model in use, which only a longer one replaces."""

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from edge_agent.pipeline.acquisition.peaks import OwnSamples
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.acquisition.stage import Acquisition
-from edge_agent.pipeline.events import Acknowledge, ClockStep, DeclareWorks, Event, Mistimed, SensorSwap, Silence
+from edge_agent.pipeline.events import (
+    Acknowledge,
+    ClockStep,
+    DeclareWorks,
+    Event,
+    Mistimed,
+    Rebaseline,
+    SensorSwap,
+    Silence,
+)
 from edge_agent.pipeline.messages import Fault
 from firmware_bridge.samples import Block, SlowReading
 
@@ -21,7 +30,7 @@ class Cut:
     last: bool  # no samples follow on from these
 
 
-Step = Cut | Block | SlowReading | Acknowledge | SensorSwap | DeclareWorks  # what is decided on, in order
+Step = Cut | Block | SlowReading | Acknowledge | SensorSwap | DeclareWorks | Rebaseline  # what is decided on, in order
 
 
 def take(acquisition: Acquisition, event: Event) -> Step | None:
@@ -34,7 +43,7 @@ def take(acquisition: Acquisition, event: Event) -> Step | None:
             return event.block
         case Silence() | ClockStep() if event.group in (None, acquisition.layout.group):
             return _cut(acquisition, segments, own, last=True)
-        case SlowReading() | Acknowledge() | SensorSwap() | DeclareWorks():
+        case SlowReading() | Acknowledge() | SensorSwap() | DeclareWorks() | Rebaseline():
             return event
     return None
 

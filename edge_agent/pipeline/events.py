@@ -75,6 +75,11 @@ class DeclareWorks:
 
 
 @dataclass(frozen=True, slots=True)
+class Rebaseline:
+    """An operator has put the model aside, and takes the bridge as it is now for sound."""
+
+
+@dataclass(frozen=True, slots=True)
 class Kept:
     """The blocks from here to the next `Silence` are one segment of a group, as an agent once cut it.
 
@@ -88,7 +93,7 @@ class Kept:
 
 
 NodeEvent = Block | Settled | ClockFault | Mistimed | SensorSwap
-Event = NodeEvent | Kept | Temperature | SlowReading | Silence | ClockStep | Acknowledge | DeclareWorks
+Event = NodeEvent | Kept | Temperature | SlowReading | Silence | ClockStep | Acknowledge | DeclareWorks | Rebaseline
 
 
 def to_the_end(batches: Iterable[list[Event]]) -> Iterator[list[Event]]:

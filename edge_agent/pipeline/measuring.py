@@ -1,6 +1,7 @@
 """Everything that one segment's samples say. It has no memory, so segments can be measured in any order or place."""
 
 import math
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -45,6 +46,19 @@ class Measurement:
 
 
 @dataclass(frozen=True)
+class Failure:
+    """A fault in Spanward itself, which has cost one segment."""
+
+    reason: str
+    trace: str
+
+    @classmethod
+    def of(cls, step: str, error: Exception) -> "Failure":
+        reason = f"{step} it failed ({type(error).__name__}: {str(error)[:200]}); please report this"
+        return cls(reason, "".join(traceback.format_exception(error)))
+
+
+@dataclass(frozen=True)
 class Meter:
     """What measuring needs of one group's model. The default is that of a gateway with no model."""
 
@@ -62,6 +76,15 @@ class Meter:
 
     def measure(self, segments: Sequence[Segment]) -> list[Measurement]:
         return [self._measure(turned_back(segment, self.layout, self.mountings)) for segment in segments]
+
+    def attempt(self, segments: Sequence[Segment]) -> list[Measurement | Failure]:
+        found: list[Measurement | Failure] = []
+        for segment in segments:
+            try:
+                found += self.measure([segment])
+            except Exception as error:
+                found.append(Failure.of("measuring", error))
+        return found
 
     def predict_without(self, segment: Segment, measured: Measurement, faulty: Bools) -> Prediction:
         """For faults that only several segments together show."""

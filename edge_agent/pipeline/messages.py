@@ -95,6 +95,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="r
     thresholds: Thresholds = Thresholds()
     detectable_percent: float | None = None  # roughly the least fall of the first frequency that would raise an alarm
     temperature: float | None = None
+    thermometer: str | None = None  # stuck or wrong, if that reading is not believed
     slow: dict[str, float] = {}  # the slow channels that have a fresh value
     stale: tuple[str, ...] = ()  # and those that have none
     channels: dict[str, ChannelLevels] = {}

@@ -13,9 +13,9 @@ from edge_agent.pipeline import cutting
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.arrays import decode_array, encode_array
 from edge_agent.pipeline.cutting import Cut, Step
-from edge_agent.pipeline.events import Event, NodeEvent
+from edge_agent.pipeline.events import DeclareWorks, Event, NodeEvent
 from edge_agent.pipeline.group import Group, GroupState, GroupView, Outcome
-from edge_agent.pipeline.measuring import Measurement, Meter
+from edge_agent.pipeline.measuring import Failure, Measurement, Meter
 from edge_agent.pipeline.model import Model
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.pipeline.snapshot_format_1 import history_of_format_1
@@ -58,7 +58,7 @@ class Pipeline:
 
     def feed(self, events: Iterable[Event]) -> list[Outcome]:
         batch = self.cut(events)
-        return self.decide(batch, (meter.measure([segment])[0] for meter, segment in batch.segments))
+        return self.decide(batch, (meter.attempt([segment])[0] for meter, segment in batch.segments))
 
     def cut(self, events: Iterable[Event]) -> Batch:
         """Takes all the events before it moves on, so within one call no node trails another."""
@@ -76,7 +76,7 @@ class Pipeline:
         steps += [(group, cutting.advance(group.acquisition)) for group in groups]
         return Batch(steps, {group: group.meter for group in groups})
 
-    def decide(self, batch: Batch, measurements: Iterable[Measurement]) -> list[Outcome]:
+    def decide(self, batch: Batch, measurements: Iterable[Measurement | Failure]) -> list[Outcome]:
         """Takes the batches in the order in which they were cut, each with the measurements of its `segments`."""
         each = iter(measurements)
         return [outcome for group, step in batch.steps for outcome in group.decide(step, batch.meters[group], each)]
@@ -88,6 +88,11 @@ class Pipeline:
     def swap_model(self, model: Model | None) -> None:
         for group in self._groups.values():
             group.swap_model(model)
+
+    @property
+    def works(self) -> dict[str, tuple[int, int]]:
+        """Those that were declared by a command: start and end, by name."""
+        return dict(next(iter(self._groups.values())).state.memory.works)
 
     def views(self) -> dict[str, GroupView]:
         return {name: group.view() for name, group in self._groups.items()}
@@ -104,10 +109,16 @@ class Pipeline:
             raise InputError(
                 f"the saved state has format {saved.format} and this release reads {SNAPSHOT_FORMAT}; upgrade Spanward"
             )
-        outcomes = []
-        for name in saved.groups.keys() & self._groups.keys():
+        outcomes, works = [], dict[str, tuple[int, int]]()
+        for name in saved.groups:
             state = msgspec.msgpack.decode(saved.groups[name], type=GroupState, dec_hook=decode_array)
+            works |= state.memory.works
+            if name not in self._groups:
+                continue
             if saved.format == 1:
                 state.memory.history = history_of_format_1(saved.groups[name])
             outcomes += self._groups[name].restore(state, alarms_only)
+        for group in self._groups.values():  # works are the whole site's, whatever its groups are now called
+            for name, period_ns in works.items():
+                group.declare_works(DeclareWorks(name, *period_ns))
         return outcomes

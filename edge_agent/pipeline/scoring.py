@@ -40,7 +40,6 @@ class Memory:
     model: str | None = None
     verdict: Verdict = field(default_factory=Verdict)
     held: list[tuple[Fault, int]] = field(default_factory=list)  # and for how many more segments
-    judged: int = 0  # segments
     history: History = field(default_factory=History)
     gravity: Gravity | None = None
     swapped: list[str] = field(default_factory=list)  # nodes whose new mounting has yet to be measured
@@ -130,11 +129,26 @@ class Scorer:
         if not group.sensors.least_load / _LOAD_MARGIN < load < group.sensors.most_load * _LOAD_MARGIN:
             outside = f"the vibration is {load:.2g} times the usual, unlike any of the baseline"
         if finding.measured:
-            memory.judged += 1
             fields |= {"di": finding.judgement.di, "evidence": finding.judgement.evidence, "outside": outside}
         else:
             fields["reason"] = "the model has no sense that could measure its vibration"
         return Scored(self._result(segment, levels, named, finding=finding, rmse=rmse, **fields), *changed)
+
+    def unscored(self, segment: Segment, reason: str) -> Result:
+        """Of a segment on which Spanward itself failed, so it reads none of the samples."""
+        site, group, model = self._site.site, self._layout.group, self.memory.model
+        return Result(
+            site=site,
+            group=group,
+            id=message_id(site, group, "result", model, segment.t_ns, segment.era),
+            start=rfc3339(segment.t_ns),
+            end=rfc3339(segment.end_ns),
+            clock=_clock(segment),
+            model=model,
+            state=state_of(Facts(self.memory.verdict.level, judged=False)),
+            reason=reason,
+            temperature=segment.temperature,
+        )
 
     def _measure_mountings(self, segment: Segment, group: GroupModel) -> None:
         memory, levels = self.memory, levels_of(segment)
@@ -169,6 +183,10 @@ class Scorer:
         tilt_mrad = finding.tilt_mrad if finding else np.full(len(segment.channels), np.nan)
         if finding:
             fields |= self._findings(finding)
+        if segment.temperature is not None and not fresh(self.weather, segment.t_ns):
+            fields["thermometer"] = "stuck"
+        elif finding and any(row.name == "thermometer" for row, _ in finding.judgement.rivals):
+            fields["thermometer"] = "wrong"
         by_channel = zip(segment.channels, levels.rms.tolist(), tilt_mrad.round(2).tolist(), strict=True)
         return Result(
             site=site,

@@ -160,5 +160,5 @@ _decode_transfer = msgspec.msgpack.Decoder(Pull | FileChunk).decode
 
 
 def _request(order: Order, key: str, subject: str, files: dict[str, bytes]) -> Request:
-    options = order.unload, order.keep_recording, order.lost_alarm
+    options = order.unload, order.keep_recording, order.lost_alarm, order.first_ns, order.last_ns
     return Request(order.action, order.by, order.note, subject, files, *options, signed_with=key)

@@ -34,6 +34,7 @@ def _keep_states(status: _Json) -> None:
     """One group in each state, since the worst state alone would hide a lesser one."""
     examples = {group["state"]: name for name, group in status["groups"].items()}
     status["groups"] = {name: {"state": state} for state, name in examples.items()}
+    status["works"] = {}
     status["health"].update(nodes={}, counters={}, warnings=status["health"]["warnings"][:1])
 
 

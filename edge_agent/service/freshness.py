@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from edge_agent.pipeline.messages import Fault, worst
+from edge_agent.pipeline.messages import Fault
 from edge_agent.pipeline.pipeline import GroupView
+from edge_agent.pipeline.states import Facts, state_of
 from edge_agent.site import Site
 from edge_agent.status import GroupStatus, NodeStatus
 from firmware_bridge.links.health import NodeHealth, SourceHealth
@@ -32,11 +33,11 @@ class Freshness:
             elif node not in mistimed and node in self._clock_faults:
                 added.append(Fault(node, None, "skew", self._clock_faults[node]))
         gaps = {(fault.node, fault.channel) for fault in faults if fault.kind == "gap"}
-        if silent := all(n in mistimed or self._stale(n, may_trail_s=0) or self._is_empty(n, gaps) for n in nodes):
-            state = worst(view.state, "no_data")
-        else:
-            state = worst(view.state, "sensor_fault") if added else view.state
-        return GroupStatus(state=state, last_scored=view.last_scored, faults=(*added, *faults), silent=silent)
+        silent = all(n in mistimed or self._stale(n, may_trail_s=0) or self._is_empty(n, gaps) for n in nodes)
+        state = state_of(Facts(faulty=bool(added), fresh=not silent), view.state)
+        return GroupStatus(
+            state=state, last_scored=view.last_scored, faults=(*added, *faults), silent=silent, works=view.works
+        )
 
     def node(self, name: str, clock_error_ns: int | None = None) -> NodeStatus:
         health = self._nodes[name]

@@ -54,6 +54,7 @@ class Reporter:
             [node.battery for source in sources for node in source.nodes.values()],
             self._uplink and self._uplink.connections,
             self._upkeep.monitor.model_id,
+            self._upkeep.monitor.pipeline.works,
             self._store.problem,
         )
         if summary == self._summary and now_s < self._next_s:
@@ -85,6 +86,7 @@ class Reporter:
             takes_commands=bool(self._site.remote.keys),
             model=self._upkeep.monitor.model_id,
             open_alarms=tuple(self._upkeep.monitor.open_alarms),
+            works=self._upkeep.monitor.works,
             health=self._health(freshness, views, sources, now_ns),
             version=self._version,
             interval_s=self._site.timing.status_s,
@@ -119,7 +121,7 @@ class Reporter:
         return links
 
     def _warnings(self, sources: Sequence[SourceHealth], free_bytes: int, now_ns: int) -> list[str]:
-        warnings = [*self.notices, *self._upkeep.model_problems, *self._upkeep.grower.problems]
+        warnings = [*self.notices, *self._upkeep.model_problems, *self._upkeep.grower.warnings]
         if self._store.problem:
             warnings.append(self._store.problem)
         elif free_bytes < self._site.storage.keep_free_mb * MB:

@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Protocol
 
 import msgspec
 
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.alarms.records import acknowledged
-from edge_agent.pipeline.events import Acknowledge, Event
+from edge_agent.pipeline.events import Acknowledge, DeclareWorks, Event
 from edge_agent.pipeline.messages import Alarm, Result
 from edge_agent.pipeline.model import Model
+from edge_agent.pipeline.period import Period
 from edge_agent.pipeline.pipeline import Outcome, Pipeline
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.site import MB, Site
@@ -22,6 +24,7 @@ from edge_agent.storage.playback import Playback
 from edge_agent.storage.state_folder import OLD_BASELINE, StateFolder
 from edge_agent.storage.store import Store
 from firmware_bridge.errors import InputError
+from firmware_bridge.samples import rfc3339
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +70,12 @@ class DurablePipeline:
             *(alarm for view in self.pipeline.views().values() for alarm in view.open_alarms),
         ]
 
+    @property
+    def works(self) -> dict[str, Period]:
+        """The site file's, and those that were declared by a command."""
+        declared = {name: Period(*map(rfc3339, period_ns)) for name, period_ns in self.pipeline.works.items()}
+        return self._site.works | declared
+
     def recover(self, alive: Callable[[], object]) -> None:
         """Carries on from where the journal ends. What its records gave was committed with them."""
         self._resume(alive)
@@ -78,6 +87,10 @@ class DurablePipeline:
         if (raised := self.untracked_alarms.pop(event.alarm_id, None)) is None:
             return self.feed([event])
         self._store.post(acknowledged(raised, event))
+
+    def declare_works(self, event: DeclareWorks) -> None:
+        self.feed([event])
+        self.checkpoint()  # which is all that starting afresh remembers
 
     def feed(self, events: list[Event]) -> None:
         if not events:
@@ -134,6 +147,8 @@ class DurablePipeline:
     def _keep(self, outcomes: list[Outcome]) -> None:
         for outcome in outcomes:
             self._store.post(outcome.message)
+            if outcome.failure:
+                log.error("a segment is not scored: %s\n%s", outcome.failure.reason, outcome.failure.trace)
             self._keep_segment(outcome)
             if isinstance(outcome.message, Result) and outcome.message.di_rmse is not None:
                 self.scored[outcome.message.group] = outcome.message
@@ -152,7 +167,7 @@ class DurablePipeline:
             elif message.event == "raised" and message.cause == "peak":
                 self._struck.add(message.group)
         elif segment:
-            if self.recording:
+            if self.recording and not outcome.failure:
                 self._add_to_baseline(message, segment)
             if message.group in self._struck:
                 self._struck.remove(message.group)
@@ -167,7 +182,8 @@ class DurablePipeline:
             self._store.counters["pins_dropped"] += 1
         else:
             if self._models.choice.recording or result.state not in ("watch", "alarm"):
-                self._add_segment(self.baseline, result.group, segment)
+                kept = replace(segment, temperature=None) if result.thermometer == "stuck" else segment
+                self._add_segment(self.baseline, result.group, kept)
 
     def _add_segment(self, kept: KeptSegments, group: str, segment: Segment) -> None:
         try:
@@ -176,7 +192,7 @@ class DurablePipeline:
             self._store.counters["pins_dropped"] += 1
 
     def _start_afresh(self) -> None:
-        """Crashing would not help: the broker would deliver the same input again, for ever."""
+        """After a failure outside any one segment. Crashing would not help: the broker would send the input again."""
         log.exception("the pipeline failed, and starts afresh without this input; please report this")
         self._store.counters["pipeline_failures"] += 1
         self.pipeline = Pipeline(self._site.monitoring, self.model)

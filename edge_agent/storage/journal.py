@@ -11,7 +11,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from edge_agent.pipeline.events import Acknowledge, ClockFault, ClockStep, Event, Mistimed, SensorSwap, Settled, Silence
+from edge_agent.pipeline.events import (
+    Acknowledge,
+    ClockFault,
+    ClockStep,
+    DeclareWorks,
+    Event,
+    Mistimed,
+    Rebaseline,
+    SensorSwap,
+    Settled,
+    Silence,
+)
 from edge_agent.storage import tail
 from edge_agent.storage.schema import CorruptStore
 from edge_agent.storage.state_folder import StateFolder
@@ -45,6 +56,8 @@ _KINDS: dict[str, type] = {
     "clock_fault": ClockFault,
     "acknowledge": Acknowledge,
     "sensor_swap": SensorSwap,
+    "works": DeclareWorks,
+    "rebaseline": Rebaseline,
     "checkpoint": Checkpoint,
     "model_swap": ModelSwap,
 }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from edge_agent.pipeline.messages import Alarm, State, precedence, worst
+from edge_agent.pipeline.states import Facts, state_of
 from edge_agent.status import GroupStatus, Status
 from spanward.archive.profiles import BREAK_MS, Heartbeat
 from spanward.archive.reading import Archive, SiteFacts
@@ -260,9 +261,8 @@ def _reported(status: Status, now_ms: int, max_unscored_ms: int) -> tuple[State,
             " ".join(blind.values()) or "The gateway is running, but has no usable data from its sensors.",
             "",
         )
-    state = worst(status.state, *states.values())
-    if state == "normal" and any(node.stale for node in status.health.nodes.values()):
-        state = "sensor_fault"
+    missing = any(node.stale for node in status.health.nodes.values())
+    state = state_of(Facts(faulty=missing), worst(status.state, *states.values()))
     return state, STATES[state].meaning, ""
 
 

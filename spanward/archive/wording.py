@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from edge_agent.pipeline import states
 from edge_agent.pipeline.messages import Alarm, Fault
 from spanward.archive.times import DAY_MS, HOUR_MS, MINUTE_MS, Period, moment, parse_ms
 
@@ -29,39 +30,7 @@ class Glossary(dict[str, Words]):
         return self._unknown(word.replace("_", " "))
 
 
-_STATES = {
-    "alarm": StateWords(
-        "Alarm",
-        "The response has changed by more than weather and traffic explain, or a limit has been passed.",
-        "Read the alarm, follow the owner's plan for this bridge, then acknowledge it.",
-    ),
-    "no_data": StateWords(
-        "No data",
-        "The bridge is not being watched.",
-        "Send a technician if this lasts. Nothing is known of the bridge.",
-    ),
-    "watch": StateWords(
-        "Watch",
-        "There are signs of a change, but too few for an alarm.",
-        "Look at the trend on the next working day, and ask about recent works.",
-    ),
-    "sensor_fault": StateWords(
-        "Sensor fault",
-        "A sensor is faulty or missing, so the bridge is only partly watched.",
-        "Have it checked. A sensor that has tilted may mean that a bearing has moved.",
-    ),
-    "outside_baseline": StateWords(
-        "Outside baseline",
-        "The baseline never saw this weather or traffic, so only a large change would be found.",
-        "If this lasts, train a baseline that includes these days.",
-    ),
-    "learning": StateWords(
-        "Learning",
-        "There is no baseline yet, so a change would not be found.",
-        "Train and install a model once enough has been recorded.",
-    ),
-    "normal": StateWords("Normal", "The bridge responds as it did in its baseline.", ""),
-}
+_STATES: dict[str, StateWords] = {state: StateWords(*row[1:]) for state, row in states.STATES.items()}
 _CAUSES = {
     "change": "Response changed",
     "peak": "Over a limit",

@@ -44,8 +44,8 @@ class Issued(NamedTuple):
 
     id: str
     site: str
-    action: str  # acknowledge, sensor_swap, model_install, model_rollback, rebaseline or export
-    subject: str  # the alarm, the node, or the result whose segment is fetched
+    action: str  # acknowledge, sensor_swap, model_install, model_rollback, rebaseline, works or export
+    subject: str  # the alarm, the node, the works, or the result whose segment is fetched
     by: str
     note: str
     issued_ms: int

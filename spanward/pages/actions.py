@@ -4,6 +4,7 @@ import flask
 from werkzeug.wrappers import Response
 
 from edge_agent.remote.messages import Action, Order
+from edge_agent.works import works_of
 from firmware_bridge.errors import InputError
 from spanward.archive.wording import sentence
 from spanward.pages import asking, notes
@@ -21,6 +22,14 @@ def order(site: str) -> Response:
     if form.get("action") not in ORDERS or not subject.isprintable() or len(subject) > 200:
         raise InputError("the pages cannot send that order")
     return _back(asking.source().act(site, Order(ORDERS[form["action"]], by, _why(), subject)))
+
+
+@actions.post("/works")
+def declare_works(site: str) -> Response:
+    by, form = _operator(site), flask.request.form
+    works = works_of(form.get("name", "").strip(), form.get("from", ""), form.get("until", ""))
+    declared = Order("works", by, _why(), works.name, first_ns=works.start_ns, last_ns=works.end_ns)
+    return _back(asking.source().act(site, declared))
 
 
 @actions.post("/stop-calls")

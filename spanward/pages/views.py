@@ -6,6 +6,7 @@ import flask
 from werkzeug.wrappers import Response
 
 from edge_agent.pipeline.messages import message_id
+from edge_agent.works import works_words
 from spanward.archive.condition import Condition, hub_trouble
 from spanward.archive.summary import Summary
 from spanward.archive.times import DAY_MS, EVER, MINUTE_MS, Period, Window, day_number, iso_day, now_ms, parse_ms
@@ -53,11 +54,13 @@ def bridge(site: str) -> str:
     newest = (source.result(site, latest.id) for _, latest in sorted(condition.record.latest.items()))
     latest, profile = list(filter(None, newest)), source.profile(site)
     standing = [*reversed(condition.open_alarms), *(answer.alarm_id for answer in reversed(condition.answers))]
-    commands = source.commands(site)
+    commands, status = source.commands(site), condition.record.status
+    steps = {result.group: result.works for result in latest}
     return page(
         "bridge.html",
         bridge=condition,
         latest=latest,
+        works=works_words(steps, status.works if status else {}, now_ms() * 1_000_000),
         standing=cases(source, site, standing),
         structure=structure(profile.description, latest),
         commands=commands[:MOST_COMMANDS],

@@ -1,5 +1,6 @@
 """The alarm records of one group: raised, cleared when the evidence goes, and open until acknowledged."""
 
+import dataclasses
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Literal
@@ -11,7 +12,7 @@ from edge_agent.pipeline.alarms import explanation
 from edge_agent.pipeline.alarms.shocks import Strike
 from edge_agent.pipeline.events import Acknowledge
 from edge_agent.pipeline.messages import Alarm, Cause, Explanation, Result, Waveform, message_id
-from firmware_bridge.samples import NS_PER_S, SlowReading, parse_rfc3339, rfc3339
+from firmware_bridge.samples import NS_PER_S, SlowReading, rfc3339
 from firmware_bridge.slow_channels import SlowChannel
 
 _WEEK_NS = 7 * 86400 * NS_PER_S
@@ -49,6 +50,14 @@ class Records:
     @property
     def on_the_bridge(self) -> bool:
         return any(alarm.cause != "attention" for alarm in self.active.values())
+
+    @property
+    def change(self) -> Alarm | None:
+        """The newest standing alarm on a change of the response."""
+        return self.active.get("change")
+
+    def copy(self) -> "Records":
+        return dataclasses.replace(self, active=dict(self.active), open=dict(self.open))
 
 
 class Alarms:
@@ -96,8 +105,12 @@ class Alarms:
         changed_ns: int | None,
         channels: Callable[[], tuple[str, ...]],
         worse_since_ns: int | None = None,
+        settling: bool = False,
     ) -> list[Alarm]:
-        """`changed_ns` is since when the response has changed, if that is an alarm."""
+        """`changed_ns` is since when the response has changed, if that is an alarm.
+
+        While a new model is `settling`, it has too little evidence to clear anything.
+        """
         state = self.state
         # An alarm that was outgrown stands for as long as the one that follows it.
         outgrown = state.active.pop("change", None) if changed_ns is not None and worse_since_ns is not None else None
@@ -133,7 +146,7 @@ class Alarms:
         ]
         messages = []
         for subject, since_ns, explain in conditions:
-            if since_ns is None and subject in state.active:
+            if since_ns is None and subject in state.active and not settling:
                 told = explanation.explain(result, "What raised this alarm no longer shows.")
                 for standing in [standing for standing in state.active if standing.split()[0] == subject]:
                     messages += self._clear(standing, segment.end_ns, told)
@@ -144,10 +157,6 @@ class Alarms:
                     self._raise(subject, since_ns, segment.end_ns, segment.era, result.model, explain(), shown, follows)
                 )
         return messages
-
-    def unanswered_change_ns(self) -> int | None:
-        raised = self.state.active.get("change")
-        return parse_rfc3339(raised.since) if raised and raised.alarm_id in self.state.open else None
 
     def after_strike(self, result: Result, segment: Segment) -> list[Alarm]:
         """Call with a segment that holds no strike."""

@@ -74,7 +74,12 @@ def structure(description: Description, results: Sequence[Result]) -> Structure 
 
 
 def place_words(place: Place) -> str:
-    return f"{PLACES[place.kind]} between {number(place.from_m)} and {number(place.to_m, unit='m')}"
+    size = ""
+    if place.loss_percent is not None and place.loss_range_percent:
+        low, high = place.loss_range_percent
+        softer = "" if place.kind == "stiffness" else "softer by "
+        size = f" ({softer}about {number(place.loss_percent, 0, '%')}, from {number(low, 0)} to {number(high, 0, '%')})"
+    return f"{PLACES[place.kind]}{size} between {number(place.from_m)} and {number(place.to_m, unit='m')}"
 
 
 def _evenly(count: int) -> list[float]:

@@ -91,7 +91,10 @@ class GatewaySource(Source):
 
     def act(self, site: str, order: Order) -> str:
         try:
-            return ask(self._folder, Request(order.action, order.by, order.note, order.subject))
+            request = Request(
+                order.action, order.by, order.note, order.subject, first_ns=order.first_ns, last_ns=order.last_ns
+            )
+            return ask(self._folder, request)
         except NotRunning as error:
             how = f", as with {shlex.join(self.start_line())}" if self._site_file else ""
             raise InputError(f"{error}{how}") from None

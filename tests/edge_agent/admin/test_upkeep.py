@@ -148,7 +148,7 @@ def test_a_new_baseline_and_a_swapped_sensor_are_on_record(agent, broker, tmp_pa
 
 def test_status_says_whether_it_works(agent, broker):
     code, text = status(agent.site_file)
-    assert (code, text.splitlines()[0]) == (1, "test: NO_DATA: nothing fresh has been judged")
+    assert (code, text.splitlines()[0]) == (1, "test: NO_DATA: The bridge is not being watched.")
     assert "STALE" in text
     broker.client().publish("nodes/north", b'{"node": "\\u001b[2J", "t": 1, "rate_hz": 64, "samples": [[1]]}')
     publish(broker, recent(15))
@@ -227,3 +227,18 @@ def test_a_backup_lets_a_new_gateway_carry_on(agent, broker, tmp_path):
     assert new["health"]["backlog"] == 6
     assert [result["start"][17:19] for result in stored(new_file, "result")] == ["00", "10", "20", "30"]
     assert [entry["action"] for entry in audit(new_file)] == ["model_install", "restore"]
+
+
+def test_a_change_of_model_never_says_that_working_sensors_send_nothing(agent, broker, tmp_path):
+    site_file, batches = agent.site_file, recent(35)
+    publish(broker, batches[:15])
+    assert agent.wait_messages(1)["state"] == "learning"
+    spanward("model", "install", site_file, tmp_path / "first", *SIGNED)
+    assert agent.status()["state"] == "learning"
+    publish(broker, batches[15:])
+    before = agent.wait_messages(3)["state"]
+    for command in ("install", site_file, tmp_path / "second"), ("rollback", site_file):
+        spanward("model", *command, *SIGNED)
+        assert agent.status()["state"] == before == "normal"
+    spanward("works", site_file, "ballast", "--from", "2100-01-01", "--until", "2100-01-02", *SIGNED)
+    assert "The works ballast are declared from 1 Jan 2100 until 2 Jan 2100." in status(site_file)[1]

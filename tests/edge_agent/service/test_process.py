@@ -6,12 +6,16 @@ import signal
 import socket
 import sqlite3
 import urllib.request
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
+from edge_agent.pipeline.features.senses import Sensed, Senses
+from edge_agent.service.agent import Agent
+from edge_agent.site import load_site
+from firmware_bridge.timing.clock import Clock
 from firmware_bridge.virtual.embedded_broker import free_port
 from spanward.cli import main as cli
 from tests.broker import needs_mosquitto, wait_until
@@ -211,3 +215,21 @@ def test_status_fails_when_an_alarm_hides_that_every_node_is_silent(tmp_path, br
         agent.wait_for(lambda status: status["state"] == "alarm" and status["groups"]["all"]["silent"])
         answer = CliRunner().invoke(cli.spanward, ["status", str(site_file)])
     assert (answer.exit_code, "alarm WITH NO FRESH DATA" in answer.output) == (1, True)
+
+
+def test_failures_of_a_sense_and_of_a_segment_reach_the_status_and_the_metrics(tmp_path, broker, monkeypatch, caplog):
+    def sense_fails(*_):
+        return Sensed({}, None, failed=("modes",)) if next(calls) else 1 / 0
+
+    caplog.set_level("INFO")
+    calls, port = iter(range(100)), free_port()
+    monkeypatch.setattr(Senses, "measure", sense_fails)
+    keys = {"sources": [mqtt_source(broker)], "metrics": {"port": port}, "timing": TIMING | {"status_s": 0.2}}
+    (tmp_path / "state").mkdir()
+    with ExitStack() as resources:
+        agent = Agent(load_site(write_site(tmp_path, **keys)), resources, Clock())
+        agent.start()
+        wait_until(lambda: agent.step() or "connected" in caplog.text)
+        publish(broker, recent(35))
+        wait_until(lambda: agent.step() or scrape(port).get(("spanward_events_total", "sense_failures", "test")) == 2)
+        assert agent.status().health.counters["segment_failures"] == 1

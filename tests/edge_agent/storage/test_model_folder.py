@@ -38,8 +38,8 @@ def test_an_edited_manifest_is_refused(folder):
 
 
 def test_a_newer_model_is_refused(folder):
-    (folder / "model/manifest.json").write_text(json.dumps({"format": 3}))
-    assert "format is 3 and this release reads 2; upgrade" in refused(folder)
+    (folder / "model/manifest.json").write_text(json.dumps({"format": 4}))
+    assert "format is 4 and this release reads 3; upgrade" in refused(folder)
 
 
 @pytest.mark.parametrize(
@@ -65,5 +65,5 @@ def test_a_stored_snapshot_goes_on_from_its_open_passage_and_its_evidence():
 
 
 def test_a_newer_snapshot_is_refused():
-    with pytest.raises(InputError, match="format 3 and this release reads 2"):
-        Pipeline(SITE).restore(msgspec.msgpack.encode({"format": 3, "groups": {}}))
+    with pytest.raises(InputError, match="format 4 and this release reads 3"):
+        Pipeline(SITE).restore(msgspec.msgpack.encode({"format": 4, "groups": {}}))

@@ -301,3 +301,18 @@ def test_salvage_on_a_tight_disk_takes_alarms_and_unsent_results_first(tmp_path,
     set_aside(folder)
     assert len(stored(site_file, "alarm")) == 2
     assert [result["start"][17:19] for result in stored(site_file, "result")] == ["40", "50"]
+
+
+def test_a_fault_in_one_segment_costs_only_that_and_is_counted_through_a_restart(tmp_path, monkeypatch, caplog):
+    site_file, batches = write_site(tmp_path), packets(45)
+    with monitoring(site_file) as (monitor, store):
+        feed(monitor, store, batches[:15])
+        with monkeypatch.context() as patch:
+            patch.setattr("edge_agent.pipeline.scoring.Scorer.score", lambda *_: 1 / 0)
+            feed(monitor, store, batches[15:25])
+        monitor.checkpoint()
+        feed(monitor, store, batches[25:])
+    with monitoring(site_file) as (monitor, store):
+        assert monitor.pipeline.views()["all"].counters["segment_failures"] == 1
+    assert [result["state"] for result in stored(site_file)] == ["learning", "no_data", "learning", "learning"]
+    assert "ZeroDivisionError" in caplog.text

@@ -221,3 +221,12 @@ def test_a_wrong_route_is_named_without_its_secret(tmp_path, line, cause):
     (tmp_path / "hub.yaml").write_text(f"{BROKER}\n{line}\n")
     assert cause in (said := refusal("hub", tmp_path / "hub.yaml", "--test-call"))
     assert "hush" not in said
+
+
+@pytest.mark.parametrize("acknowledged", [False, True])
+def test_a_change_that_has_grown_calls_again_with_its_new_size(archive, hook, acknowledged):
+    rota = Rota(archive, hook, first={})
+    rota.hear(alarm(1), *[alarm(2, "acknowledged")] * acknowledged)
+    assert rota.called(0) == ["first"]
+    rota.hear(alarm(3, alarm_id="a2", follows="a1", explanation=Explanation(summary="The first mode fell by 9 %.")))
+    assert rota.called(1) == ["first"] and "fell by 9 %" in hook.calls[0][-1]["message"]

@@ -16,9 +16,12 @@ from spanward.archive import schema
 from spanward.archive.times import DAY_MS, EVER, now_ms
 from spanward.hub import dispatch
 from spanward.hub.commands import Commander, fetched_segment, issued_command, issued_commands, unpack_export
+from spanward.pages.sources.opening import open_source
 from tests.broker import wait_until
 from tests.edge_agent import gateway
+from tests.in_process import spanward
 from tests.spanward.hub.joined import Joined
+from tests.spanward.serving import post, signed_in
 
 SWAP = Order("sensor_swap", "Anna", "new mount", "north")
 BASELINE = Order("export", "Anna", content="baseline")
@@ -296,3 +299,23 @@ def test_the_audit_trail_is_sent_once_then_on_request_and_an_idle_gateway_sends_
     joined.control.audit.resend("another.audit", 1, 3)
     joined.control.audit.resend(f"{joined.store.stream}.audit", 2, 2**62)
     assert sent() == [2, 3]
+
+
+def test_works_are_declared_from_the_hub_by_a_command_or_on_the_pages(joined, tmp_path):
+    hub_file, place = tmp_path / "site/hub.yaml", joined.archive.engine.url.database
+    hub_file.write_text(f"broker: {{url: 'mqtt://127.0.0.1:1'}}\nsigning_key_file: operator.key\ndatabase: {place}")
+    spanward(
+        "works", hub_file, "ballast", "--site", "test", "--from", "2024-05-02", "--until", "2024-05-03", "--note", "a"
+    )
+    with open_source([hub_file]) as source:
+        client, form = signed_in(source), {"name": "asphalt", "from": "2024-06-01", "note": "b"}
+        assert (
+            "it must come after" in post(client, "/bridge/test", "/bridge/test/works", **form, until="2024-05-01").text
+        )
+        post(client, "/bridge/test", "/bridge/test/works", **form, until="2024-06-01")
+    assert [joined.outcome(issued).detail for issued in reversed(issued_commands(joined.archive.engine))] == [
+        "The works ballast are declared from 2 May 2024 until 3 May 2024.",
+        "The works asphalt are declared from 1 Jun 2024 until 1 Jun 2024.",
+    ]
+    joined.restart()
+    assert (joined.actions, list(joined.upkeep.monitor.works)) == (["works", "works"], ["ballast", "asphalt"])

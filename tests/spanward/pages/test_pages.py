@@ -3,7 +3,7 @@ import json
 import pytest
 
 from edge_agent.pipeline.description import Description, ModeShape, NodePosition
-from edge_agent.pipeline.messages import ChannelLevels, Explanation, Fault, Mode, Place, Waveform
+from edge_agent.pipeline.messages import ChannelLevels, Explanation, Fault, Mode, Place, Waveform, WorksStep
 from edge_agent.profile import Profile
 from edge_agent.site import Position
 from edge_agent.status import GroupStatus, Health, NodeStatus
@@ -13,7 +13,7 @@ from spanward.pages import bridge, fleet, views
 from spanward.pages.passage import healthy_like
 from spanward.pages.server import make_app
 from tests.spanward.made import MARCH_MS, alarm, file, result, stamp, status
-from tests.spanward.serving import get
+from tests.spanward.serving import Page, get
 
 MARKUP = '"><marquee id="x">{{7*7}}'
 
@@ -240,3 +240,18 @@ def test_a_wrong_address_is_answered_in_words(either):
     ):
         response = client.get(path)
         assert (response.status_code, words in response.text) == (code, True), path
+
+
+@pytest.mark.parametrize("acknowledged", [False, True])
+def test_a_bridge_shows_its_newest_alarm_first_with_the_size_of_the_loss_and_its_works(archive, acknowledged):
+    def sized(seq, loss, **fields):
+        places = (Place(10, 14, "stiffness", loss, (loss - 8, loss + 5)),)
+        return alarm(seq, time_ms=now_ms() - 9 + seq, explanation=Explanation(summary="A.", places=places), **fields)
+
+    newest = result(4, time_ms=now_ms(), state="alarm", works=WorksStep("asphalt", 0, -1.5, 3.1))
+    answers = [alarm(2, "acknowledged", time_ms=now_ms() - 7)] * acknowledged
+    listed = status(state="alarm", last_seq=4, open_alarms=("a1", "a2")[acknowledged:])
+    file(archive, sized(1, 30), *answers, sized(3, 80, alarm_id="a2", follows="a1"), newest, listed)
+    text = " ".join(Page(make_app(archive).test_client().get("/bridge/ash").text).text.split())
+    assert text.index("Worse than") < text.index("about 80 %, from 72 to 85 %") < text.index("about 30 %, from 22")
+    assert "The works asphalt lowered the frequencies by 1.5 %, which fits 3.1 % of added mass." in text
