@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.attempt import attempt
 from edge_agent.pipeline.features.clock_faults import IN_STEP, rate_faults, timing_faults
+from edge_agent.pipeline.features.heading import heading_faults
 from edge_agent.pipeline.features.remounting import turned_back
 from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.features.senses import Sensed, Senses
@@ -106,18 +107,24 @@ class Meter:
         # A mounting is measured well enough for frequencies and the predictors, but not for the fine ratios.
         trusted = usable & ~layout.affected([*faults, *(Fault(node, None, "orientation") for node in self.mountings)])
         sensed = self.senses.measure(segment, layout, usable, trusted)
-        modes = self.senses.modes
-        in_step = sensed.seen and sensed.seen.likeness > IN_STEP
-        if modes and not in_step and (off_rate := attempt(lambda: rate_faults(segment, layout, modes, usable))):
-            # A node whose clock runs off blurs every mode.
-            faults += [fault for fault in off_rate if fault.node not in {known.node for known in faults}]
-            usable, trusted = usable & ~layout.affected(off_rate), trusted & ~layout.affected(off_rate)
+        if shown := attempt(lambda: self._shown_by_modes(segment, sensed, usable, trusted)):
+            faults += [fault for fault in shown if fault.node not in {known.node for known in faults}]
+            usable = usable & ~layout.affected(fault for fault in shown if fault.kind in BROKEN)
+            trusted = trusted & ~layout.affected(shown)
             if not usable.any():
                 return Measurement(levels, usable, usable, _NONE_USABLE, tuple(faults))
             sensed = self.senses.measure(segment, layout, usable, trusted)
         mistimed = timing_faults(sensed.seen) if sensed.seen else []
         prediction = self._predict(segment, self._fullest(usable & ~layout.affected(faults), usable))
         return Measurement(levels, usable, trusted, None, tuple(faults), tuple(mistimed), sensed, prediction)
+
+    def _shown_by_modes(self, segment: Segment, sensed: Sensed, usable: Bools, trusted: Bools) -> list[Fault]:
+        """A node whose clock runs off blurs every mode, and one that was turned spoils every shape."""
+        if not (seen := sensed.seen) or not (modes := self.senses.modes):
+            return []
+        if not seen.likeness > IN_STEP and (off_rate := rate_faults(segment, self.layout, modes, usable)):
+            return off_rate
+        return heading_faults(seen, self.layout, modes, self.sensors.mean, trusted) if self.sensors else []
 
     def _fullest(self, *choices: Bools) -> PredictorModel | None:
         """The predictor with the most channels, all of which are among the first choice, or else the next."""

@@ -20,11 +20,13 @@ from trainer.modal.subspace import Complexes
 _MOST_RECURRING = 10
 _LEAST_SHARE = 0.3  # of segments in which a mode must show
 _SELDOM = f"under {_LEAST_SHARE * 100:.0f} % of single segments show them clearly"
-_WANDERING = "they are weak, and wander far more than the others"
+_FLAT = "they hardly stand above the spectrum of a single segment"
+_WANDERING = "they are weak, and wander from one segment to the next"
 _CORE_SHIFT, _CORE_MAC = 0.025, 0.9
 _SAME_MAC = 0.7
 _WEATHER_SHIFT = 0.15  # of the log frequency
-_LEAST_PROMINENCE = 2.5
+_LEAST_PROMINENCE = 3
+_FAINT, _VAGUE = 0.05, 0.009  # of the strongest pole's amplitude, and of the frequency
 _PEAK_HALF_WIDTHS = 3
 _MOST_STEP = 0.035  # of the frequency, usually, from one segment to the next
 _WANDER, _LEAST_WANDER = 5, 0.01  # times the other modes' scatter, and of the frequency
@@ -103,7 +105,9 @@ def find_modes(
         if reason := _join(modes, hz, identified.shapes[at], pool, rate_hz):
             refused[hz] = reason
             # Now and then such a mode does show, and would be taken for a tracked one that has moved far.
-            faint += [_Mode(hz, identified.shapes[at], 0.0, identified.damping_ratio[at])] * (reason == _SELDOM)
+            faint += [_Mode(hz, identified.shapes[at], 0.0, identified.damping_ratio[at])] * (
+                reason in (_SELDOM, _FLAT)
+            )
     refused |= {mode.frequency_hz: _WANDERING for mode in modes if _wanders(mode, modes)}
     ringing = max((rate_hz / (2 * np.pi * one.frequency_hz * one.damping_ratio) for one in modes), default=MOST_LAGS)
     modes += faint
@@ -187,7 +191,7 @@ def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz:
     if not pool.decays(own):
         return "they hardly decay, like a machine or the rhythm of coaches"
     if (mode := pool.mode(own, own)).prominence < _LEAST_PROMINENCE:
-        return "they hardly stand above the spectrum of a single segment"
+        return _FLAT
     if any(_echoes(mode, other) for other in modes):
         return "they are faint enough to be echoes of a stronger mode"
     if len(modes) == MOST_MODES:
@@ -206,9 +210,13 @@ def _echoes(mode: _Mode, other: _Mode) -> bool:
 
 
 def _wanders(mode: _Mode, modes: list[_Mode]) -> bool:
-    """Weather moves the modes much alike. A weak pole that moves far more than the others follows something else."""
+    """Weather moves the modes much alike. A weak pole that moves far more than the others follows something else.
+
+    A faint and vague one cannot be told from the stray poles around it.
+    """
     others = [other.scatter for other in modes if other is not mode] or [np.inf]
-    return bool(mode.strength < 0.5 and mode.scatter > max(_WANDER * np.median(others), _LEAST_WANDER))
+    astray = mode.strength < 0.5 and mode.scatter > max(_WANDER * np.median(others), _LEAST_WANDER)
+    return bool(astray or (mode.strength < _FAINT and mode.error > _VAGUE))
 
 
 def _mean_shape(shapes: Complexes, errors: Floats) -> Complexes:

@@ -48,7 +48,8 @@ def _prominence(poles: Poles, spectrum: Spectrum) -> Floats:
     edges = np.rint(centres[:, None] + widths[:, None] * _EDGES).astype(int).clip(0, power.shape[1] - 1)
     means = np.diff(np.take_along_axis(power.cumsum(axis=1), edges, axis=1)) / np.diff(edges)
     below, above = np.fmin.reduce(means[:, :3], axis=1), np.fmin.reduce(means[:, 4:], axis=1)
-    # The spectrum cannot show the valley between close, sharp peaks, nor one beyond its end.
-    either = (widths == _LEAST_HALF_WIDTH_BINS) | (edges[:, -3] == power.shape[1] - 1)
-    prominence: Floats = means[:, 3] / np.where(either, np.fmin(below, above), np.fmax(below, above))
+    # The spectrum cannot show a valley beyond its end, nor one between close, sharp peaks.
+    above[edges[:, -3] == power.shape[1] - 1] = np.nan
+    valleys = np.where(widths == _LEAST_HALF_WIDTH_BINS, np.fmin(below, above), np.fmax(below, above))
+    prominence: Floats = means[:, 3] / valleys
     return prominence

@@ -48,8 +48,12 @@ class ModeSet:
     def tracked_hz(self) -> Floats:
         return self.frequency_hz[self.tracked]
 
-    def poles_of(self, vibration: Vibration) -> Poles:
-        return poles_in_bands(vibration, self.decimations, self.ringing_samples, self.order)
+    def poles_of(self, vibration: Vibration, usable: Bools) -> Poles:
+        """Their shapes have every channel, with 0 for one that is not usable."""
+        poles = poles_in_bands(vibration.only(usable), self.decimations, self.ringing_samples, self.order)
+        shapes = np.zeros((len(poles.shapes), len(usable)), complex)
+        shapes[:, usable] = poles.shapes
+        return Poles(poles.frequency_hz, poles.damping_ratio, poles.error, poles.amplitude_m_s2, shapes)
 
 
 @dataclass(frozen=True)
@@ -65,11 +69,12 @@ class Observation:
     skews: dict[str, Skew]  # against one of the nodes
     likeness: float  # of the nodes' spectra; low if one runs at a wrong rate, and NaN if it was not measured
     rate_hz: float
+    poles: Poles  # all of the segment's
     shapes_failed: bool = False
 
 
 def observe(vibration: Vibration, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> Observation:
-    poles = modes.poles_of(vibration.only(usable))
+    poles = modes.poles_of(vibration, usable)
     found, at = match(poles, layout, modes, usable, trusted)
     values = np.full((4, len(modes.tracked)), np.nan)
     values[:, found] = np.array([poles.frequency_hz, poles.error, poles.damping_ratio, poles.amplitude_m_s2])[:, at]
@@ -78,26 +83,27 @@ def observe(vibration: Vibration, layout: Layout, modes: ModeSet, usable: Bools,
     measured = attempt(lambda: _shapes(vibration, layout, modes, trusted, hz, damping_ratio))
     blank = np.full((len(hz), len(usable)), np.nan)
     by_shapes = measured or (blank, blank, {}, np.nan)
-    return Observation(hz, error, damping_ratio, amplitude, *by_shapes, vibration.rate_hz, not measured)
+    return Observation(hz, error, damping_ratio, amplitude, *by_shapes, vibration.rate_hz, poles, not measured)
 
 
 def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> tuple[Ints, Ints]:
     """The modes that were found, and the pole of each."""
-    found = np.zeros((len(poles.shapes), len(usable)), complex)
-    found[:, usable] = poles.shapes
-    mac, loose = _mac(modes, found, layout, trusted)
+    mac, loose = _mac(modes, poles.shapes, layout, trusted)
     habits = modes.habits or Habits(*np.full((4, len(modes.tracked)), np.nan))
     usual = np.array([habits.error, habits.strength, habits.presence])
     error, strength, presence = np.where(usual > 0, usual, _UNKNOWN_HABITS)[:, :, None]
-    precise = poles.error < MOST_ERROR
+    heard, precise = (modes.shapes**2 @ usable)[:, None], poles.error < MOST_ERROR
+    strength = strength * np.sqrt(heard)
     strengths = poles.amplitude_m_s2 / poles.amplitude_m_s2.max(initial=1e-30, where=precise)
     # By how many factors of e each pole is weaker and vaguer than this mode's often are.
     unreal = np.log(np.maximum(strength / 2 / strengths, 1) * np.maximum(poles.error / 2 / error, 1))
-    possible = (modes.shapes**2 @ usable > _LEAST_SEEN**2)[:, None] & precise & (loose > _LEAST_MAC)
+    possible = (heard > _LEAST_SEEN**2) & precise & (loose > _LEAST_MAC)
     doubt = np.where(possible, 2 * (1 - mac) + 0.7 * unreal + poles.error / MOST_ERROR, np.inf)
     # A mode that often hides leaves room for a stray pole. And with a phase for each node, bending and torsion look
     # alike, so a far pole gets no excuse of a skewed clock.
     far_doubt = 10 * (1 - mac) + 1.5 * unreal + 4 * poles.error / MOST_ERROR + 8 * (1 - presence)
+    # The less of a faint mode's shape is heard, the less it vouches for a far pole.
+    far_doubt -= 2 * (1 - modes.shapes**2 @ trusted)[:, None] * np.log(strength + 1e-9)
     dampings = habits.damping_ratio, poles.damping_ratio
     return pair(modes.frequency_hz, poles.frequency_hz, loose, *dampings, doubt, _MISSING, far_doubt)
 

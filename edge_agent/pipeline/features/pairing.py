@@ -11,7 +11,7 @@ from firmware_bridge.samples import Floats, Ints
 
 MISSING = 9.0  # the cost of leaving a mode unpaired
 _COMMON_SHIFT, _OWN_SHIFT = 0.03, 0.015  # usual sizes, of the log frequency
-_UNEVENNESS = 0.2  # of a common shift, by which the modes differ in it
+_UNEVENNESS = 0.2, 0.02  # of a common shift, by which the modes differ: after damage or frost, or a softening of all
 _FAR = 4.0  # times a mode's usual shift
 _WORTHWHILE = 0.5  # of cost, which another common shift must be able to save
 _SHAPE = 10.0  # for each factor e that the modal assurance criterion falls short of 1
@@ -40,8 +40,9 @@ def pair(
     dampings = np.log(np.maximum(after_damping, 1e-3) / np.maximum(before_damping, 1e-3)[:, None]) / _DAMPING_SPREAD
     # Against leaving the mode unpaired, so only a negative cost makes a pair.
     costs = unlike + np.log1p(np.fmax(dampings**2, 0)) + doubt - np.reshape(missing, (-1, 1))
-    common = _OWN_SHIFT * np.array(sorted({0.0, *np.rint(shifts[costs < 0] / _OWN_SHIFT).tolist()}))[:, None, None]
-    spread = 1 + (_UNEVENNESS / _OWN_SHIFT * common) ** 2
+    tried = sorted({0.0, *np.rint(shifts[costs < 0] / _OWN_SHIFT).tolist()})
+    steps, unevenness = np.array([(step, each) for step in tried for each in _UNEVENNESS[: 1 + (abs(step) > _FAR)]]).T
+    common, spread = _OWN_SHIFT * steps[:, None, None], 1 + (unevenness * steps)[:, None, None] ** 2
     own = ((shifts - common) / _OWN_SHIFT) ** 2 / spread
     # With few modes, a common shift is little more than one mode's own.
     alone = own + (common / _OWN_SHIFT / max(len(before_hz), 1)) ** 2

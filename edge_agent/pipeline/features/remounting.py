@@ -7,14 +7,12 @@ import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.attempt import attempt
-from edge_agent.pipeline.features.modes import MOST_ERROR, ModeSet
-from edge_agent.pipeline.features.poles import Poles
+from edge_agent.pipeline.features.heading import HEADINGS_RAD, heading_macs
+from edge_agent.pipeline.features.modes import ModeSet
 from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 
-_HEADINGS_RAD = np.radians(np.arange(0, 360, 2))
-_SAME_MODE_SHIFT = 0.1
 _SAME_GRAVITY_M_S2, _SAME_HEADING_RAD = 0.03, 0.2
 
 
@@ -30,20 +28,14 @@ def fit_mounting(
         return np.eye(len(columns))
     if len(columns) != 3:
         return np.eye(len(columns)) * math.copysign(usual_size / now_size, now_m_s2 @ usual_m_s2)
-    cos, sin, one = np.cos(_HEADINGS_RAD), np.sin(_HEADINGS_RAD), np.ones(len(_HEADINGS_RAD))
+    cos, sin, one = np.cos(HEADINGS_RAD), np.sin(HEADINGS_RAD), np.ones(len(HEADINGS_RAD))
     about_up = np.array([[one, 0 * one, 0 * one], [0 * one, cos, -sin], [0 * one, sin, cos]]).transpose(2, 0, 1)
     candidates = _upright(usual_m_s2) @ about_up @ _upright(now_m_s2).T * usual_size / now_size
     # Where the modes do not say, the node has turned as little as possible.
     fits = 1e-6 * np.trace(candidates, axis1=1, axis2=2)
-    if modes:
-        poles = attempt(lambda: modes.poles_of(vibration_of(segment).only(usable))) or Poles.none(int(usable.sum()))
-        shapes = np.zeros((len(candidates), len(poles.shapes), len(usable)), complex)
-        shapes[:, :, usable] = poles.shapes
-        shapes[:, :, columns] = shapes[:, :, columns] @ candidates.swapaxes(1, 2)
-        expected = modes.shapes * np.exp(1j * modes.phases_rad)
-        mac = np.abs(shapes @ expected.conj().T) ** 2 / np.sum(np.abs(shapes) ** 2, axis=2, keepdims=True)
-        near = np.abs(np.log(poles.frequency_hz[:, None] / modes.frequency_hz)) < _SAME_MODE_SHIFT
-        fits += np.max(mac * near * (poles.error[:, None] < MOST_ERROR), axis=1, initial=0).sum(axis=1)
+    if modes and (poles := attempt(lambda: modes.poles_of(vibration_of(segment), usable))):
+        poles.shapes[:, columns] = poles.shapes[:, columns] @ candidates[0].T
+        fits += heading_macs(poles, modes, columns, usual_m_s2 / usual_size, usable).sum(axis=0)
     best: Floats = candidates[fits.argmax()]
     return best
 

@@ -19,7 +19,10 @@ def matched(*found, heard=6, error=0.003):
     """The frequency that bending at 17 Hz is given, of these frequencies and shapes."""
     hz, shapes = (np.array(part) for part in zip(*found, strict=True))
     modes = ModeSet(np.array([17.0]), BENDING[None], np.zeros((1, 6)), np.zeros(1, bool), np.ones(1, bool))
-    poles, every = Poles(hz, 0 * hz + 0.05, 0 * hz + error, 0 * hz + 0.1, shapes[:, :heard] + 0j), np.arange(6) < heard
+    poles, every = (
+        Poles(hz, 0 * hz + 0.05, 0 * hz + error, 0 * hz + 0.1, shapes * (np.arange(6) < heard) + 0j),
+        np.arange(6) < heard,
+    )
     return hz[match(poles, Layout.of(SITE, "all"), modes, every, every)[1]].tolist()
 
 

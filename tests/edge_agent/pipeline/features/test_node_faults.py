@@ -1,10 +1,11 @@
-"""A node that runs at a wrong rate, and bridges that only look like one."""
+"""A node that runs at a wrong rate or was turned, and bridges that only look like one."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import signal
+from scipy.spatial.transform import Rotation
 
 from edge_agent.pipeline import measuring
 from edge_agent.pipeline.features.clock_faults import rate_faults
@@ -41,5 +42,17 @@ def test_a_changed_bridge_is_no_wrong_rate_and_pays_for_no_search(monkeypatch, p
     changed, searches = list(hurried(slice(None), percent, loss)), []
     assert not any(rate_faults(segment, LAYOUT, meter().senses.modes, np.ones(6, bool)) for segment in changed)
     monkeypatch.setattr(measuring, "rate_faults", lambda *given: searches.append(given))
-    meter().measure(changed)
+    assert not any(measured.faults for measured in meter().measure(changed))
     assert not searches
+
+
+@pytest.mark.parametrize("degrees", [50, -90, 180])
+def test_a_node_turned_about_the_vertical_is_named_and_still_gives_frequencies(degrees):
+    up = meter().sensors.mean[3:] / np.linalg.norm(meter().sensors.mean[3:])
+    for segment in hurried(slice(None), 0):
+        samples = segment.samples.copy()
+        samples[:, 3:] = Rotation.from_rotvec(degrees * up, degrees=True).apply(samples[:, 3:])
+        before, after = meter().measure([segment, replace(segment, samples=samples)])
+        assert [(fault.node, fault.kind) for fault in after.faults] == [("south", "orientation")]
+        assert (after.usable.sum(), after.trusted.sum()) == (6, 3)
+        assert after.sensed.seen.frequency_hz == pytest.approx(before.sensed.seen.frequency_hz, rel=0.002, nan_ok=True)
