@@ -41,13 +41,16 @@ def pair(
     # Against leaving the mode unpaired, so only a negative cost makes a pair.
     costs = unlike + np.log1p(np.fmax(dampings**2, 0)) + doubt - np.reshape(missing, (-1, 1))
     tried = sorted({0.0, *np.rint(shifts[costs < 0] / _OWN_SHIFT).tolist()})
-    steps, unevenness = np.array([(step, each) for step in tried for each in _UNEVENNESS[: 1 + (abs(step) > _FAR)]]).T
-    common, spread = _OWN_SHIFT * steps[:, None, None], 1 + (unevenness * steps)[:, None, None] ** 2
+    hypotheses = [(step, each) for step in tried for each in _UNEVENNESS[: 1 + (abs(step) > _FAR)]]
+    steps, unevenness = np.array(hypotheses).T[:, :, None, None]
+    common = _OWN_SHIFT * steps
+    spread, uneven = 1 + (unevenness * steps) ** 2, 1 + (_UNEVENNESS[0] * steps) ** 2
     own = ((shifts - common) / _OWN_SHIFT) ** 2 / spread
     # With few modes, a common shift is little more than one mode's own.
     alone = own + (common / _OWN_SHIFT / max(len(before_hz), 1)) ** 2
     by_common = np.fmin(costs + np.log(spread) / 2 + np.log1p(own) + far_doubt * alone / (alone + _FAR**2), 0)
-    priors = np.log1p((common.ravel() / _COMMON_SHIFT) ** 2)
+    # An even shift is the rarer, by as much as it would favour a single mode.
+    priors = np.log((1 + (common / _COMMON_SHIFT) ** 2) * np.sqrt(uneven / spread)).ravel()
     bounds = priors + by_common.min(axis=2, initial=0).sum(axis=1)
     least, best = np.inf, (np.empty(0, int), np.empty(0, int))
     for at in bounds.argsort() if costs.size else ():
