@@ -49,11 +49,13 @@ def as_before(mounting: Floats, gravity_m_s2: Floats) -> bool:
 def turned_back(segment: Segment, layout: Layout, mountings: dict[str, Floats]) -> Segment:
     if not mountings:
         return segment
-    samples, filtered = segment.samples.copy(), segment.filtered.copy()
+    samples, filtered = segment.samples.copy("K"), segment.filtered.copy("K")
     for node, matrix in mountings.items():
         for array in samples, filtered:
             array[:, layout.nodes[node]] = array[:, layout.nodes[node]] @ matrix.T
-    return replace(segment, samples=samples, filtered=filtered)
+    # Clipping and spikes show only in the sensors' own axes, so those values just move to the new level.
+    moved = np.ma.masked_invalid(samples - segment.samples).mean(axis=0).filled(0)
+    return replace(segment, samples=samples, filtered=filtered, nearest=segment.nearest + moved.astype(np.float32))
 
 
 def _upright(gravity: Floats) -> Floats:
