@@ -3,7 +3,7 @@
 import math
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.attempt import attempt
@@ -76,16 +76,12 @@ class Meter:
         return vars(self) | {"_opened": {}}  # another process opens its own graphs
 
     def measure(self, segments: Sequence[Segment]) -> list[Measurement]:
-        return [self._measure(turned_back(segment, self.layout, self.mountings)) for segment in segments]
-
-    def attempt(self, segments: Sequence[Segment]) -> list[Measurement | Failure]:
-        found: list[Measurement | Failure] = []
-        for segment in segments:
-            try:
-                found += self.measure([segment])
-            except Exception as error:
-                found.append(Failure.of("measuring", error))
-        return found
+        """Step by step, since the same code runs faster in a row. No result depends on the other segments."""
+        segments = [turned_back(segment, self.layout, self.mountings) for segment in segments]
+        measured = [self._checked(segment) for segment in segments]
+        for step in self._sensed, self._predicted:
+            measured = [one if one.reason else step(own, one) for own, one in zip(segments, measured, strict=True)]
+        return measured
 
     def predict_without(self, segment: Segment, measured: Measurement, faulty: Bools) -> Prediction:
         """For faults that only several segments together show."""
@@ -94,7 +90,7 @@ class Meter:
             return measured.prediction
         return self._predict(turned_back(segment, self.layout, self.mountings), chosen)
 
-    def _measure(self, segment: Segment) -> Measurement:
+    def _checked(self, segment: Segment) -> Measurement:
         layout, levels = self.layout, levels_of(segment)
         if reason := too_short(self.site, segment):
             return Measurement(levels, layout.affected(()), layout.affected(()), reason)
@@ -106,17 +102,24 @@ class Meter:
             return Measurement(levels, usable, usable, _NONE_USABLE, tuple(faults))
         # A mounting is measured well enough for frequencies and the predictors, but not for the fine ratios.
         trusted = usable & ~layout.affected([*faults, *(Fault(node, None, "orientation") for node in self.mountings)])
+        return Measurement(levels, usable, trusted, None, tuple(faults))
+
+    def _sensed(self, segment: Segment, checked: Measurement) -> Measurement:
+        layout, usable, trusted, faults = self.layout, checked.usable, checked.trusted, checked.faults
         sensed = self.senses.measure(segment, layout, usable, trusted)
         if shown := attempt(lambda: self._shown_by_modes(segment, sensed, usable, trusted)):
-            faults += [fault for fault in shown if fault.node not in {known.node for known in faults}]
+            faults += tuple(fault for fault in shown if fault.node not in {known.node for known in faults})
             usable = usable & ~layout.affected(fault for fault in shown if fault.kind in BROKEN)
             trusted = trusted & ~layout.affected(shown)
             if not usable.any():
-                return Measurement(levels, usable, usable, _NONE_USABLE, tuple(faults))
+                return Measurement(checked.levels, usable, usable, _NONE_USABLE, faults)
             sensed = self.senses.measure(segment, layout, usable, trusted)
-        mistimed = timing_faults(sensed.seen) if sensed.seen else []
-        prediction = self._predict(segment, self._fullest(usable & ~layout.affected(faults), usable))
-        return Measurement(levels, usable, trusted, None, tuple(faults), tuple(mistimed), sensed, prediction)
+        mistimed = tuple(timing_faults(sensed.seen)) if sensed.seen else ()
+        return Measurement(checked.levels, usable, trusted, None, faults, mistimed, sensed)
+
+    def _predicted(self, segment: Segment, measured: Measurement) -> Measurement:
+        chosen = self._fullest(measured.usable & ~self.layout.affected(measured.faults), measured.usable)
+        return replace(measured, prediction=self._predict(segment, chosen))
 
     def _shown_by_modes(self, segment: Segment, sensed: Sensed, usable: Bools, trusted: Bools) -> list[Fault]:
         """A node whose clock runs off blurs every mode, and one that was turned spoils every shape."""

@@ -62,7 +62,8 @@ def only_tracked(modes: ModeSet) -> ModeSet:
     def kept(whole: Any) -> Any:
         return replace(whole, **{key: v[modes.tracked] for key, v in vars(whole).items() if isinstance(v, np.ndarray)})
 
-    return replace(kept(modes), habits=modes.habits and kept(modes.habits))
+    tracked: ModeSet = kept(modes)
+    return replace(tracked, habits=modes.habits and kept(modes.habits))
 
 
 def hertz(frequencies_hz: Sequence[float]) -> str:

@@ -67,7 +67,7 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
         if change * min(change / last, 1) < _SETTLED:
             break
     if not long and _swells(weights, energies, loud):
-        # Footsteps are so regular that the fit has learned them. One to the segment's end has not.
+        # Footsteps are so regular that the fit has learned them. A fit to the segment's end has not.
         ending = np.arange(len(weights)) > (1 - _ENDING) * len(weights)
         weights = reweighted(weights * ending, order + _SPARE_STATES)
     return Autoregression(rows, *_fit(rows, width, weights), weights, energies)
@@ -83,7 +83,8 @@ def _swells(weights: Floats, energies: Floats, loud: float) -> bool:
 
 def _edges(mask: Bools) -> list[int]:
     """Where each run of True starts and ends, but for an end at the last item."""
-    return [0] * int(mask[0]) + ((mask[1:] != mask[:-1]).nonzero()[0] + 1).tolist()
+    changes: list[int] = ((mask[1:] != mask[:-1]).nonzero()[0] + 1).tolist()
+    return [0, *changes] if mask[0] else changes
 
 
 def _fit(rows: Floats, width: int, weights: Floats) -> tuple[Floats, Floats]:

@@ -21,8 +21,8 @@ def heading_faults(
     seen: Observation, layout: Layout, modes: ModeSet, gravity_m_s2: Floats, trusted: Bools
 ) -> list[Fault]:
     """The node that, turned back by one angle, mends the shapes of the modes. Damage bends each in its own way."""
-    misfits = np.where(trusted, (seen.shapes - modes.shapes[modes.tracked]) ** 2 - 4 * seen.shape_errors**2, 0)
-    if np.count_nonzero(~(misfits.sum(axis=1) < _ODD_SHAPE**2)) < _LEAST_MODES:
+    misfits = np.where(trusted, (seen.shapes - modes.shapes[modes.tracked]) ** 2, 0)
+    if np.count_nonzero(~(misfits.sum(axis=1) < _ODD_SHAPE**2)) < max(_LEAST_MODES, len(misfits) // 3):
         return []
     best, found = _LEAST_GAIN, []
     for node, columns in layout.triaxial.items():

@@ -82,8 +82,9 @@ def observe(vibration: Vibration, layout: Layout, modes: ModeSet, usable: Bools,
     hz, error, damping_ratio, amplitude = values[:, modes.tracked]
     measured = attempt(lambda: _shapes(vibration, layout, modes, trusted, hz, damping_ratio))
     blank = np.full((len(hz), len(usable)), np.nan)
-    by_shapes = measured or (blank, blank, {}, np.nan)
-    return Observation(hz, error, damping_ratio, amplitude, *by_shapes, vibration.rate_hz, poles, not measured)
+    shapes, shape_errors, skews, likeness = measured or (blank, blank, {}, np.nan)
+    by_mode = hz, error, damping_ratio, amplitude, shapes, shape_errors
+    return Observation(*by_mode, skews, likeness, vibration.rate_hz, poles, not measured)
 
 
 def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> tuple[Ints, Ints]:
@@ -154,7 +155,7 @@ def _remove_skews(
     shapes: Complexes, covariances: Floats, usual: Floats, names: list[str], members: Bools, rad_per_sample: Floats
 ) -> dict[str, Skew]:
     """Turns each node's part of the shapes back, in place."""
-    heard = members.any(axis=0).nonzero()[0].tolist()
+    heard = np.flatnonzero(members.any(axis=0)).tolist()
     if len(heard) < 2:
         return {}
     # Nodes by modes.

@@ -52,7 +52,7 @@ def find_poles(vibration: Vibration, ringing_samples: int = MOST_LAGS, order: in
 
     A fit that remembers for longer than the bridge rings still hears the load when the ring-down is over.
     """
-    values, lost = vibration.values[:, -_MOST_SAMPLES:], vibration.lost[:, -_MOST_SAMPLES:].any(axis=0)
+    values, lost = vibration.values[:, -_MOST_SAMPLES:], np.logical_or.reduce(vibration.lost[:, -_MOST_SAMPLES:])
     directions = _directions(values)
     width = max(len(directions), 1)
     lags = min(max(ringing_samples, math.ceil(_STATES / 2 / width)), math.ceil(_STATES / width), MOST_LAGS)
@@ -63,7 +63,7 @@ def find_poles(vibration: Vibration, ringing_samples: int = MOST_LAGS, order: in
     fit = fit_autoregression(directions @ values, lags, whole, order)
 
     exponents, left, dual = _eigenmodes(fit, order)
-    shapes = dual @ fit.normal[:, -width:]
+    shapes: Complexes = dual @ fit.normal[:, -width:]
     lengths = np.sqrt(np.vecdot(shapes, shapes).real)[:, None]
     roots = Roots(exponents, *_errors_and_amplitudes(fit, exponents, left * lengths, dual / lengths), shapes / lengths)
     if (rows := _ring_down(fit.weights, fit.energies)).stop:
@@ -102,18 +102,19 @@ def _directions(values: Floats) -> Floats:
     """By channels. Many channels say little more than their strongest few combinations."""
     if len(values) <= _MOST_DIRECTIONS:
         return np.eye(len(values), dtype=np.float32)[values.max(axis=1) > values.min(axis=1)]
-    return np.linalg.eigh(values @ values.T).eigenvectors.T[-_MOST_DIRECTIONS:]
+    strongest: Floats = np.linalg.eigh(values @ values.T).eigenvectors.T[-_MOST_DIRECTIONS:]
+    return strongest
 
 
 def _eigenmodes(fit: Autoregression, order: int) -> tuple[Complexes, Complexes, Complexes]:
-    """The exponents per sample, their left eigenvectors, and the right ones over `normal`, each poles by states.
+    """The exponents per sample, their left eigenvectors, and the right ones divided by `normal`; poles by states.
 
     Most states only average the noise away. Those that carry the modes are the strongest combinations of the predicted
     samples (Akaike 1974; Jansson's SSARX, 2003), and their eigenproblem takes a tenth of the time.
     """
     width, states = fit.coefficients.shape
-    # Row by row, what takes the states to each past sample, and then to each predicted one.
     ahead = width * round(_AHEAD * states / width)
+    # Row by row, what takes the states to each past sample, and then to each predicted one.
     samples = np.eye(states + ahead + width, states)
     for first in range(0, ahead + width, width):
         np.matmul(fit.coefficients, samples[first : first + states], out=samples[states + first :][:width])

@@ -43,7 +43,7 @@ def sharpen(samples: Floats, ticks: Ints, roots: Roots) -> Roots:
     peaks = _peaks(spectra)
     at, known = (clear & slow).nonzero()[0], len(roots.error)
     at = np.concatenate([at[roots.error[at].argsort()], np.arange(known, known + len(peaks.error))])
-    exponents, error, amplitude, shapes = map(np.concatenate, zip(roots, peaks, strict=True))
+    exponents, error, amplitude, shapes = Roots._make(map(np.concatenate, zip(roots, peaks, strict=True)))
     if not len(at):
         return roots
     start, blurred = exponents[at], error[at] > _BLURRED_ERROR

@@ -26,7 +26,7 @@ class Spectrum:
         tapered = np.zeros((len(vibration.values), -(-count // step) * step))
         tapered[:, :count] = vibration.values
         # A sample that any channel lacks is blanked in all, which keeps their ratios.
-        tapered[:, vibration.lost.any(axis=0).nonzero()[0]] = 0
+        tapered[:, np.flatnonzero(vibration.lost.any(axis=0))] = 0
         edge = min(round(_TAPER_S * vibration.rate_hz), count // 4)
         ramp = np.arange(1, edge + 1) / (edge + 1)
         tapered[:, :edge] *= ramp
