@@ -83,6 +83,15 @@ class Meter:
             measured = [one if one.reason else step(own, one) for own, one in zip(segments, measured, strict=True)]
         return measured
 
+    def attempt(self, segments: Sequence[Segment]) -> list[Measurement | Failure]:
+        """If the batch fails, its segments are measured one by one, so that only the culprit is lost."""
+        try:
+            return [*self.measure(segments)]
+        except Exception as error:
+            if len(segments) == 1:
+                return [Failure.of("measuring", error)]
+        return [found for segment in segments for found in self.attempt([segment])]
+
     def predict_without(self, segment: Segment, measured: Measurement, faulty: Bools) -> Prediction:
         """For faults that only several segments together show."""
         chosen = self._fullest(measured.usable & ~faulty, measured.usable)

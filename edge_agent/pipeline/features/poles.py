@@ -101,7 +101,7 @@ def merged(bands: Mapping[int, Poles], rate_hz: float) -> Poles:
 def _directions(values: Floats) -> Floats:
     """By channels. Many channels say little more than their strongest few combinations."""
     if len(values) <= _MOST_DIRECTIONS:
-        return np.eye(len(values), dtype=np.float32)[values.max(axis=1) > values.min(axis=1)]
+        return np.eye(len(values), dtype=np.float32).compress(values.max(axis=1) > values.min(axis=1), axis=0)
     strongest: Floats = np.linalg.eigh(values @ values.T).eigenvectors.T[-_MOST_DIRECTIONS:]
     return strongest
 
