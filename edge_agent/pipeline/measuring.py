@@ -76,21 +76,16 @@ class Meter:
         return vars(self) | {"_opened": {}}  # another process opens its own graphs
 
     def measure(self, segments: Sequence[Segment]) -> list[Measurement]:
-        """Step by step, since the same code runs faster in a row. No result depends on the other segments."""
-        segments = [turned_back(segment, self.layout, self.mountings) for segment in segments]
-        measured = [self._checked(segment) for segment in segments]
-        for step in self._sensed, self._predicted:
-            measured = [one if one.reason else step(own, one) for own, one in zip(segments, measured, strict=True)]
-        return measured
+        return [self._measure(turned_back(segment, self.layout, self.mountings)) for segment in segments]
 
     def attempt(self, segments: Sequence[Segment]) -> list[Measurement | Failure]:
-        """If the batch fails, its segments are measured one by one, so that only the culprit is lost."""
-        try:
-            return [*self.measure(segments)]
-        except Exception as error:
-            if len(segments) == 1:
-                return [Failure.of("measuring", error)]
-        return [found for segment in segments for found in self.attempt([segment])]
+        found: list[Measurement | Failure] = []
+        for segment in segments:
+            try:
+                found += self.measure([segment])
+            except Exception as error:
+                found.append(Failure.of("measuring", error))
+        return found
 
     def predict_without(self, segment: Segment, measured: Measurement, faulty: Bools) -> Prediction:
         """For faults that only several segments together show."""
@@ -98,6 +93,12 @@ class Meter:
         if (chosen and chosen.graph) == measured.prediction.graph:
             return measured.prediction
         return self._predict(turned_back(segment, self.layout, self.mountings), chosen)
+
+    def _measure(self, segment: Segment) -> Measurement:
+        measured = self._checked(segment)
+        for step in self._sensed, self._predicted:
+            measured = measured if measured.reason else step(segment, measured)
+        return measured
 
     def _checked(self, segment: Segment) -> Measurement:
         layout, levels = self.layout, levels_of(segment)
