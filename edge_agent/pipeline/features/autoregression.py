@@ -70,6 +70,8 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
         # Footsteps are so regular that the fit has learned them. A fit to the segment's end has not.
         ending = np.arange(len(weights)) > (1 - _ENDING) * len(weights)
         weights = reweighted(weights * ending, order + _SPARE_STATES)
+    if not long:
+        weights = _closed(weights)
     return Autoregression(rows, *_fit(rows, width, weights), weights, energies)
 
 
@@ -79,6 +81,15 @@ def _swells(weights: Floats, energies: Floats, loud: float) -> bool:
     top = int(levels.argmax())
     since = (weights[:top] < 0.1).nonzero()[0].max(initial=-_SHORTEST_FORCED) + _SHORTEST_FORCED
     return bool(levels[top] > max(loud, _SWELL * levels[since:top].min(initial=np.inf)))
+
+
+def _closed(weights: Floats) -> Floats:
+    """A lull in a load is not free vibration, unless the fit predicts it as well as the quiet."""
+    edges = _edges(weights > 0.1)
+    for start, end in zip(edges[::2], edges[1::2], strict=False):
+        if start and weights[start:end].mean() < 0.8:
+            weights[start:end] = 0
+    return weights
 
 
 def _edges(mask: Bools) -> list[int]:
