@@ -7,18 +7,34 @@ import pytest
 import yaml
 
 from edge_agent.admin.control import Request
+from edge_agent.pipeline.events import DeclareWorks
 from edge_agent.pipeline.messages import WorksStep
 from edge_agent.pipeline.period import Period
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.replay import replay_files
 from edge_agent.site import load_site
+from edge_agent.storage.history import History
 from edge_agent.works import works_of, works_words
 from firmware_bridge.errors import InputError
+from spanward.pages.sources.opening import open_source
 from tests.broker import wait_until
-from tests.edge_agent.gateway import START_S, TIMING, mqtt_source, packets, publish, stored, training, write_site
+from tests.edge_agent.gateway import (
+    START_S,
+    TIMING,
+    UNPLUGGED,
+    mqtt_source,
+    packets,
+    publish,
+    stored,
+    training,
+    write_site,
+)
 from tests.edge_agent.growth.test_grower import gateway, live
+from tests.edge_agent.pipeline.bridge import SITE
+from tests.edge_agent.pipeline.detection.trained import feed, later, model, stretched
 from tests.edge_agent.process import Service
 from tests.in_process import refusal, spanward
+from tests.spanward.serving import post, signed_in
 
 SIGNED = "--by", "kim", "--note", "new asphalt"
 
@@ -54,6 +70,22 @@ def test_a_running_agent_learns_the_step_through_a_kill_and_its_journal_replays_
     ] == left
     entry = json.loads(spanward("audit", site_file).splitlines()[-1])
     assert (entry["action"], entry["by"], entry["note"]) == ("works", "kim", "new asphalt")
+
+
+def test_a_gateways_own_pages_declare_them(tmp_path):
+    with Service(write_site(tmp_path, sources=[UNPLUGGED])) as agent, open_source([agent.site_file]) as source:
+        agent.wait_for(lambda _: History(agent.folder.path).status())
+        form = {"name": "ballast", "from": "2100-01-01", "until": "2100-01-02", "note": "planned"}
+        page = post(signed_in(source), "/bridge/test", "/bridge/test/works", **form)
+        assert "The works ballast are declared from 1 Jan 2100" in page.text and "ballast" in agent.status()["works"]
+
+
+def test_declared_afterwards_they_end_the_alarm_that_they_raised():
+    pipeline, takes = Pipeline(SITE, model()), stretched(later(16), -6)
+    (raised,) = feed(pipeline, [*later(16)[:4], *takes[4:12]])[1]
+    pipeline.feed([DeclareWorks("asphalt", takes[3].t_ns + 10**12, takes[4].t_ns)])
+    results, (cleared,) = feed(pipeline, takes[12:])
+    assert (cleared.event, cleared.alarm_id, results[-1].state) == ("cleared", raised.alarm_id, "normal")
 
 
 def test_they_outlive_a_failure_another_model_and_another_site_file(tmp_path, monkeypatch):

@@ -32,7 +32,7 @@ def test_results_and_the_alarm_place_a_crack_once_it_shows(site_file):
     places = results[-1].places
     assert any(place.from_m <= CRACK_M <= place.to_m and place.kind == "stiffness" for place in places)
     assert sum(place.to_m - place.from_m for place in places) <= 0.3 * 36
-    assert f"a loss of stiffness between {alarm.explanation.places[0].from_m:.1f} and" in alarm.explanation.summary
+    assert f" %) between {alarm.explanation.places[0].from_m:.1f} and" in alarm.explanation.summary
 
     without_geometry, _ = watch(takes)
     assert [(r.state, r.di, r.places) for r in without_geometry] == [(r.state, r.di, ()) for r in results]
