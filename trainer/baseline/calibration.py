@@ -1,6 +1,6 @@
 """Fits a group's baseline, and sets the rule's limits by running it on blocks of time that the fit left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -9,12 +9,13 @@ import numpy as np
 from edge_agent.pipeline.detection.baseline import Baseline, Calibration, unseen_wander
 from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances
 from edge_agent.pipeline.detection.expectation import Scatter
+from edge_agent.pipeline.detection.healthy import Healthy
 from edge_agent.pipeline.detection.likelihood import chi_square_limit
 from edge_agent.pipeline.detection.location.signatures import signatures_of
 from edge_agent.pipeline.detection.location.trials import placed_directions
 from edge_agent.pipeline.detection.rule import Rule, Setting
 from edge_agent.pipeline.detection.tilt import Tilt
-from edge_agent.pipeline.detection.windows import WINDOWS, Means, Recent, Residual
+from edge_agent.pipeline.detection.windows import WINDOWS, Means, Residual
 from edge_agent.pipeline.features.reading import Reading, Sense
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
@@ -33,7 +34,7 @@ _LEAST_PRESENCE = 0.3
 _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
 _MOST_ROTATION_ERROR = 0.1
 _STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
-_LEAST_NARROWING, _SCALED_SEGMENTS = 0.3, 400
+_LEAST_NARROWING, _LEAST_SPREAD, _SCALED_SEGMENTS = 0.3, 0.7, 400
 _CHANCE_PEAK = 4.0  # of a stretch, once the wander that a short baseline did not show has come
 # Of the Gumbel law. A chi-square's is 2, but a year gives only some 25 draws of the wander from which to know its size.
 _LEAST_TAIL = 3.2
@@ -45,9 +46,6 @@ class Example:
     readings: dict[Sense, Reading]
     tilt: Tilt
     quiet_share: float = 0.0  # the RMS of its quietest seconds over that of the whole
-
-
-HeldOut = list[tuple[Rule, Example, Residual]]  # each segment, with a rule whose fit left it out
 
 
 def fit_baseline(
@@ -63,7 +61,7 @@ def fit_baseline(
         errors = readings["modes"].errors[:, steady]
     explaining = tuple(name for name, slow in site.group_slow(layout.group).items() if slow.role == "explains")
     conditions = fit_conditions([example.now for example in examples], explaining, shifts, errors)
-    terms = np.array([conditions.terms(example.now)[0] for example in examples])
+    terms, doubts = map(np.array, zip(*(conditions.terms(example.now) for example in examples), strict=True))
 
     if senses.modes:
         forced = bool(np.median([example.quiet_share for example in examples]) > _NEVER_QUIET)
@@ -77,24 +75,23 @@ def fit_baseline(
     longest = _longest_runs(np.isnan(readings["modes"].values)) if senses.modes else np.zeros(0)
     longest = np.maximum(longest, _UNSEEN_MISSES * conditions.coverage.shortness)
     days, everything = np.array([example.now.t_ns for example in examples]) / DAY_NS, np.ones(len(terms), bool)
+    doubt = doubts.mean(axis=0)
     placed = placed_directions(signatures_of(site, layout, senses, gravity_m_s2)) if senses.modes else {}
     baseline = _fit(
-        Baseline(senses, conditions, longest_misses=longest, placed=placed), readings, terms, days, everything
+        Baseline(senses, conditions, longest_misses=longest, placed=placed), readings, terms, doubt, days, everything
     )
 
     count = min(max(len(examples) // _LEAST_BLOCK, _FOLDS), _MOST_BLOCKS)
     folds = np.arange(len(examples)) * count // len(examples) % _FOLDS
-    rules = [Rule(_fit(baseline, readings, terms, days, folds != fold), layout) for fold in range(_FOLDS)]
-    unseen, held_out = None, []
+    fitted = [_fit(baseline, readings, terms, doubt, days, folds != fold) for fold in range(_FOLDS)]
+    healthy, unseen, residuals = [Healthy(one, layout) for one in fitted], None, []
     for at, (example, fold) in enumerate(zip(examples, folds.tolist(), strict=True)):
         own = {sense: Reading(all_.values[at], all_.errors[at], all_.levels[at]) for sense, all_ in readings.items()}
-        residual, shift = rules[fold].healthy.residual(own, example.now, example.tilt, unseen)
+        residual, shift = healthy[fold].residual(own, example.now, example.tilt, unseen)
         unseen = example.now.t_ns, shift
-        held_out.append((rules[fold], example, residual))
-    scales = _scales(held_out, conditions.coverage.shortness)
-    for rule in rules:
-        rule.healthy.rescale(scales)
-    return replace(baseline, calibration=_calibrate(held_out, scales, conditions.coverage.shortness, per_year))
+        residuals.append(residual)
+    held_out = _HeldOut(layout, fitted, folds.tolist(), examples, residuals)
+    return replace(baseline, calibration=held_out.calibration(conditions.coverage.shortness, per_year))
 
 
 def _stacked(examples: Sequence[Example], sense: Sense) -> Reading:
@@ -128,7 +125,9 @@ def _with_reliable_modes(
     return replace(senses, modes=replace(senses.modes, tracked=tracked) if tracked.any() else None), readings
 
 
-def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, days: Floats, used: Bools) -> Baseline:
+def _fit(
+    baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, doubt: Floats, days: Floats, used: Bools
+) -> Baseline:
     assert baseline.conditions
     expectations, scatters = {}, dict[Sense, Scatter]()
     for sense, whole in readings.items():
@@ -138,40 +137,77 @@ def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, days
         )
         expected = expectations[sense] = fit_expectation(some, terms[used], known.error_model if known else None)
         scatter = fit_scatter(
-            expected.misfit(some, terms[used]), expected.errors(some), days[used], _LEAST_WANDER * (sense != "slow")
+            expected.misfit(some, terms[used]),
+            expected.errors(some),
+            days[used],
+            expected.slopes[3:].T @ doubt @ expected.slopes[3:],
+            _LEAST_WANDER * (sense != "slow"),
         )
         scatters[sense] = unseen_wander(sense, scatter, baseline.senses, baseline.conditions)
     return replace(baseline, expectations=expectations, scatters=scatters)
 
 
-def _in_order(held_out: HeldOut) -> Iterator[tuple[Rule, Example, Means]]:
-    rule = held_out[0][0]
-    recent = Recent.empty(rule.stack.size, rule.healthy.context_size)
-    return ((rule, example, recent.add(example.now.t_ns, residual)) for rule, example, residual in held_out)
+@dataclass(frozen=True)
+class _HeldOut:
+    """Each segment's residual from a fit that left it out."""
+
+    layout: Layout
+    fitted: list[Baseline]  # by fold
+    folds: list[int]  # by segment, as the next two
+    examples: Sequence[Example]
+    residuals: list[Residual]
+
+    def calibration(self, shortness: float, per_year: float) -> Calibration:
+        recent, every = self._rules(Calibration())[0].healthy.start(), 1 + len(self.folds) // _SCALED_SEGMENTS
+        means = (
+            recent.add(one.now.t_ns, residual, calm=False)
+            for one, residual in zip(self.examples, self.residuals, strict=True)
+        )
+        sample = list(islice(zip(self.folds, means, strict=True), 0, None, every))
+        found = Calibration(self._scales(sample, shortness))
+        found = replace(found, spreads=self._spreads(sample, found))
+        rules, judged = self._rules(found), [(0.0, 0.0)]
+        recent = rules[0].healthy.start()
+        for fold, example, residual in zip(self.folds, self.examples, self.residuals, strict=True):
+            latest = recent.add(example.now.t_ns, residual, calm=judged[-1][1] < found.watch(1))
+            judgement = rules[fold].judge(latest, Setting(example.now, example.tilt.up, example.tilt.mrad_per_c))
+            judged.append((judgement.di, judgement.evidence))
+        di, evidence = np.array(judged[1:]).T
+        return _with_limits(found, di, evidence**2, shortness, per_year)
+
+    def _rules(self, calibration: Calibration) -> list[Rule]:
+        return [Rule(replace(one, calibration=calibration), self.layout) for one in self.fitted]
+
+    def _scales(self, sample: list[tuple[int, Means]], shortness: float) -> dict[Sense, Floats]:
+        rules, ratios = self._rules(Calibration()), []
+        for fold, means in sample:
+            weighed = rules[fold].healthy.weigh(means)
+            ratios.append(weighed.squares / chi_square_limit(weighed.freedom.clip(1)))
+            ratios[-1][:, 0] = 2 * rules[fold].likelihood.own_odds(weighed).by_sense[:, 0] / chi_square_limit(1)
+        shown = dict(zip(rules[0].stack.senses, _highest(ratios).T, strict=True))
+        # Wander is slow, and one year shows little of it. So the law of the leading sense is never narrowed.
+        least = {sense: 1 if sense in ("modes", "predictor") else max(shortness, _LEAST_NARROWING) for sense in shown}
+        return {sense: 1 / np.maximum(shown[sense], least[sense]) for sense in self.fitted[0].scatters}
+
+    def _spreads(self, sample: list[tuple[int, Means]], calibration: Calibration) -> Floats | None:
+        """The wander of a real deck or bearing moves all senses at once, as a change there would."""
+        if not (count := len(next(iter(self.fitted[0].placed.values()), ()))):
+            return None
+        rules, ratios = self._rules(calibration), []
+        for fold, means in sample:
+            weighed, likelihood = rules[fold].healthy.weigh(means), rules[fold].likelihood
+            along, strengths = weighed.pulls @ likelihood.directions[-count:].T, likelihood.own_odds(weighed).strengths
+            ratios.append(along**2 / (strengths[:, -count:] + 1e-30) / chi_square_limit(1))
+        return np.maximum(_highest(ratios), _LEAST_SPREAD)
 
 
-def _scales(held_out: HeldOut, shortness: float) -> dict[Sense, Floats]:
-    """They bring each sense's healthy distances, by window, to the 99th percentile of the chi-square law."""
-    rule, ratios = held_out[0][0], []
-    for rule, _, means in islice(_in_order(held_out), 0, None, 1 + len(held_out) // _SCALED_SEGMENTS):
-        weighed = rule.healthy.weigh(means)
-        ratio = weighed.squares / chi_square_limit(weighed.freedom.clip(1))
-        ratio[:, 0] = 2 * rule.likelihood.own_odds(weighed).by_sense[:, 0] / chi_square_limit(1)
-        # Where there is no day's window, the longest stands in.
-        ratios.append(np.vstack([ratio, ratio[-1]])[: len(WINDOWS) + 1])
-    shown = dict(zip(rule.stack.senses, np.quantile(ratios, 0.99, axis=0).T, strict=True))
-    # Wander is slow, and one year shows little of it. So the law of the leading sense is never narrowed.
-    least = {sense: 1 if sense in ("modes", "predictor") else max(shortness, _LEAST_NARROWING) for sense in shown}
-    return {sense: 1 / np.maximum(shown[sense], least[sense]) for sense in rule.baseline.scatters}
+def _highest(ratios: list[Floats]) -> Floats:
+    """The 99th percentile over segments. Each begins with windows; where there is no day's, the longest stands in."""
+    highest: Floats = np.quantile([np.vstack([one, one[-1]])[: len(WINDOWS) + 1] for one in ratios], 0.99, axis=0)
+    return highest
 
 
-def _calibrate(held_out: HeldOut, scales: dict[Sense, Floats], shortness: float, per_year: float) -> Calibration:
-    judged = (
-        rule.judge(means, Setting(example.now, example.tilt.up, example.tilt.mrad_per_c))
-        for rule, example, means in _in_order(held_out)
-    )
-    di, squares = np.array([(judgement.di, judgement.evidence**2) for judgement in judged]).T
-
+def _with_limits(found: Calibration, di: Floats, squares: Floats, shortness: float, per_year: float) -> Calibration:
     length = min(_STRETCH, max(len(squares) // _LEAST_STRETCHES, 1))
     peaks = np.array([stretch.max() for stretch in np.array_split(squares, len(squares) // length)])
     # Through two quantiles, so that a few odd stretches of the baseline do not blunt the alarm.
@@ -181,6 +217,12 @@ def _calibrate(held_out: HeldOut, scales: dict[Sense, Floats], shortness: float,
     scale = max(shown, _LEAST_TAIL)
     location = max(middle, shortness * _CHANCE_PEAK) - scale * low_rarity
     limit = max(np.quantile(di, 0.99), np.sqrt(chi_square_limit(1)))
-    return Calibration(
-        scales, float(limit), float(max(location, 0)), float(scale), per_year / length, bool(shown < scale)
+    location, floored = float(max(location, 0)), bool(shown < scale)
+    return replace(
+        found,
+        di=float(limit),
+        location=location,
+        scale=float(scale),
+        stretches_per_year=per_year / length,
+        floored=floored,
     )

@@ -12,7 +12,7 @@ from firmware_bridge.samples import YEAR_2000_NS, Floats, Ints
 
 _LEAST_SEGMENTS, _LEAST_DAYS, _LEAST_RANGE_C = 20, 1.0, 2.0
 _FROST_C, _FROST_WIDTHS_C = np.arange(-5, 3.1, 0.5), (0.6, 1.2, 2.4)
-_DAYS_FOR_SEASONS, _LEAST_SEASON_SCATTER_C = 270, 3.0  # one year shows little of how years differ
+_LONGEST_UNSEEN_DAYS, _LEAST_SEASON_SCATTER_C = 120, 3.0  # one year shows little of how years differ
 _SEGMENTS_FOR_WEATHER_DETAIL = 200
 LONGEST_PAUSE_NS = 7 * DAY_NS
 
@@ -31,7 +31,7 @@ def fit_conditions(
     days = {day_of_year(t_ns) for t_ns in times_ns.tolist() if t_ns >= YEAR_2000_NS}
     coverage = Coverage(covered_days(times_ns), tuple(sorted(days)), int(times_ns.max()))
     climate = _fit_climate(seen, shifts, errors) if coverage.days >= _LEAST_DAYS else None
-    if climate and coverage.days >= _DAYS_FOR_SEASONS and days:
+    if climate and days and np.diff(coverage.days_of_year, append=min(days) + 365).max() <= _LONGEST_UNSEEN_DAYS:
         known_ns, slow_c = np.array(
             [(now.t_ns, now.weather.smoothed_c[climate.lags[1]]) for now in seen if now.weather]
         ).T

@@ -6,12 +6,13 @@ import numpy as np
 
 from edge_agent.pipeline.detection.expectation import Expectation, Scatter
 from edge_agent.pipeline.features.reading import Reading
-from firmware_bridge.samples import Floats
+from firmware_bridge.samples import Floats, Ints
 
 _OUTLIER = 3.0  # standard deviations
 _RIDGE = 1.0  # as many segments as say that a slope is zero
 _AVERAGED = 12  # segments, for the wander
 _BUSY, _LEAST_DAYS = 2 * _AVERAGED, 20  # segments in a day, and such days, for the wander of a day
+_STEP_LAG, _MOST_DOUBT = 40, 0.6
 _SEGMENTS_PER_DIRECTION = 4  # that a covariance needs before one more of its directions is believed
 _LEAST_INDEPENDENT = 0.01  # of a feature's variance, that the others do not explain
 _FLOOR_SHARES = np.array([0.01, 0.1, 0.3, 1, 3, 10, 100])  # of the usual variance of a segment's own estimate
@@ -35,14 +36,11 @@ def fit_expectation(readings: Reading, terms: Floats, error_model: Floats | None
     return expectation
 
 
-def fit_scatter(values: Floats, errors: Floats, days: Floats, least_wander: float) -> Scatter:
-    """From residuals, their standard errors and their times."""
+def fit_scatter(values: Floats, errors: Floats, days: Floats, doubt: Floats, least_wander: float) -> Scatter:
+    """From residuals, their standard errors and their times. `doubt` is the usual covariance of the expectation."""
     present, count = np.isfinite(values), len(values)
     values, usual_errors = np.nan_to_num(values), _quantiles(np.where(present, errors, np.nan), [0.5])[0]
     usual_errors = np.where(np.isnan(usual_errors), errors.max(axis=0), usual_errors)
-    length = min(_AVERAGED, max(count // 8, 1))
-    runs = [slice(first, first + length) for first in range(0, count - length + 1, max(length // 3, 1))]
-    means = np.array([_robust_mean(values[run], present[run], errors[run], usual_errors) for run in runs])
 
     steps = np.diff(values, axis=0) / np.hypot(errors[1:], errors[:-1]) * (present[1:] & present[:-1])
     steps = steps.clip(-_OUTLIER, _OUTLIER)
@@ -50,18 +48,35 @@ def fit_scatter(values: Floats, errors: Floats, days: Floats, least_wander: floa
     correlation = _steadied(correlation, np.diag(np.sqrt(np.diag(correlation))), count)
     correlation /= np.sqrt(np.outer(np.diag(correlation), np.diag(correlation)))
     noise = np.linalg.cholesky(correlation) * usual_errors[:, None]
-    wander = _steadied(means.T @ means / len(means), noise, count / length) + least_wander**2 * np.eye(len(noise))
-    sizes = np.abs(values) / np.sqrt(errors**2 + np.diag(wander))
-    daily = None
-    whole = [
-        run
-        for run in map(slice, range(0, count, 2 * length), days.searchsorted(days[:: 2 * length] + 1))
-        if run.stop - run.start > _BUSY
-    ]
-    if len(independent := np.unique(days[[run.start for run in whole]].round())) >= _LEAST_DAYS:
-        means = np.array([_robust_mean(values[run], present[run], errors[run], usual_errors) for run in whole])
-        daily = _steadied(means.T @ means / len(means), noise, len(independent)) + least_wander**2 * np.eye(len(noise))
-    return Scatter(correlation, wander, usual_errors, np.sort(sizes, axis=0)[-2], daily)
+
+    def means_of(firsts: Ints, length: int) -> Floats:
+        at = firsts[:, None] + np.arange(length)
+        return _robust_mean(values[at], present[at], errors[at], usual_errors)
+
+    def wander_of(means: Floats, independent: float) -> Floats:
+        shown = _steadied(means.T @ means / len(means), noise, independent) + least_wander**2 * np.eye(len(noise))
+        # The rule adds each segment's own doubt, which the baseline's scatter already holds.
+        wander: Floats = shown - doubt * min(1, _MOST_DOUBT / (np.trace(np.linalg.solve(shown, doubt)) + 1e-30))
+        return wander
+
+    length = min(_AVERAGED, max(count // 8, 1))
+    stride = max(length // 3, 1)
+    means = means_of(np.arange(0, count - length + 1, stride), length)
+    wander, daily, step = wander_of(means, count / length), None, None
+    in_a_day = days.searchsorted(days + 1) - np.arange(count)
+    if (usual := int(np.quantile(in_a_day, 0.75))) > _BUSY:
+        firsts = np.flatnonzero(in_a_day >= 0.8 * usual)[:: usual // 4]
+        if (whole_days := len(np.unique(days[firsts].round()))) >= _LEAST_DAYS:
+            daily = wander_of(means_of(firsts, int(0.8 * usual)), whole_days)
+        lag = _STEP_LAG // stride
+        unbroken = np.flatnonzero(
+            days[: len(means) * stride : stride][lag:] - days[: len(means) * stride : stride][:-lag] < 2
+        )
+        if len(unbroken) >= _LEAST_DAYS * lag:
+            before = (means[unbroken] + means[unbroken + lag // 2]) / 2
+            step = wander_of(means[unbroken + lag] - before, len(unbroken) / lag)
+    sizes = np.abs(values) / np.sqrt(errors**2 + np.diag(wander + doubt))
+    return Scatter(correlation, wander, usual_errors, np.sort(sizes, axis=0)[-2], daily, step)
 
 
 def _design(expectation: Expectation, readings: Reading, terms: Floats) -> Floats:
@@ -100,9 +115,10 @@ def _error_model(values: Floats, errors: Floats) -> Floats:
 
 
 def _robust_mean(values: Floats, present: Floats, errors: Floats, usual_errors: Floats) -> Floats:
-    variances = np.maximum(errors**2 + usual_errors**2 / 4, ((values - np.median(values, axis=0)) / _OUTLIER) ** 2)
-    weights = present / variances
-    mean: Floats = np.sum(weights * values, axis=0) / (weights.sum(axis=0) + 0.1 / usual_errors**2)
+    """Arrays are runs by segments by features."""
+    middle = np.sort(values, axis=1)[:, [(values.shape[1] - 1) // 2, values.shape[1] // 2]].mean(axis=1, keepdims=True)
+    weights = present / np.maximum(errors**2 + usual_errors**2 / 4, ((values - middle) / _OUTLIER) ** 2)
+    mean: Floats = np.sum(weights * values, axis=1) / (weights.sum(axis=1) + 0.1 / usual_errors**2)
     return mean
 
 

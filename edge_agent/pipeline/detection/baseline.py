@@ -28,6 +28,7 @@ class Calibration:
     location: float = 4.0
     scale: float = 3.2
     stretches_per_year: float = 2000.0
+    spreads: Floats | None = None  # windows by `Baseline.placed`: how much wider than by that law the healthy bridge is
     floored: bool = True  # the baseline showed a thinner tail than is believed
 
     def alarm(self, false_per_year: float) -> float:
@@ -67,4 +68,5 @@ def unseen_wander(sense: Sense, scatter: Scatter, senses: Senses, conditions: Co
         for shown in (scatter.wander, scatter.daily_wander)
     )
     assert wander is not None
-    return replace(scatter, wander=wander, daily_wander=daily)
+    step = (1 + 2 * shortness) * (scatter.wander if scatter.step_wander is None else scatter.step_wander)
+    return replace(scatter, wander=wander, daily_wander=daily, step_wander=step)

@@ -110,7 +110,9 @@ class Detector:
         self._allow_for_works(residual, now.t_ns, works, history, verdict)
         lost_odds = self._lost_odds(history, np.isnan(unallowed[self._modes]), measured.trusted & loaded)
         setting = Setting(now, tilt.up, tilt.mrad_per_c)
-        judgement = rule.judge(self._windows(history).add(now.t_ns, residual), setting, lost_odds)
+        judgement = rule.judge(
+            self._windows(history).add(now.t_ns, residual, verdict.level == "normal"), setting, lost_odds
+        )
 
         outside = conditions.outside(now) if conditions else None
         if not outside and abs(unseen) > self._outside_shift:
@@ -143,14 +145,14 @@ class Detector:
     def _windows(self, history: History) -> Recent:
         if history.windows is None:
             stack, healthy = self.rule.stack, self.rule.healthy
-            history.windows = Recent.empty(stack.size, healthy.context_size)
+            history.windows = healthy.start()
             # Tilt was kept in other units, and its reference still holds the change.
             kept = {sense: rows for sense, rows in history.recent.items() if sense in self.baseline.scatters}
             for age in reversed(range(max(map(len, kept.values()), default=0))):
                 parts = stack.vector({sense: rows[age] for sense, rows in kept.items() if age < len(rows)}, np.nan)
                 context = np.zeros(healthy.context_size)
                 healthy.parts(context)[0][:] = np.nan_to_num(parts[2] ** 2 + parts[3] ** 2)
-                history.windows.add(0, Residual(parts[0], parts[1] ** 2, context))
+                history.windows.add(0, Residual(parts[0], parts[1] ** 2, context), calm=False)
             history.recent = {}
         return history.windows
 

@@ -17,6 +17,7 @@ class Scatter:
     usual_errors: Floats
     reach: Floats  # by feature, how many standard deviations out its healthy outliers go
     daily_wander: Floats | None = None  # what is left in the mean of a day, on a busy line
+    step_wander: Floats | None = None  # how far it moves from one window to the level before
 
     @property
     def usual_noise(self) -> Floats:

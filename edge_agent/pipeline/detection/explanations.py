@@ -143,7 +143,7 @@ def sensor_rows(senses: Senses, layout: Layout, stack: Stack, up: Floats) -> Ite
 
 
 def thermometer_rows(
-    conditions: Conditions, now: Circumstances | None, read: Floats, slopes: Floats, tilt_per_c: Floats
+    conditions: Conditions, now: Circumstances | None, read: Floats, slopes: Floats, tilt_per_c: Floats, step: bool
 ) -> Iterator[Row]:
     """The deck is at another of the temperatures that the baseline saw, and one that suits the season.
 
@@ -152,16 +152,23 @@ def thermometer_rows(
     climate = conditions.climate
     assert climate
     true_c, terms = conditions.every_weather
-    unusual, price = climate.unusual(true_c, now.t_ns) if now else 0 * true_c, 6.0
-    if now and now.weather:
-        # A reading that is itself unlikely for the season is the sooner wrong.
-        price = max(price - float(climate.unusual(now.weather.smoothed_c[climate.lags[1]], now.t_ns)), 1)
+    unusual = climate.unusual(true_c, now.t_ns) if now else 0 * true_c
+    prices = unusual + np.logaddexp.reduce(-unusual) + 6
+    if now and (weather := now.weather):
+        read_c = float(weather.smoothed_c[climate.lags[1]])
+        # It is sooner a little wrong than far. An error that stands makes no step, unless frost comes or goes.
+        prices += np.minimum(((true_c - read_c) / 6) ** 2 / 2, 3)
+        prices += (
+            8 * step * (np.minimum(true_c, read_c) > (-np.inf if climate.frost_c is None else climate.frost_c + 4))
+        )
+        # A reading that has leapt, or is unlikely for the season, is suspect.
+        prices = np.maximum(prices - weather.leap - float(climate.unusual(np.array(read_c), now.t_ns)), unusual + 4)
     thermal = terms.shape[2]
     moves = (terms - read[:thermal]) @ slopes[:thermal]
-    for (mean, *others), own_price in zip(moves, unusual + np.logaddexp.reduce(-unusual), strict=True):
-        directions = np.array([*(other - mean for other in others), 0.15 * mean, 8 * tilt_per_c])
-        if own_price < price + 6:
-            yield Row("thermometer", price + own_price, directions, mean)
+    for (mean, *others), price in zip(moves, prices.tolist(), strict=True):
+        if price < 20:
+            directions = np.array([*(other - mean for other in others), 0.15 * mean, 8 * tilt_per_c])
+            yield Row("thermometer", price, directions, mean)
 
 
 class _Misreading:

@@ -9,7 +9,7 @@ from edge_agent.pipeline.detection.conditions import Circumstances
 from edge_agent.pipeline.detection.expectation import Expectation
 from edge_agent.pipeline.detection.stack import DIRECTED, Stack
 from edge_agent.pipeline.detection.tilt import Tilt
-from edge_agent.pipeline.detection.windows import WINDOWS, Means, Residual
+from edge_agent.pipeline.detection.windows import WINDOWS, Means, Recent, Residual
 from edge_agent.pipeline.features.reading import Reading, Sense
 from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.layout import Layout
@@ -22,6 +22,7 @@ _AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short
 # vibration by its usual standard error.
 _UNEVEN = 0.003
 _PER_UNSEEN_C = 0.0003  # of each frequency, either way: bearings and members have their own answers to heat
+_UNEVEN_FROST = 0.25
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 # One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
 _TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 4.0), 15.0
@@ -62,6 +63,9 @@ class Healthy:
         self.context_size = stack.size + len(self.slopes) * (len(self.slopes) + 1) + 1
         self.learned = np.isin(np.arange(stack.size), self._learned)
 
+        self._frosty = bool(
+            baseline.conditions and baseline.conditions.climate and baseline.conditions.climate.frost_c is not None
+        )
         self.usual_errors = stack.vector({sense: scatter.usual_errors for sense, scatter in scatters.items()})
         self._per_unseen = 100 * self.usual_errors
         self._per_unseen[self._modes], self._per_unseen[self.steady_modes] = 1, 100 * _UNEVEN
@@ -75,6 +79,8 @@ class Healthy:
         wander = stack.blocks({sense: one.wander for sense, one in scatters.items()})
         daily = {sense: one.wander if one.daily_wander is None else one.daily_wander for sense, one in scatters.items()}
         self._wanders, self._allowed = np.array([wander] * len(WINDOWS) + [stack.blocks(daily)]), allowed
+        steps = {sense: one.wander if one.step_wander is None else one.step_wander for sense, one in scatters.items()}
+        self._step_wander = stack.blocks(steps)
         self.wander = wander.diagonal(axis1=1, axis2=2).ravel()
         self._correlation = np.where(self._eye, 1, stack.blocks({s: one.correlation for s, one in scatters.items()}))
 
@@ -83,11 +89,12 @@ class Healthy:
         self._own_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape)[: len(DIRECTED)].clip(1), *_TAILS)
         self._block_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape).max(axis=1).clip(1), *_TAILS)
         self._block_tails[: len(DIRECTED)] = 1e12  # each of their features has a tail of its own
-        self.rescale(baseline.calibration.scales)
-
-    def rescale(self, scales: dict[Sense, Floats]) -> None:
-        ones = np.ones(len(WINDOWS) + 1)
+        scales, ones = baseline.calibration.scales, np.ones(len(WINDOWS) + 1)
         self.scales = np.column_stack([scales.get(sense, ones) for sense in self.stack.senses])  # windows by senses
+
+    def start(self) -> Recent:
+        conditions = self._baseline.conditions
+        return Recent.empty(self.stack.size, self.context_size, (conditions and conditions.coverage.end_ns) or 0)
 
     def residual(
         self, readings: dict[Sense, Reading], now: Circumstances, tilt: Tilt, earlier: tuple[int, float] | None
@@ -110,6 +117,9 @@ class Healthy:
             variances = self._expectation.variances(Reading(*reading)) + self.wander / WINDOWS[-1]
             unheard = (np.isnan(values) * self._ratios**2).reshape(self.stack.shape).sum(axis=1)
             lasting += _PARTIAL_BIAS**2 * unheard.repeat(self.stack.shape[1])
+            # Frost does not reach all parts of a bridge at once.
+            if self._frosty:
+                lasting += _UNEVEN_FROST**2 * np.vecdot(doubt[2:4, 2:4] @ self.slopes[2:4], self.slopes[2:4], axis=0)
             if excess_c := conditions.excess_c(now):
                 lasting[self._modes] += (_PER_UNSEEN_C * excess_c) ** 2
             at = self.steady_modes
@@ -128,14 +138,16 @@ class Healthy:
         doubt = context[..., size + terms : -1].reshape(*context.shape[:-1], terms, terms)
         return context[..., :size], context[..., size : size + terms], doubt, context[..., -1:]
 
-    def weigh(self, means: Means) -> Weighed:
+    def weigh(self, means: Means, drifted: float | None = None) -> Weighed:
+        """For a step from the level before, give the share of the wander that may have `drifted` in since then."""
         stack, windows = self.stack, len(means.values)
         shape = windows, *stack.shape
         values, counts, errors = (
             part.reshape(shape) for part in (means.values, means.counts, np.sqrt(means.variances))
         )
         lasting, _, doubt, more_wander = self.parts(means.context)
-        covariance = self._wanders[:windows] * (1 + more_wander[..., None, None]) + self._allowed
+        covariance = self._wanders[:windows] * (1 + more_wander[..., None, None])
+        covariance = self._allowed + (covariance if drifted is None else self._step_wander + drifted * covariance)
         covariance += self._correlation * (errors[..., None] * errors[..., None, :])
         covariance += self._block_slopes @ doubt[:, None] @ self._block_slopes.mT
         measured, diagonal = counts > 0, np.einsum("wbii->wbi", covariance)

@@ -8,6 +8,7 @@ import numpy as np
 from edge_agent.pipeline.detection.explanations import BRIDGE, MOST_DIRECTIONS, Row, Rows
 from edge_agent.pipeline.detection.healthy import Weighed
 from edge_agent.pipeline.detection.stack import DIRECTED, Stack
+from edge_agent.pipeline.detection.windows import WINDOWS
 from firmware_bridge.samples import Floats
 
 _MOST_RIVALS = 4  # at once
@@ -31,7 +32,7 @@ class Explained:
 
 
 class Likelihood:
-    def __init__(self, stack: Stack, drawn: Floats, placed: Floats) -> None:
+    def __init__(self, stack: Stack, drawn: Floats, placed: Floats, spreads: Floats | None) -> None:
         """Takes `damage_directions`, and the stacked directions of a change at each place of the beam."""
         self._stack, (senses, self._draws, width) = stack, drawn.shape
         self._squared = np.ascontiguousarray(
@@ -45,6 +46,8 @@ class Likelihood:
         # Each set of directions is one row of the table, whose likelihood is their mean.
         self._firsts = np.arange(senses + bool(len(placed))) * self._draws
         self._counts = np.diff(self._firsts, append=len(self.directions))
+        self._spreads = np.ones((len(WINDOWS) + 1, len(self.directions)))
+        self._spreads[:, senses * self._draws :] = 1 if spreads is None else spreads
         changes = [BRIDGE[sense] for sense in stack.senses]
         directed, self._anyhow, self._traffic = np.array([[c.directed, c.anyhow, c.traffic] for c in changes]).T
         self._prices = np.log(self._counts) + np.append(directed[:senses], 0)[: len(self._counts)]
@@ -58,11 +61,13 @@ class Likelihood:
         drawn = precision[:, : len(DIRECTED)].reshape(windows, len(DIRECTED), -1).swapaxes(0, 1) @ self._squared
         placed = np.einsum("wbir,bir->wr", precision @ self._placed, self._placed)
         strengths = np.hstack([*drawn, placed])
-        return self._odds(weighed.squares, weighed.freedom, weighed.pulls @ self.directions.T, strengths)
+        return self._odds(
+            weighed.squares, weighed.freedom, weighed.pulls @ self.directions.T, strengths, self._spreads[:windows]
+        )
 
-    def _odds(self, squares: Floats, freedom: Floats, along: Floats, strengths: Floats) -> Odds:
+    def _odds(self, squares: Floats, freedom: Floats, along: Floats, strengths: Floats, spreads: Floats) -> Odds:
         """The size of a change is the one that fits best, so a larger change never has lower odds."""
-        each = np.maximum(along, 0) ** 2 / (2 * np.abs(strengths) + 1e-30)
+        each = np.maximum(along, 0) ** 2 / (2 * spreads * np.abs(strengths) + 1e-30)
         most = np.maximum.reduceat(each, self._firsts, axis=1)
         each = np.exp(np.maximum(each - most.repeat(self._counts, axis=1), -50))
         rows = most + np.log(np.add.reduceat(each, self._firsts, axis=1)) - self._prices
@@ -114,7 +119,7 @@ class Likelihood:
             probes = (probes.reshape(-1, blocks, width).swapaxes(0, 1) @ whiten.mT).swapaxes(0, 1).reshape(probes.shape)
             along = (probes @ self.directions.T).reshape(len(top), 1 + MOST_DIRECTIONS, -1)
             weakened = strengths - np.sum(along[:, 1:] ** 2, axis=1)
-            odds = self._odds(squares[top], freedom, along[:, 0], weakened)
+            odds = self._odds(squares[top], freedom, along[:, 0], weakened, self._spreads[window])
             changed += (fits[top] + odds.total).tolist()
             accounts += list(odds.by_sense)
             fits[table.bridge] = -np.inf

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_agent.pipeline.detection.baseline import Baseline
-from edge_agent.pipeline.detection.conditions import Circumstances
+from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances
 from edge_agent.pipeline.detection.explanations import Row, Rows, damage_directions, sensor_rows, thermometer_rows
 from edge_agent.pipeline.detection.healthy import Healthy, Weighed
 from edge_agent.pipeline.detection.likelihood import Explained, Likelihood, Odds
@@ -15,6 +15,11 @@ from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Floats
 
 _WORTH_EXPLAINING = 2.5  # nats. Rivals can only lower the odds, and these are below any threshold already
+_WORTH_A_STEP = 1.0  # a step counts only where it leads away from the baseline
+_WANDER_DAYS, _MOST_DRIFTED = (
+    40.0,
+    0.6,
+)  # in which slow wander forgets itself, and the share beyond which a step is no news
 _NAMING_WINDOW = WINDOWS.index(4)
 # A change is a new one if it adds this share of the told one in the same direction, or this share in another.
 _FURTHER, _OTHER = 0.8, 0.6
@@ -46,27 +51,46 @@ class Rule:
         self.stack = self.healthy.stack
         self.directions = damage_directions(baseline.senses, layout, self.stack)
         placed = self.stack.vector(baseline.placed).reshape(-1, self.stack.size)[: None if baseline.placed else 0]
-        self.likelihood = Likelihood(self.stack, self.directions, placed)
+        self.likelihood = Likelihood(self.stack, self.directions, placed, baseline.calibration.spreads)
         self._sensor_rows: dict[bytes, Rows] = {}
 
     def judge(self, means: Means, setting: Setting, lost_odds: float = 0.0) -> Judgement:
         """`lost_odds` are those of the modes that no longer show."""
         weighed = self.healthy.weigh(means)
         own = self.likelihood.own_odds(weighed)
-        window = int(own.total.argmax())
-        found = {window: Explained(float(own.total[window]), own.by_sense[window])}
-        if own.total[window] > _WORTH_EXPLAINING:
-            found = {}
-            for at in np.argsort(-own.total).tolist():
-                least = max((one.odds for one in found.values() if at != _NAMING_WINDOW), default=0.0)
-                if own.total[at] > max(least, _WORTH_EXPLAINING):
-                    found[at] = self.likelihood.explain(weighed, at, self._table(setting, means.context[at]), own)
-            window = max(found, key=lambda at: found[at].odds)
-        shares = found[window].by_sense.copy()
+        found = self._explained(weighed, own, own.total, setting, step=False)
+        window = max(found, key=lambda at: found[at].odds)
+        best, rivals = found[window], found[_NAMING_WINDOW].rivals if _NAMING_WINDOW in found else ()
+        if (before := means.before) and setting.now and (away := own.total > _WORTH_A_STEP).any():
+            drifted = -2 * math.expm1(-abs(setting.now.t_ns - before.t_ns) / DAY_NS / _WANDER_DAYS)
+            if drifted < _MOST_DRIFTED:
+                known = (means.counts > 0) * self.healthy.learned
+                values, variances = means.values - known * before.values, means.variances + known * before.variances
+                step = self.healthy.weigh(replace(means, values=values, variances=variances), drifted)
+                step_odds = self.likelihood.own_odds(step)
+                for at, one in self._explained(
+                    step, step_odds, step_odds.total * away, setting, True, best.odds
+                ).items():
+                    window, best = (at, one) if one.odds > best.odds else (window, best)
+        shares = best.by_sense.copy()
         shares[0] += lost_odds
-        rivals = found[_NAMING_WINDOW].rivals if _NAMING_WINDOW in found else ()
-        di, evidence = (as_distance(odds + lost_odds) for odds in (own.total[0], found[window].odds))
+        di, evidence = (as_distance(odds + lost_odds) for odds in (own.total[0], best.odds))
         return Judgement(weighed, own, di, evidence, window, shares, rivals)
+
+    def _explained(
+        self, weighed: Weighed, own: Odds, most: Floats, setting: Setting, step: bool, least: float = 0.0
+    ) -> dict[int, Explained]:
+        """By window. Rivals only lower the odds, so one whose `most` is under the best so far is passed over."""
+        found = {}
+        for at in np.argsort(-most).tolist():
+            if most[at] <= _WORTH_EXPLAINING:
+                found[at] = Explained(float(most[at]), own.by_sense[at])
+                break
+            if most[at] > least or (at == _NAMING_WINDOW and not step):
+                table = self._table(setting, weighed.means.context[at], step)
+                found[at] = self.likelihood.explain(weighed, at, table, own)
+                least = max(least, found[at].odds)
+        return found
 
     def beyond(self, judgement: Judgement, told: Floats) -> Means:
         """What the means add to a change that was told, in the senses where that is about as much again.
@@ -82,9 +106,9 @@ class Rule:
         other = (judgement.weighed.squares / size - (product / size) ** 2) / _OTHER**2
         new = (further**2 + other >= 1) @ members.T
         values = (means.values - (product / size).clip(0, 1) @ members.T * change) * new
-        return replace(means, values=values, variances=means.variances + told[1] * (means.counts > 0))
+        return replace(means, values=values, variances=means.variances + told[1] * (means.counts > 0), before=None)
 
-    def _table(self, setting: Setting, context: Floats) -> Rows:
+    def _table(self, setting: Setting, context: Floats, step: bool) -> Rows:
         if (key := (setting.up.round(1) + 0.0).tobytes()) not in self._sensor_rows:
             rows = list(sensor_rows(self.baseline.senses, self._layout, self.stack, setting.up))
             self._sensor_rows = {key: Rows.of(rows, self.stack)}
@@ -93,7 +117,7 @@ class Rule:
             return self._sensor_rows[key]
         tilts = self.stack.vector({"tilt": np.nan_to_num(setting.mrad_per_c)})
         terms = self.healthy.parts(context)[1][:-1]
-        rows = list(thermometer_rows(conditions, now, terms, self.healthy.slopes[:-1], tilts))
+        rows = list(thermometer_rows(conditions, now, terms, self.healthy.slopes[:-1], tilts, step))
         return self._sensor_rows[key] + Rows.of(rows, self.stack)
 
 

@@ -1,5 +1,6 @@
 """The deck's temperature and frost, inferred from the air's: the deck lags by hours, and frost by days."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from firmware_bridge.samples import NS_PER_S, Floats, Ints
 
 LAGS_H = np.array([2.0, 6.0, 18.0, 36.0, 72.0])
 _FRESH_H, _STUCK_H = 6, 24
+_LEAP_C, _USUAL_LEAP, _MOST_LEAP, _LEAP_H = 1.0, 2.0, 20.0, 720.0
 _HOUR_NS = 3600 * NS_PER_S
 # How far the deck may be from the smoothed air, and how much further while the past is unknown.
 _DOUBT_C, _BLIND_DOUBT_C = 0.7, 4.0
@@ -21,6 +23,7 @@ class Weather:
     smoothed_c: Floats  # by lag
     unseen: Floats  # the share of each that stands on hours without a reading
     changed_ns: int | None = None  # when the reading last did
+    leap: float = 0.0  # how unlikely the reading's fastest change of the last weeks was, in nats
 
 
 def follow(weather: Weather | None, t_ns: int, air_c: float) -> Weather:
@@ -32,7 +35,9 @@ def follow(weather: Weather | None, t_ns: int, air_c: float) -> Weather:
     ramp = (1 - kept) * LAGS_H / hours
     smoothed_c = kept * weather.smoothed_c + (ramp - kept) * weather.air_c + (1 - ramp) * air_c
     unseen = kept * weather.unseen + (1 - kept) * min(max((hours - 12) / 48, 0), 1)
-    return Weather(t_ns, air_c, smoothed_c, unseen, weather.changed_ns if air_c == weather.air_c else t_ns)
+    leap = min(((air_c - weather.air_c) / (_LEAP_C + _LEAP_C * math.sqrt(hours))) ** 2 / 2, _MOST_LEAP)
+    leap = max(leap - _USUAL_LEAP, weather.leap * math.exp(-hours / _LEAP_H))
+    return Weather(t_ns, air_c, smoothed_c, unseen, weather.changed_ns if air_c == weather.air_c else t_ns, leap)
 
 
 def fresh(weather: Weather | None, t_ns: int) -> Weather | None:
