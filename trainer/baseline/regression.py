@@ -12,7 +12,7 @@ _OUTLIER = 3.0  # standard deviations
 _RIDGE = 1.0  # as many segments as say that a slope is zero
 _AVERAGED = 12  # segments, for the wander
 _BUSY, _LEAST_DAYS = 2 * _AVERAGED, 20  # segments in a day, and such days, for the wander of a day
-_STEP_LAG, _MOST_DOUBT = 40, 0.6
+_STEP_LAG, _MOST_DOUBT = 32, 0.6
 _SEGMENTS_PER_DIRECTION = 4  # that a covariance needs before one more of its directions is believed
 _LEAST_INDEPENDENT = 0.01  # of a feature's variance, that the others do not explain
 _FLOOR_SHARES = np.array([0.01, 0.1, 0.3, 1, 3, 10, 100])  # of the usual variance of a segment's own estimate
@@ -73,8 +73,7 @@ def fit_scatter(values: Floats, errors: Floats, days: Floats, doubt: Floats, lea
             days[: len(means) * stride : stride][lag:] - days[: len(means) * stride : stride][:-lag] < 2
         )
         if len(unbroken) >= _LEAST_DAYS * lag:
-            before = (means[unbroken] + means[unbroken + lag // 2]) / 2
-            step = wander_of(means[unbroken + lag] - before, len(unbroken) / lag)
+            step = wander_of(means[unbroken + lag] - means[unbroken], len(unbroken) / lag)
     sizes = np.abs(values) / np.sqrt(errors**2 + np.diag(wander + doubt))
     return Scatter(correlation, wander, usual_errors, np.sort(sizes, axis=0)[-2], daily, step)
 

@@ -3,6 +3,7 @@
 Prices are in nats: minus the log of a row's prior odds. A new kind of trouble is a new row.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -35,7 +36,7 @@ BRIDGE: dict[Sense, Change] = {
     "predictor": Change(anyhow=0),
     "slow": Change(anyhow=2),
     "tilt": Change(3, 4),
-    "lean": Change(2, 4),
+    "lean": Change(1, 4),
     "gravity": Change(),
 }
 
@@ -118,32 +119,39 @@ def sensor_rows(senses: Senses, layout: Layout, stack: Stack, up: Floats) -> Ite
         if node not in layout.triaxial or not up[columns].any():
             continue
         turns, length = misread.turns(columns), stack.vector({"gravity": 1000 * np.eye(len(layout.nodes))[number]})
-        level = misread.gain(channels[columns].T @ (1 - up[columns] ** 2))
+        level, tilts = misread.gain(channels[columns].T @ (1 - up[columns] ** 2)), np.zeros((2, len(channels)))
+        tilts[:, columns] = np.linalg.svd(up[columns][None]).Vh[1:]
+        leans, tilts = stack.vector({"lean": tilts}), stack.vector({"tilt": tilts})
+        # Gravity hardly shows a turn about the vertical, so what the vibration shows of a turn is a row of its own.
+        yield Row("axes", 4, np.vstack([turns * [[0.03], [0.03], [0.06]], 0.03 * whole]))
+        yield Row("axes", 6, np.vstack([turns * [[0.2], [0.2], [1]], level]))
         turned = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and nothing else has changed")
         for mrad in 1.0, 6.0, 50.0, 1000.0:
-            # Gravity shows a turn about the vertical only as far as the node is off level, by a fiftieth or so.
-            heading = min(mrad / 20, 1)
-            directions = np.vstack([turns * [[mrad / 1000], [mrad / 1000], [heading]], heading**2 * level])
-            yield Row("turn", 8, directions, fault=turned, named_from=2, units=np.full(2, mrad))
+            yield Row("turn", 8, mrad * tilts, fault=turned, named_from=2, units=np.full(2, mrad))
         replaced = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and has another length")
-        directions = np.vstack([turns * [[0.03], [0.03], [0.1]], 0.03 * (whole + length)])
-        yield Row("replaced", 8, directions, fault=replaced, named_from=2, units=np.full(2, 30))
-        fault = Fault(node, None, "gain", "gravity reads {:+.1%} from its usual length")
-        for name, move in ("offset", length), ("scale", whole + length):
-            yield Row(name, 5, 0.02 * move[None], fault=fault, named_from=0.01, units=np.array([0.02]))
+        yield Row(
+            "replaced", 8, np.vstack([30 * tilts, 0.03 * length]), fault=replaced, named_from=2, units=np.full(2, 30)
+        )
+        longer = Fault(node, None, "gain", "gravity reads {:+.1%} from its usual length")
+        for size in 0.003, 0.05:
+            yield Row("offset", 5, size * length[None], fault=longer, named_from=0.01, units=np.array([size]))
         crept = Fault(node, None, "orientation", "gravity has crept by {:.1f} mrad, and nothing else has changed")
-        leans = stack.vector({"lean": turns[:2, stack.at["tilt"]] / 1000})
         for mrad in 6.0, 40.0:
             yield Row("creep", 8, mrad * leans, fault=crept, named_from=2, units=np.full(2, mrad))
         # A support that has softened lets the node on it lean, and move more.
         vertical = misread.gain(channels[columns].T @ up[columns] ** 2)
         for gain in (0.15, 0.35, 0.8) if senses.modes else ():
-            directions = np.vstack([0.005 * turns[:2], gain / 3 * vertical, gain / 3 * level])
+            directions = np.vstack([5 * tilts, gain / 3 * vertical, gain / 3 * level])
             yield Row("support", 1, directions, gain * vertical, bridge=True)
 
 
 def thermometer_rows(
-    conditions: Conditions, now: Circumstances | None, read: Floats, slopes: Floats, tilt_per_c: Floats, step: bool
+    conditions: Conditions,
+    now: Circumstances | None,
+    read: Floats,
+    slopes: Floats,
+    tilt_per_c: Floats,
+    step_days: float | None,
 ) -> Iterator[Row]:
     """The deck is at another of the temperatures that the baseline saw, and one that suits the season.
 
@@ -158,17 +166,17 @@ def thermometer_rows(
         read_c = float(weather.smoothed_c[climate.lags[1]])
         # It is sooner a little wrong than far. An error that stands makes no step, unless frost comes or goes.
         prices += np.minimum(((true_c - read_c) / 6) ** 2 / 2, 3)
-        prices += (
-            8 * step * (np.minimum(true_c, read_c) > (-np.inf if climate.frost_c is None else climate.frost_c + 4))
-        )
+        if step_days is not None:
+            mild = np.minimum(true_c, read_c) > (-np.inf if climate.frost_c is None else climate.frost_c + 4)
+            prices += 8 * math.exp(-step_days / 4) * mild
         # A reading that has leapt, or is unlikely for the season, is suspect.
         prices = np.maximum(prices - weather.leap - float(climate.unusual(np.array(read_c), now.t_ns)), unusual + 4)
     thermal = terms.shape[2]
     moves = (terms - read[:thermal]) @ slopes[:thermal]
-    for (mean, *others), price in zip(moves, prices.tolist(), strict=True):
-        if price < 20:
-            directions = np.array([*(other - mean for other in others), 0.15 * mean, 8 * tilt_per_c])
-            yield Row("thermometer", price, directions, mean)
+    for at in np.argsort(prices)[:10]:
+        mean, *others = moves[at]
+        directions = np.array([*(other - mean for other in others), 0.15 * mean, 8 * tilt_per_c])
+        yield Row("thermometer", prices[at], directions, mean)
 
 
 class _Misreading:
@@ -202,5 +210,5 @@ class _Misreading:
         for axis in np.linalg.svd(self._up[columns][None]).Vh[::-1]:
             matrix = np.zeros((self._channels, self._channels))
             matrix[np.ix_(columns, columns)] = np.cross(axis, np.eye(3))
-            found.append(self.mixed(matrix) + self._stack.vector({"tilt": 1000 * matrix @ self._up}))
+            found.append(self.mixed(matrix))
         return np.array(found)

@@ -161,7 +161,7 @@ class Healthy:
         pulls = (precision @ values[..., None])[..., 0]
         squares, freedom = np.vecdot(pulls, values), np.maximum(measured.sum(axis=2) - self._is_ratio, 0)
         weights = _tail_weights(squares, freedom, self._block_tails * counts.max(axis=2) ** 2)
-        weights *= self.scales[:windows, stack.sense_of]
+        weights *= self.scales[:windows, stack.sense_of].clip(0 if drifted is None else 1)
         precision *= weights[..., None, None]
         pulls *= weights[..., None]
         by_sense = (squares * weights) @ stack.members, freedom @ stack.members

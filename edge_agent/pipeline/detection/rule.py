@@ -20,6 +20,7 @@ _WANDER_DAYS, _MOST_DRIFTED = (
     40.0,
     0.6,
 )  # in which slow wander forgets itself, and the share beyond which a step is no news
+_ODD_PASSAGE = 10.0  # nats
 _NAMING_WINDOW = WINDOWS.index(4)
 # A change is a new one if it adds this share of the told one in the same direction, or this share in another.
 _FURTHER, _OTHER = 0.8, 0.6
@@ -58,18 +59,19 @@ class Rule:
         """`lost_odds` are those of the modes that no longer show."""
         weighed = self.healthy.weigh(means)
         own = self.likelihood.own_odds(weighed)
-        found = self._explained(weighed, own, own.total, setting, step=False)
+        found = self._explained(weighed, own, own.total, setting, None)
         window = max(found, key=lambda at: found[at].odds)
         best, rivals = found[window], found[_NAMING_WINDOW].rivals if _NAMING_WINDOW in found else ()
         if (before := means.before) and setting.now and (away := own.total > _WORTH_A_STEP).any():
-            drifted = -2 * math.expm1(-abs(setting.now.t_ns - before.t_ns) / DAY_NS / _WANDER_DAYS)
+            days = abs(setting.now.t_ns - before.t_ns) / DAY_NS
+            drifted = -2 * math.expm1(-days / _WANDER_DAYS)
             if drifted < _MOST_DRIFTED:
                 known = (means.counts > 0) * self.healthy.learned
                 values, variances = means.values - known * before.values, means.variances + known * before.variances
                 step = self.healthy.weigh(replace(means, values=values, variances=variances), drifted)
                 step_odds = self.likelihood.own_odds(step)
                 for at, one in self._explained(
-                    step, step_odds, step_odds.total * away, setting, True, best.odds
+                    step, step_odds, step_odds.total * away, setting, days, best.odds
                 ).items():
                     window, best = (at, one) if one.odds > best.odds else (window, best)
         shares = best.by_sense.copy()
@@ -78,17 +80,18 @@ class Rule:
         return Judgement(weighed, own, di, evidence, window, shares, rivals)
 
     def _explained(
-        self, weighed: Weighed, own: Odds, most: Floats, setting: Setting, step: bool, least: float = 0.0
+        self, weighed: Weighed, own: Odds, most: Floats, setting: Setting, step_days: float | None, least: float = 0.0
     ) -> dict[int, Explained]:
         """By window. Rivals only lower the odds, so one whose `most` is under the best so far is passed over."""
         found = {}
         for at in np.argsort(-most).tolist():
             if most[at] <= _WORTH_EXPLAINING:
-                found[at] = Explained(float(most[at]), own.by_sense[at])
-                break
-            if most[at] > least or (at == _NAMING_WINDOW and not step):
-                table = self._table(setting, weighed.means.context[at], step)
-                found[at] = self.likelihood.explain(weighed, at, table, own)
+                found[at] = Explained(_credited(float(most[at]), at), own.by_sense[at])
+            elif _credited(most[at], at) > least or (at == _NAMING_WINDOW and step_days is None):
+                one = self.likelihood.explain(
+                    weighed, at, self._table(setting, weighed.means.context[at], step_days), own
+                )
+                found[at] = replace(one, odds=_credited(one.odds, at))
                 least = max(least, found[at].odds)
         return found
 
@@ -108,7 +111,7 @@ class Rule:
         values = (means.values - (product / size).clip(0, 1) @ members.T * change) * new
         return replace(means, values=values, variances=means.variances + told[1] * (means.counts > 0), before=None)
 
-    def _table(self, setting: Setting, context: Floats, step: bool) -> Rows:
+    def _table(self, setting: Setting, context: Floats, step_days: float | None) -> Rows:
         if (key := (setting.up.round(1) + 0.0).tobytes()) not in self._sensor_rows:
             rows = list(sensor_rows(self.baseline.senses, self._layout, self.stack, setting.up))
             self._sensor_rows = {key: Rows.of(rows, self.stack)}
@@ -117,8 +120,14 @@ class Rule:
             return self._sensor_rows[key]
         tilts = self.stack.vector({"tilt": np.nan_to_num(setting.mrad_per_c)})
         terms = self.healthy.parts(context)[1][:-1]
-        rows = list(thermometer_rows(conditions, now, terms, self.healthy.slopes[:-1], tilts, step))
+        rows = list(thermometer_rows(conditions, now, terms, self.healthy.slopes[:-1], tilts, step_days))
         return self._sensor_rows[key] + Rows.of(rows, self.stack)
+
+
+def _credited(odds: float, window: int) -> float:
+    """One passage may be odd in every sense at once, as when two trains cross. Several in a row seldom are."""
+    tail = _ODD_PASSAGE * (WINDOWS[window] if window < len(WINDOWS) else WINDOWS[-1]) ** 2
+    return tail * math.log1p(max(odds, 0) / tail)
 
 
 def as_distance(odds: float) -> float:

@@ -100,9 +100,7 @@ class Gravity:
         variances[0] += blind[0] * (_BLIND_C * slope) ** 2
         young = np.minimum(_PER_DAY_MRAD * (gap + self.days / 3), _FIRST_DAY_MRAD) * np.exp(-(self.days**2))
         variances[0] += young**2 + _DRIFT_MRAD2_PER_DAY * np.maximum(gap - 1, 0)
-        ageing = np.minimum(
-            _AGEING_MRAD**2 * (0.25 + np.abs(day - self.origin[2]) / _AGEING_DAYS), _MOST_AGEING_MRAD**2
-        )
+        ageing = np.minimum(_AGEING_MRAD**2 * (0.1 + np.abs(day - self.origin[2]) / _AGEING_DAYS), _MOST_AGEING_MRAD**2)
         variances[1] += ageing + (_SLOPE_ERROR * slope * warmings[1]) ** 2
         variances[1] += (blind[1] | (air_c is None)) * _SEASON_PER_SCATTER**2 * scatter
 

@@ -8,7 +8,6 @@ from firmware_bridge.samples import NS_PER_S, Floats, Ints
 
 WINDOWS = 1, 2, 4, 16  # segments. On a line that gives more than these in a day, the day is one more window
 _DAY_PARTS, _PART_NS = 8, 3 * 3600 * NS_PER_S
-_LEVEL_SEGMENTS, _MOST_PULL, _STALE_NS = 24, 4.0, 14 * 86400 * NS_PER_S
 _USUAL_SQUARE = 3.0  # of a feature about the median, in variances: beyond it the whole segment is odd
 _FREEDOM = 6.0  # of the t law by which a segment that is far from its window's median loses weight
 # The windows' segments one after another, and the matrix that adds up each window's.
@@ -25,24 +24,13 @@ class Residual:
     context: Floats  # whatever is only averaged along with them
 
 
-@dataclass
+@dataclass(frozen=True)
 class Level:
-    """Where the residuals lay before the longest window of segments. A step from it cannot be slow wander."""
+    """The mean of an earlier stretch of calm segments. A step from it cannot be slow wander."""
 
     values: Floats
-    variances: Floats
-    counts: Floats
-    t_ns: int  # its mean time
-
-    def follow(self, t_ns: int, values: Floats, variances: Floats) -> None:
-        measured = np.isfinite(variances)
-        self.counts = self.counts * (abs(t_ns - self.t_ns) < _STALE_NS) + measured
-        share = measured / np.minimum(np.maximum(self.counts, 1), _LEVEL_SEGMENTS)
-        variances = np.where(measured, variances, 0)
-        reach = np.where(self.counts > 1, _MOST_PULL * np.sqrt(variances + self.variances), np.inf)
-        self.values = self.values + share * np.minimum(np.maximum(values - self.values, -reach), reach)
-        self.variances = (1 - share) ** 2 * self.variances + share**2 * variances
-        self.t_ns += round((t_ns - self.t_ns) / min(max(self.counts.max(), 1), _LEVEL_SEGMENTS))
+    variances: Floats  # 0 where it measured nothing
+    t_ns: int
 
 
 @dataclass(frozen=True)
@@ -67,20 +55,18 @@ class Recent:
     # By part of the day: its number since 1970, and its sums of weights, weighted values, counts, segments and context.
     parts: Ints
     sums: Floats
-    before: Level
+    levels: tuple[Level, Level]  # the one before the longest window, and the next, which may overlap it
     count: int = 0
 
     @classmethod
     def empty(cls, features: int, context: int, baseline_end_ns: int) -> "Recent":
-        before = Level(np.zeros(features), np.zeros(features), np.zeros(features), baseline_end_ns)
+        before = Level(np.zeros(features), np.zeros(features), baseline_end_ns)
         values, sums = np.zeros((WINDOWS[-1], features)), np.zeros((_DAY_PARTS, 3 * features + 1 + context))
         times_ns, parts = np.zeros(WINDOWS[-1], np.int64), np.zeros(_DAY_PARTS, np.int64)
-        return cls(times_ns, values, values + np.inf, np.zeros((WINDOWS[-1], context)), parts, sums, before)
+        return cls(times_ns, values, values + np.inf, np.zeros((WINDOWS[-1], context)), parts, sums, (before, before))
 
     def add(self, t_ns: int, residual: Residual, calm: bool) -> Means:
         """The level before stays where it is unless the bridge is `calm`, so that a step does not fade."""
-        if calm and self.count >= WINDOWS[-1]:
-            self.before.follow(int(self.times_ns[-1]), self.values[-1], self.variances[-1])
         measured, features = np.isfinite(residual.values), len(residual.values)
         newest = t_ns, np.where(measured, residual.values, 0), np.where(measured, residual.variances, np.inf)
         for array, first in zip((self.times_ns, self.values, self.variances), newest, strict=True):
@@ -111,17 +97,20 @@ class Recent:
             sums = np.vstack([sums, self.sums.sum(axis=0)])
         totals, weighted, counts = (sums[:, at * features : (at + 1) * features] for at in range(3))
         variances = (counts > 0) / np.maximum(totals, 1e-300)
+        means, longest = weighted * variances, len(WINDOWS) - 1
+        if calm and self.count % WINDOWS[-1] == 0:
+            self.levels = (
+                self.levels[1],
+                Level(means[longest], variances[longest], int(self.times_ns[WINDOWS[-1] // 2])),
+            )
         return Means(
-            weighted * variances,
-            variances,
-            counts,
-            sums[:, 3 * features + 1 :] / sums[:, 3 * features, None],
-            self.before,
+            means, variances, counts, sums[:, 3 * features + 1 :] / sums[:, 3 * features, None], self.levels[0]
         )
 
     def forget(self, features: Ints) -> None:
         self.values[:, features], self.variances[:, features] = 0, np.inf
-        self.before.values[features] = self.before.counts[features] = 0
+        for level in self.levels:
+            level.values[features] = 0
         self.sums[:, features + self.values.shape[1] * np.arange(3)[:, None]] = 0
 
     def onset_ns(self, before: Floats | float, change: Floats, pull: Floats) -> int | None:
