@@ -54,10 +54,7 @@ def fit_scatter(values: Floats, errors: Floats, days: Floats, doubt: Floats, lea
         return _robust_mean(values[at], present[at], errors[at], usual_errors)
 
     def wander_of(means: Floats, independent: float) -> Floats:
-        shown = _steadied(means.T @ means / len(means), noise, independent) + least_wander**2 * np.eye(len(noise))
-        # The rule adds each segment's own doubt, which the baseline's scatter already holds.
-        wander: Floats = shown - doubt * min(1, _MOST_DOUBT / (np.trace(np.linalg.solve(shown, doubt)) + 1e-30))
-        return wander
+        return _steadied(means.T @ means / len(means), noise, independent) + least_wander**2 * np.eye(len(noise))
 
     length = min(_AVERAGED, max(count // 8, 1))
     stride = max(length // 3, 1)
@@ -74,7 +71,9 @@ def fit_scatter(values: Floats, errors: Floats, days: Floats, doubt: Floats, lea
         )
         if len(unbroken) >= _LEAST_DAYS * lag:
             step = wander_of(means[unbroken + lag] - means[unbroken], len(unbroken) / lag)
-    sizes = np.abs(values) / np.sqrt(errors**2 + np.diag(wander + doubt))
+            # The rule adds each segment's own doubt of the weather, which this already holds.
+            step -= doubt * min(1, _MOST_DOUBT / (np.trace(np.linalg.solve(step, doubt)) + 1e-30))
+    sizes = np.abs(values) / np.sqrt(errors**2 + np.diag(wander))
     return Scatter(correlation, wander, usual_errors, np.sort(sizes, axis=0)[-2], daily, step)
 
 

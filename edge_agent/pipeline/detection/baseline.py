@@ -10,7 +10,7 @@ from edge_agent.pipeline.detection.expectation import Expectation, Scatter
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
-from firmware_bridge.samples import Floats
+from firmware_bridge.samples import Floats, Ints
 
 # A year's wander of all frequencies together (twice that with no thermometer), of each, and of a ratio.
 _TOGETHER, _EACH, _RATIO = 0.005, 0.0012, 0.002
@@ -53,6 +53,15 @@ class Baseline:
     gravity: Gravity | None = None  # at the end of the baseline
     # What a change at each place of the beam does, by sense: places by features. Empty without the bridge's geometry.
     placed: dict[Sense, Floats] = field(default_factory=dict)
+
+    def ratios(self) -> dict[Sense, tuple[Floats, Ints]]:
+        """As `Senses.ratios`, with the shapes that the baseline's segments gave."""
+        found = {}
+        for sense, (shapes, columns) in self.senses.ratios().items():
+            if expected := self.expectations.get(sense):
+                usual = expected.slopes[0].reshape(shapes.shape)
+                found[sense] = np.where(usual == 0, shapes, usual), columns
+        return found
 
 
 def unseen_wander(sense: Sense, scatter: Scatter, senses: Senses, conditions: Conditions) -> Scatter:

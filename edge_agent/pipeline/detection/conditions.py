@@ -83,8 +83,8 @@ class Conditions:
 
     @cached_property
     def every_weather(self) -> tuple[Floats, Floats]:
-        """Temperatures across the baseline's range. For each, the thermal terms as they are, with a warmer deck, and with
-        less frost."""
+        """Temperatures across the baseline's range. For each, the thermal terms as they are, with the deck
+        a little off, and with the frost a little off."""
         assert self.climate
         (deck, slow), count = self.climate.lags, len(self.climate.mean) + _THERMAL_COVARIATES
         true_c, step_c = np.linspace(self.climate.coldest_c[1], self.climate.warmest_c[1], _WEATHERS, retstep=True)
@@ -106,7 +106,7 @@ class Conditions:
 
         Weather moves every mode the same way, though not equally, while damage leaves some in place.
         """
-        least, most = self.excusable(now, earlier)
+        least, most = self._bounds(now)
         if least == most:
             return least
         known = np.isfinite(shifts)
@@ -115,26 +115,28 @@ class Conditions:
         middle = statistics.median(shifts[known].tolist())
         sign = math.copysign(1, middle)
         common = sign * max(min(abs(middle), 2 * float(np.min((sign * shifts + np.sqrt(variances))[known]))), 0)
-        # The further a shift is past a bound, the less of it is weather.
-        nearest, stays = min(max(common, least), most), min(max(earlier[1] if earlier else 0.0, least), most)
-        return nearest + math.copysign(min(abs(common - nearest), abs(stays - nearest)), stays - nearest)
+        # The further a shift is past a bound, the less of it is weather. No deck softens within the hour.
+        bound = most if common > 0 else least
+        excused = math.copysign(max(min(abs(common), 2 * abs(bound) - abs(common)), 0), common)
+        return excused if excused >= self.lowest_now(now, earlier) else min(earlier[1] if earlier else 0.0, 0.0)
 
-    def excusable(self, now: Circumstances, earlier: tuple[int, float] | None) -> tuple[float, float]:
-        """The least and the greatest such shift. `earlier` is the time and the shift of the segment before."""
+    def lowest_now(self, now: Circumstances, earlier: tuple[int, float] | None) -> float:
+        """The greatest fall that could be excused. `earlier` is the time and the shift of the segment before."""
+        least = self._bounds(now)[0]
+        if not earlier or (self.climate and now.weather):
+            return least
+        return max(min(earlier[1], 0) - _MOST_AT_ONCE - _MOST_PER_DAY * abs(now.t_ns - earlier[0]) / DAY_NS, least)
+
+    def _bounds(self, now: Circumstances) -> tuple[float, float]:
+        """The least and the greatest common shift."""
         if not (self.climate and now.weather):
-            least, most = 0.0 if self.coverage.saw_season(now.t_ns) else -_MOST_SEASON, _MOST_FROST
-        elif excess_c := self.excess_c(now):
-            # A baseline that was never properly warm may have been frozen throughout, without showing it.
-            coldest_c = self.climate.warmest_c[1] if excess_c > 0 else now.weather.smoothed_c[self.climate.lags[1]]
-            frost = min(_MOST_FROST_PER_C * abs(excess_c), _MOST_FROST) if coldest_c < _FROST_POSSIBLE_C else 0.0
-            bound = _MOST_PER_C * abs(excess_c) + frost
-            least, most = (-bound, 0.0) if excess_c > 0 else (0.0, bound)
-        else:
-            return 0.0, 0.0
-        if not earlier:
-            return least, most
-        pace = _MOST_AT_ONCE + _MOST_PER_DAY * abs(now.t_ns - earlier[0]) / DAY_NS
-        return min(max(earlier[1] - pace, least), most), max(min(earlier[1] + pace, most), least)
+            return 0.0 if self.coverage.saw_season(now.t_ns) else -_MOST_SEASON, _MOST_FROST
+        excess_c = self.excess_c(now)
+        # A baseline that was never properly warm may have been frozen throughout, without showing it.
+        coldest_c = self.climate.warmest_c[1] if excess_c > 0 else now.weather.smoothed_c[self.climate.lags[1]]
+        frost = min(_MOST_FROST_PER_C * abs(excess_c), _MOST_FROST) if coldest_c < _FROST_POSSIBLE_C else 0.0
+        bound = _MOST_PER_C * abs(excess_c) + frost
+        return (-bound, 0.0) if excess_c > 0 else (0.0, bound)
 
     def outside(self, now: Circumstances) -> str | None:
         if self.climate and not now.weather:

@@ -138,7 +138,7 @@ class Detector:
         if conditions and (seen := measured.sensed.seen):
             modes = self._told_modes(seen, unallowed if history.works.rough else residual.values, unseen)
         if conditions and self.baseline.senses.modes:
-            excused = conditions.excusable(now, earlier)[0]
+            excused = conditions.lowest_now(now, earlier)
             detectable_percent = least_fall_percent(rule, judgement, 0, self.alarm, max(unseen - excused, 0))
         return Finding(judgement, heard, modes, tilt.shown_mrad, faults, outside, detectable_percent, worse_since_ns)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances, Conditions
 from edge_agent.pipeline.detection.stack import DIRECTED, Stack
 from edge_agent.pipeline.features.reading import Sense
@@ -100,10 +101,10 @@ def damage_directions(senses: Senses, layout: Layout, stack: Stack) -> Floats:
     return found
 
 
-def sensor_rows(senses: Senses, layout: Layout, stack: Stack, up: Floats) -> Iterator[Row]:
+def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) -> Iterator[Row]:
     """`up` is each channel's share of gravity at its node."""
-    channels = np.eye(len(layout.channels))
-    misread = _Misreading(senses, layout, stack, up)
+    senses, channels = baseline.senses, np.eye(len(layout.channels))
+    misread = _Misreading(baseline, layout, stack, up)
     if senses.modes and len(layout.nodes) == 1:
         alike = stack.vector({"modes": np.ones((1, len(senses.modes.tracked_hz)))})
         yield Row("clock", 2, 0.002 * alike)  # its rate is measured from its time stamps, so little is left
@@ -168,7 +169,7 @@ def thermometer_rows(
         prices += np.minimum(((true_c - read_c) / 6) ** 2 / 2, 3)
         if step_days is not None:
             mild = np.minimum(true_c, read_c) > (-np.inf if climate.frost_c is None else climate.frost_c + 4)
-            prices += 8 * math.exp(-step_days / 4) * mild
+            prices += 12 * math.exp(-step_days / 4) * mild
         # A reading that has leapt, or is unlikely for the season, is suspect.
         prices = np.maximum(prices - weather.leap - float(climate.unusual(np.array(read_c), now.t_ns)), unusual + 4)
     thermal = terms.shape[2]
@@ -182,12 +183,13 @@ def thermometer_rows(
 class _Misreading:
     """What a sensor's errors of unit size do to the stacked residuals."""
 
-    def __init__(self, senses: Senses, layout: Layout, stack: Stack, up: Floats) -> None:
-        self._senses, self._stack, self._up, self._channels = senses, stack, up, len(layout.channels)
+    def __init__(self, baseline: Baseline, layout: Layout, stack: Stack, up: Floats) -> None:
+        self._ratios = baseline.ratios()
+        self._senses, self._stack, self._up, self._channels = baseline.senses, stack, up, len(layout.channels)
 
     def mixed(self, matrix: Floats) -> Floats:
         """Each channel also reads this much of each: channels by channels."""
-        ratios = self._senses.ratios().items()
+        ratios = self._ratios.items()
         return self._stack.vector(
             {sense: (shapes @ matrix[np.ix_(at, at)].T).ravel() for sense, (shapes, at) in ratios}
         )

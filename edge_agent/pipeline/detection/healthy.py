@@ -25,7 +25,8 @@ _PER_UNSEEN_C = 0.0003  # of each frequency, either way: bearings and members ha
 _UNEVEN_FROST = 0.25
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 # One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
-_TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 4.0), 15.0
+_TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 8.0), 15.0
+_WANDER_DRAWS = 25.0  # a year shows about this many, so the mean of any window has Student's tails too
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Healthy:
         self.usual_errors = stack.vector({sense: scatter.usual_errors for sense, scatter in scatters.items()})
         self._per_unseen = 100 * self.usual_errors
         self._per_unseen[self._modes], self._per_unseen[self.steady_modes] = 1, 100 * _UNEVEN
-        self._ratios = stack.vector({sense: shapes.ravel() for sense, (shapes, _) in baseline.senses.ratios().items()})
+        self._ratios = stack.vector({sense: shapes.ravel() for sense, (shapes, _) in baseline.ratios().items()})
         ratios = self._ratios.reshape(stack.shape)
         self._is_ratio = ratios.any(axis=1)
         gain = _AGEING_GAIN * (1 + 3 * baseline.conditions.coverage.shortness) if baseline.conditions else 0.0
@@ -89,6 +90,7 @@ class Healthy:
         self._own_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape)[: len(DIRECTED)].clip(1), *_TAILS)
         self._block_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape).max(axis=1).clip(1), *_TAILS)
         self._block_tails[: len(DIRECTED)] = 1e12  # each of their features has a tail of its own
+        self._most_tails = np.where(self.learned.reshape(stack.shape).any(axis=1), _WANDER_DRAWS, 1e12)
         scales, ones = baseline.calibration.scales, np.ones(len(WINDOWS) + 1)
         self.scales = np.column_stack([scales.get(sense, ones) for sense in self.stack.senses])  # windows by senses
 
@@ -133,7 +135,7 @@ class Healthy:
         return Residual(values, variances, context), unseen
 
     def parts(self, context: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """Views of a residual's context: lasting variances, the terms, their covariance, and a further share of wander."""
+        """Views of a residual's context: lasting variances, the terms, their covariance, and a share more wander."""
         size, terms = self.stack.size, len(self.slopes)
         doubt = context[..., size + terms : -1].reshape(*context.shape[:-1], terms, terms)
         return context[..., :size], context[..., size : size + terms], doubt, context[..., -1:]
@@ -160,7 +162,8 @@ class Healthy:
         precision = np.linalg.inv(np.where(both, covariance, self._eye)) * both
         pulls = (precision @ values[..., None])[..., 0]
         squares, freedom = np.vecdot(pulls, values), np.maximum(measured.sum(axis=2) - self._is_ratio, 0)
-        weights = _tail_weights(squares, freedom, self._block_tails * counts.max(axis=2) ** 2)
+        tails = np.minimum(self._block_tails * counts.max(axis=2) ** 2, self._most_tails if drifted is None else 1e12)
+        weights = _tail_weights(squares, freedom, tails)
         weights *= self.scales[:windows, stack.sense_of].clip(0 if drifted is None else 1)
         precision *= weights[..., None, None]
         pulls *= weights[..., None]

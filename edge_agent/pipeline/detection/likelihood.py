@@ -129,7 +129,7 @@ class Likelihood:
             at = int(top[number := fits[top].argmax()])
             best, paid, strengths, row = float(fits[at]), float(costs[at]), weakened[number], table.rows[at]
             rivals.append((row, amounts[at, :, 0]))
-            prices[[(other.name, other.fault) == (row.name, row.fault) for other in table.rows]] = np.inf
+            prices[table.means.any(axis=1) & table.means[at].any()] = np.inf  # two means would add up
             # Whiten again, for a covariance that includes this row: (I + D'D) to the power -1/2.
             residual -= means[at]
             gains, turn = np.linalg.eigh(spread[at])

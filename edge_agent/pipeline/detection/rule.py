@@ -113,7 +113,7 @@ class Rule:
 
     def _table(self, setting: Setting, context: Floats, step_days: float | None) -> Rows:
         if (key := (setting.up.round(1) + 0.0).tobytes()) not in self._sensor_rows:
-            rows = list(sensor_rows(self.baseline.senses, self._layout, self.stack, setting.up))
+            rows = list(sensor_rows(self.baseline, self._layout, self.stack, setting.up))
             self._sensor_rows = {key: Rows.of(rows, self.stack)}
         conditions, now = self.baseline.conditions, setting.now
         if not conditions or not conditions.climate or (now and not now.weather):

@@ -5,7 +5,7 @@ to temperature and its scatter as it goes. That finds steps. The reference's own
 what ageing gives. Neither needs a model.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -19,7 +19,6 @@ _FAR = 16.0  # as a chi-square
 _LEAST_MRAD = 0.08
 _PER_C_MRAD = 0.5  # what temperature may do to an axis before that has been learnt
 _PER_DAY_MRAD, _FIRST_DAY_MRAD = 24.0, 3.0  # how fast and how far the first sunrise may move it
-_DRIFT_MRAD2_PER_DAY = 0.02
 _MOST_PULL = 3.0  # standard deviations by which one segment may move the reference
 _AGEING_MRAD, _AGEING_DAYS, _MOST_AGEING_MRAD = 1.0, 180.0, 2.0
 _SLOPE_ERROR = 0.3  # of what was learnt over days, when it is taken across seasons
@@ -61,6 +60,9 @@ class Gravity:
     count: Floats
     sums: Floats  # running means of: warming squared, warming times shift, and the squared miss
     origin: Floats | None = None  # the reference, its temperature and its day, when the baseline ended
+    unwatched: Floats = field(
+        default_factory=lambda: np.zeros(1)
+    )  # days of a pause that the reference has yet to make up
 
     @classmethod
     def unknown(cls, channels: int) -> "Gravity":
@@ -99,7 +101,9 @@ class Gravity:
         variances = slope_variance * warmings**2 + scatter
         variances[0] += blind[0] * (_BLIND_C * slope) ** 2
         young = np.minimum(_PER_DAY_MRAD * (gap + self.days / 3), _FIRST_DAY_MRAD) * np.exp(-(self.days**2))
-        variances[0] += young**2 + _DRIFT_MRAD2_PER_DAY * np.maximum(gap - 1, 0)
+        variances[0] += young**2 + (_AGEING_MRAD**2 / _AGEING_DAYS + scatter / _FOLLOW_DAYS) * (
+            np.maximum(gap - 1, 0) + self.unwatched
+        )
         ageing = np.minimum(_AGEING_MRAD**2 * (0.1 + np.abs(day - self.origin[2]) / _AGEING_DAYS), _MOST_AGEING_MRAD**2)
         variances[1] += ageing + (_SLOPE_ERROR * slope * warmings[1]) ** 2
         variances[1] += (blind[1] | (air_c is None)) * _SEASON_PER_SCATTER**2 * scatter
@@ -136,12 +140,15 @@ class Gravity:
         )
 
     def follow(self, t_ns: int, rest_m_s2: Floats, air_c: float | None, tilt: Tilt, standing: bool) -> None:
-        """While a change or a fault is `standing`, the reference of a node that is far off stays, so it does not fade."""
+        """While a change or a fault is `standing`, a node that is far off keeps its reference, so it does not fade."""
         gap, warming, miss, error, slope = tilt.compared
-        # After a pause the reference would leap to the first reading, before the rule has had time to judge it.
-        held = tilt.far & (standing | (gap > 1))
-        self.last_day = np.where(np.isfinite(rest_m_s2) & (standing | ~held), t_ns / DAY_NS, self.last_day)
+        # After a pause every reference would leap to the first reading, before the rule has had time to judge it.
+        pause = np.where(np.isfinite(miss), np.maximum(gap - 1, 0), 0) + self.unwatched
+        held = (tilt.far & standing) | ((pause > 0) & (tilt.far.any() & (standing | (gap > 1))))
+        self.last_day = np.where(np.isfinite(rest_m_s2), t_ns / DAY_NS, self.last_day)
         taken = np.isfinite(miss) & ~held
+        self.unwatched = np.where(taken, 0, pause + (held & ~tilt.far) * np.minimum(gap, 1))
+        gap = np.minimum(gap, 1) + pause
         self.count += taken
         self.days += taken * np.minimum(gap, 1)
         pull = np.where(taken, np.minimum(np.maximum(miss, -_MOST_PULL * error), _MOST_PULL * error), 0)
