@@ -196,7 +196,7 @@ class _HeldOut:
         rules, ratios = self._rules(calibration), []
         for fold, means in sample:
             weighed, likelihood = rules[fold].healthy.weigh(means), rules[fold].likelihood
-            along, strengths = weighed.pulls @ likelihood.directions[-count:].T, likelihood.own_odds(weighed).strengths
+            along, strengths = likelihood.along(weighed.pulls)[:, -count:], likelihood.own_odds(weighed).strengths
             ratios.append(along**2 / (strengths[:, -count:] + 1e-30) / chi_square_limit(1))
         return np.maximum(_highest(ratios), _LEAST_SPREAD)
 

@@ -90,8 +90,8 @@ class Detector:
         """What a node's old mounting gave."""
         stack, own = self.rule.stack, np.isin(np.arange(len(self._layout.channels)), self._layout.nodes[node])
         parts: dict[Sense, Floats] = {"tilt": own, "lean": own, "gravity": own[self._layout.first_columns]}
-        parts |= {sense: np.tile(own[at], len(shapes)) for sense, (shapes, at) in self.baseline.senses.ratios().items()}
-        self._windows(history).forget(np.flatnonzero(stack.vector(parts)))
+        moved = stack.vector(parts) + np.append(own, False)[self.rule.healthy.column_of]
+        self._windows(history).forget(np.flatnonzero(moved))
 
     def examine(
         self,
@@ -108,7 +108,7 @@ class Detector:
         residual, unseen = rule.healthy.residual(measured.sensed.readings, now, tilt, history.unseen)
         earlier, history.unseen, unallowed = history.unseen, (now.t_ns, unseen), residual.values.copy()
         self._allow_for_works(residual, now.t_ns, works, history, verdict)
-        lost_odds = self._lost_odds(history, np.isnan(unallowed[self._modes]), measured.trusted & loaded)
+        lost_odds = self._lost_odds(history, np.isnan(unallowed[self._modes]), measured.trusted & ~tilt.far & loaded)
         setting = Setting(now, tilt.up, tilt.mrad_per_c)
         judgement = rule.judge(
             self._windows(history).add(now.t_ns, residual, verdict.level == "normal"), setting, lost_odds

@@ -11,14 +11,15 @@ import numpy as np
 
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances, Conditions
-from edge_agent.pipeline.detection.stack import DIRECTED, Stack
+from edge_agent.pipeline.detection.stack import Stack
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
 from firmware_bridge.samples import Bools, Floats
 
-DRAWS, MOST_DIRECTIONS = 128, 4
+MOST_DIRECTIONS = 4
+_DRAWS, _TILT_DRAWS = 256, 72
 
 
 @dataclass(frozen=True)
@@ -79,26 +80,24 @@ class Rows:
         return Rows(self.rows + other.rows, *map(np.concatenate, arrays))
 
 
-def damage_directions(senses: Senses, layout: Layout, stack: Stack) -> Floats:
-    """Draws for each of the `DIRECTED` senses: senses by draws by the width of a block.
+def damage_directions(senses: Senses, layout: Layout) -> list[Floats]:
+    """Draws by features, for each of the `DIRECTED` senses.
 
     A local loss lowers each mode by its squared curvature there, from nothing at a node of the mode to the most at its
-    crest. A seized bearing raises them likewise, and an alias may move either way. A support that moves tilts each node
-    about one axis, by more the nearer it is.
+    crest, and a loss throughout lowers all alike. A seized bearing raises them, and an alias may move either way. A
+    support that moves tilts each node about one axis, by more the nearer it is.
     """
     # The additive recurrence of square roots of primes fills the cube evenly, and is the same in every release.
     steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53])
-    phases, draws = np.outer(np.arange(1, DRAWS + 1), steps) % 1, np.arange(DRAWS)[:, None]
-    found = np.zeros((len(DIRECTED), DRAWS, stack.shape[1]))
-    if senses.modes:
-        foldable = senses.modes.foldable[senses.modes.tracked]
-        own = phases[:, : len(foldable)]
-        falls = np.sin(2 * np.pi * own) ** 2 * np.where(foldable & (own > 0.5), -1, 1) + 1e-3
-        found[0, :, : len(foldable)] = np.where(draws < DRAWS // 10, falls, -falls)
-    axes = np.concatenate([np.arange(len(columns)) for columns in layout.nodes.values()])
+    phases, draws = np.outer(np.arange(1, _DRAWS + 1), steps) % 1, np.arange(_DRAWS)[:, None]
+    foldable = senses.modes.foldable[senses.modes.tracked] if senses.modes else np.zeros(0, bool)
+    own = phases[:, : len(foldable)]
+    falls = np.where(draws % 10 == 1, 1 - draws / _DRAWS * own / 2, np.sin(2 * np.pi * own) ** 2 + 1e-3)
+    falls *= np.where(foldable & (phases[:, -1:] > 0.5), -1, 1) * np.where(draws % 10 == 0, -1, 1)
+    axes = np.concatenate([np.arange(width) for width in layout.widths])
     shares = 1.25 * phases[:, layout.node_numbers % len(steps)] - 0.25
-    found[1:, :, : len(axes)] = shares * (axes == draws % 3) * (-1) ** draws
-    return found
+    tilts = (shares * (axes == draws % 3) * (-1) ** draws)[:_TILT_DRAWS]
+    return [-falls, tilts, tilts]
 
 
 def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) -> Iterator[Row]:

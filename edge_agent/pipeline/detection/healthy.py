@@ -22,11 +22,11 @@ _AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short
 # vibration by its usual standard error.
 _UNEVEN = 0.003
 _PER_UNSEEN_C = 0.0003  # of each frequency, either way: bearings and members have their own answers to heat
-_UNEVEN_FROST = 0.25
+_UNEVEN_FROST = 0.12
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 # One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
 _TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 8.0), 15.0
-_WANDER_DRAWS = 25.0  # a year shows about this many, so the mean of any window has Student's tails too
+_WANDER_DRAWS = 40.0  # a year shows about this many, so the mean of any window has Student's tails too
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,13 @@ class Healthy:
         self._ratios = stack.vector({sense: shapes.ravel() for sense, (shapes, _) in baseline.ratios().items()})
         ratios = self._ratios.reshape(stack.shape)
         self._is_ratio = ratios.any(axis=1)
-        gain = _AGEING_GAIN * (1 + 3 * baseline.conditions.coverage.shortness) if baseline.conditions else 0.0
+        shortness = baseline.conditions.coverage.shortness if baseline.conditions else 1.0
+        gain = _AGEING_GAIN * (1 + 3 * shortness)
+        # By feature, the channel whose mounting moves it, or -1.
+        columns = {sense: np.tile(at, len(shapes)) for sense, (shapes, at) in baseline.ratios().items()}
+        if predictor := baseline.senses.predictor:
+            columns["predictor"] = np.flatnonzero(predictor.channels).repeat(LAGS)
+        self.column_of = stack.vector(columns, -1).astype(int)
         # A ratio has no size of its own.
         allowed = ratios[:, :, None] * ratios[:, None] * (1 + gain**2 * self._eye)
         allowed += stack.blocks({sense: _TRAFFIC.get(sense, 0) * one.usual_noise for sense, one in scatters.items()})
@@ -90,7 +96,9 @@ class Healthy:
         self._own_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape)[: len(DIRECTED)].clip(1), *_TAILS)
         self._block_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape).max(axis=1).clip(1), *_TAILS)
         self._block_tails[: len(DIRECTED)] = 1e12  # each of their features has a tail of its own
-        self._most_tails = np.where(self.learned.reshape(stack.shape).any(axis=1), _WANDER_DRAWS, 1e12)
+        self._most_tails = np.where(
+            self.learned.reshape(stack.shape).any(axis=1), _WANDER_DRAWS * (1 + 2 * shortness), 1e12
+        )
         scales, ones = baseline.calibration.scales, np.ones(len(WINDOWS) + 1)
         self.scales = np.column_stack([scales.get(sense, ones) for sense in self.stack.senses])  # windows by senses
 
@@ -128,9 +136,8 @@ class Healthy:
             if unseen := conditions.unseen_weather(now, values[at], variances[at], earlier):
                 values[at] -= unseen
                 lasting += (unseen * self._per_unseen) ** 2
-        if predictor := self._baseline.senses.predictor if "predictor" in self.stack.at else None:
-            # An axis that has turned hears other modes.
-            lasting[self.stack.at["predictor"]] += np.repeat(tilt.turned_rad[predictor.channels] ** 2, LAGS)
+        if tilt.far.any():
+            lasting += np.append(tilt.turned_rad, 0)[self.column_of] ** 2
         values[self._gravity], variances[self._gravity], lasting[self._gravity] = tilt.residuals
         return Residual(values, variances, context), unseen
 

@@ -32,25 +32,24 @@ class Explained:
 
 
 class Likelihood:
-    def __init__(self, stack: Stack, drawn: Floats, placed: Floats, spreads: Floats | None) -> None:
+    def __init__(self, stack: Stack, drawn: list[Floats], placed: Floats, spreads: Floats | None) -> None:
         """Takes `damage_directions`, and the stacked directions of a change at each place of the beam."""
-        self._stack, (senses, self._draws, width) = stack, drawn.shape
-        self._squared = np.ascontiguousarray(
-            (drawn[..., None] * drawn[..., None, :]).reshape(senses, self._draws, -1).mT
-        )
-        self._placed = np.ascontiguousarray(placed.T).reshape(*stack.shape, len(placed))
-        self.directions = np.vstack([np.zeros((senses * self._draws, stack.size)), placed])
-        for at, own in enumerate(drawn):
-            self.directions[at * self._draws : (at + 1) * self._draws, at * width : (at + 1) * width] = own
+        self._stack, (blocks, width) = stack, stack.shape
         self._members = np.repeat(stack.members, width, axis=0)
+        # Features by draws, and the products of each draw's features with each other.
+        self._drawn = [np.pad(own, ((0, 0), (0, width - own.shape[1]))).T.copy() for own in drawn]
+        self._squared = [(own[:, None] * own).reshape(width * width, -1) for own in self._drawn]
+        self._placed = np.ascontiguousarray(placed.T)
+        self._placed_blocks = self._placed.reshape(blocks, width, len(placed))
         # Each set of directions is one row of the table, whose likelihood is their mean.
-        self._firsts = np.arange(senses + bool(len(placed))) * self._draws
-        self._counts = np.diff(self._firsts, append=len(self.directions))
-        self._spreads = np.ones((len(WINDOWS) + 1, len(self.directions)))
-        self._spreads[:, senses * self._draws :] = 1 if spreads is None else spreads
+        self._counts = np.array([len(own) for own in (*drawn, placed) if len(own)])
+        self._firsts = np.cumsum(self._counts) - self._counts
+        self._spreads = np.full((len(WINDOWS) + 1, self._counts.sum()), 2.0)
+        if spreads is not None:
+            self._spreads[:, self._firsts[-1] :] *= spreads
         changes = [BRIDGE[sense] for sense in stack.senses]
         directed, self._anyhow, self._traffic = np.array([[c.directed, c.anyhow, c.traffic] for c in changes]).T
-        self._prices = np.log(self._counts) + np.append(directed[:senses], 0)[: len(self._counts)]
+        self._prices = np.log(self._counts) + np.append(directed[: len(drawn)], 0)[: len(self._counts)]
         # The leading sense costs nothing, so its odds need no term for leaving it unchanged.
         self._unchanged = np.where(np.minimum(directed, self._anyhow) == 0, -np.inf, 0)
         self._gravity = np.isin(stack.senses, ["tilt", "lean", "slow"])  # of which the beam's rows say nothing
@@ -58,16 +57,23 @@ class Likelihood:
     def own_odds(self, weighed: Weighed) -> Odds:
         """With no rival."""
         windows, precision = len(weighed.pulls), weighed.precision
-        drawn = precision[:, : len(DIRECTED)].reshape(windows, len(DIRECTED), -1).swapaxes(0, 1) @ self._squared
-        placed = np.einsum("wbir,bir->wr", precision @ self._placed, self._placed)
-        strengths = np.hstack([*drawn, placed])
+        drawn = [precision[:, at].reshape(windows, -1) @ squared for at, squared in enumerate(self._squared)]
+        placed = np.einsum("wbir,bir->wr", precision @ self._placed_blocks, self._placed_blocks)
+        strengths = np.concatenate([*drawn, placed], axis=1)
         return self._odds(
-            weighed.squares, weighed.freedom, weighed.pulls @ self.directions.T, strengths, self._spreads[:windows]
+            weighed.squares, weighed.freedom, self.along(weighed.pulls), strengths, self._spreads[:windows]
+        )
+
+    def along(self, stacked: Floats) -> Floats:
+        """The product of each of some vectors with each draw, and then with each place's direction."""
+        blocks = stacked.reshape(len(stacked), *self._stack.shape)
+        return np.concatenate(
+            [*(blocks[:, at] @ own for at, own in enumerate(self._drawn)), stacked @ self._placed], axis=1
         )
 
     def _odds(self, squares: Floats, freedom: Floats, along: Floats, strengths: Floats, spreads: Floats) -> Odds:
         """The size of a change is the one that fits best, so a larger change never has lower odds."""
-        each = np.maximum(along, 0) ** 2 / (2 * spreads * np.abs(strengths) + 1e-30)
+        each = np.maximum(along, 0) ** 2 / (spreads * np.abs(strengths) + 1e-30)
         most = np.maximum.reduceat(each, self._firsts, axis=1)
         each = np.exp(np.maximum(each - most.repeat(self._counts, axis=1), -50))
         rows = most + np.log(np.add.reduceat(each, self._firsts, axis=1)) - self._prices
@@ -117,7 +123,7 @@ class Likelihood:
             for axes, shrunk in reversed(whitenings):
                 probes -= probes @ axes.T @ shrunk
             probes = (probes.reshape(-1, blocks, width).swapaxes(0, 1) @ whiten.mT).swapaxes(0, 1).reshape(probes.shape)
-            along = (probes @ self.directions.T).reshape(len(top), 1 + MOST_DIRECTIONS, -1)
+            along = self.along(probes).reshape(len(top), 1 + MOST_DIRECTIONS, -1)
             weakened = strengths - np.sum(along[:, 1:] ** 2, axis=1)
             odds = self._odds(squares[top], freedom, along[:, 0], weakened, self._spreads[window])
             changed += (fits[top] + odds.total).tolist()

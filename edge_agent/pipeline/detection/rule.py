@@ -20,7 +20,7 @@ _WANDER_DAYS, _MOST_DRIFTED = (
     40.0,
     0.6,
 )  # in which slow wander forgets itself, and the share beyond which a step is no news
-_ODD_PASSAGE = 10.0  # nats
+_ODD_PASSAGE = 20.0  # nats
 _NAMING_WINDOW = WINDOWS.index(4)
 # A change is a new one if it adds this share of the told one in the same direction, or this share in another.
 _FURTHER, _OTHER = 0.8, 0.6
@@ -50,7 +50,7 @@ class Rule:
     def __init__(self, baseline: Baseline, layout: Layout) -> None:
         self.baseline, self._layout, self.healthy = baseline, layout, Healthy(baseline, layout)
         self.stack = self.healthy.stack
-        self.directions = damage_directions(baseline.senses, layout, self.stack)
+        self.directions = damage_directions(baseline.senses, layout)
         placed = self.stack.vector(baseline.placed).reshape(-1, self.stack.size)[: None if baseline.placed else 0]
         self.likelihood = Likelihood(self.stack, self.directions, placed, baseline.calibration.spreads)
         self._sensor_rows: dict[bytes, Rows] = {}

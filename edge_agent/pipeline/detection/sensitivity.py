@@ -53,7 +53,7 @@ def least_fall_percent(rule: Rule, judgement: Judgement, mode: int, limit: float
     """
     if not judgement.weighed.means.counts[-1, mode]:
         return None
-    falls = -rule.directions[0, :, mode]
+    falls = -rule.directions[0][:, mode]
     strengths = judgement.own.strengths[-1, : len(falls)]
     ranked = np.sort((strengths / falls**2)[falls > 0.5])
     fall = (math.sqrt(limit**2 + _SEARCH) + _MARGIN) / math.sqrt(ranked[int((1 - _PATTERNS) * len(ranked))])

@@ -20,6 +20,7 @@ _LEAST_MRAD = 0.08
 _PER_C_MRAD = 0.5  # what temperature may do to an axis before that has been learnt
 _PER_DAY_MRAD, _FIRST_DAY_MRAD = 24.0, 3.0  # how fast and how far the first sunrise may move it
 _MOST_PULL = 3.0  # standard deviations by which one segment may move the reference
+_OFF_LEVEL_RAD = 0.02  # a usual mounting with its offsets. Gravity shows this share of a turn about the vertical
 _AGEING_MRAD, _AGEING_DAYS, _MOST_AGEING_MRAD = 1.0, 180.0, 2.0
 _SLOPE_ERROR = 0.3  # of what was learnt over days, when it is taken across seasons
 _BLIND_C, _SEASON_PER_SCATTER = 5.0, 5.0  # with no thermometer
@@ -35,7 +36,7 @@ class Tilt:
     far: Bools  # the node is well off its reference
     # Of the senses tilt, lean and gravity, one after another: values, the segment's variances, and lasting ones.
     residuals: Floats
-    compared: Floats  # days since the last reading, degrees above the reference, the miss, its error, and the slope
+    compared: Floats  # days since the last reading, warming, the miss, its error, the slope, and the node's move
 
     @property
     def mrad_per_c(self) -> Floats:
@@ -45,8 +46,8 @@ class Tilt:
     @property
     def turned_rad(self) -> Floats:
         """How far each axis may have turned. A level one may have done so about the vertical, which hardly shows."""
-        turned: Floats = np.nanmax(np.abs(self.mrad) * self.far, initial=0) * self.far / 1000
-        return np.where(self.up**2 < 0.5, 50 * turned, turned)
+        turned: Floats = self.compared[5] * self.far / 1000
+        return np.where(self.up**2 < 0.5, turned / _OFF_LEVEL_RAD, turned)
 
 
 @dataclass
@@ -129,7 +130,7 @@ class Gravity:
             0
         ] @ same_node > _FAR
         crept = np.fmax(np.abs(mrad[1]), 0) ** 2 / variances[1] @ same_node > _FAR / 2
-        compared = np.array([gap, warmings[0], misses[0], np.sqrt(variances[0]), slope])
+        compared = np.array([gap, warmings[0], misses[0], np.sqrt(variances[0]), slope, np.hypot(lengths[0], along[0])])
         return Tilt(
             mrad[0],
             mrad[0] + crept * mrad[1],
@@ -141,7 +142,7 @@ class Gravity:
 
     def follow(self, t_ns: int, rest_m_s2: Floats, air_c: float | None, tilt: Tilt, standing: bool) -> None:
         """While a change or a fault is `standing`, a node that is far off keeps its reference, so it does not fade."""
-        gap, warming, miss, error, slope = tilt.compared
+        gap, warming, miss, error, slope, _ = tilt.compared
         # After a pause every reference would leap to the first reading, before the rule has had time to judge it.
         pause = np.where(np.isfinite(miss), np.maximum(gap - 1, 0), 0) + self.unwatched
         held = (tilt.far & standing) | ((pause > 0) & (tilt.far.any() & (standing | (gap > 1))))
