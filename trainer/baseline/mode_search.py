@@ -98,7 +98,9 @@ def find_modes(
     """Takes the poles of healthy segments, and the modes identified from many together, on the `sound` channels."""
     decimations, pool, recurring = _best_bands(sightings, int(sound.sum()), rate_hz)
     recurring = [mode for mode in recurring if not identified.is_machine(mode.frequency_hz, mode.damping_ratio)]
-    modes = [mode for mode in recurring if not any(_echoes(mode, other) for other in recurring)]
+    modes: list[_Mode] = []
+    for mode in sorted(recurring, key=lambda one: -one.amplitude_m_s2):
+        modes += [] if any(_echoes(mode, other) for other in modes) else [mode]
     refused, faint = {}, []
     for at in np.argsort(-identified.prominence):
         hz = float(identified.frequency_hz[at])

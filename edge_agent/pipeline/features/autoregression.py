@@ -70,7 +70,8 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
         # Footsteps are so regular that the fit has learned them. A fit to the segment's end has not.
         ending = np.arange(len(weights)) > (1 - _ENDING) * len(weights)
         weights = reweighted(weights * ending, order + _SPARE_STATES)
-    if not long:
+    # A record that starts with a blow has no load in it, only a ring-down that is not quite linear.
+    if not long and weights[0] > 0.5:
         weights = _closed(weights)
     return Autoregression(rows, *_fit(rows, width, weights), weights, energies)
 

@@ -18,7 +18,7 @@ _CERTAIN = 20.0  # as a chi-square
 _LEAST_SKEW_SAMPLES, _LEAST_RATE_ERROR = 0.5, 0.004
 IN_STEP = 0.2  # a likeness of the nodes' spectra that no wrong rate would leave
 _OCTAVES = 4  # of the spectrum, from the top down
-_SMOOTHING_BINS = 15
+_SMOOTHING_BINS = 5  # so few that the shoulders of tall peaks, which are alike at any stretch, are taken out
 _CLEAR = 6.0  # standard deviations, of the likeness of two unrelated spectra
 
 
