@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ _LEAST_ORDER, _SPARE_ORDER = 30, 14  # states beyond the modes' own, for the loa
 _CLEARLY_BETTER = 1.5
 _MOSTLY = 0.9  # of the segments must be long enough for a band
 _LEAST_DAMPING, _MOST_DAMPING = 0.0015, 0.12  # less is a machine, or the rhythm of the coaches
+_CLOSE_RATIO, _LOW_SHARE = 2.2, 0.1  # between two frequencies; and of the rate, below which a fit remembers few cycles
 _MOST_POLES = 3000
 _FOLDABLE_SHARE = 0.42  # of the rate: where a usual anti-alias filter begins to let the far side through
 
@@ -122,7 +123,15 @@ def find_modes(
     habits = Habits(*(np.array([getattr(mode, field.name) for mode in modes]) for field in fields(Habits)))
     order = min(max(2 * len(modes) + _SPARE_ORDER, _LEAST_ORDER), FULL_ORDER)
     found = ModeSet(found_hz, parts[:, 0], parts[:, 1], foldable, tracked, round(ringing), order, decimations, habits)
+    found = replace(found, close_hz=_close_hz(found, rate_hz / decimations[-1]))
     return Candidates(found, tuple(identified.frequency_hz.tolist()), refused)
+
+
+def _close_hz(modes: ModeSet, rate_hz: float) -> float:
+    """Damage may bring a mode down onto a lower one of like shape."""
+    hz, shapes = modes.tracked_hz, modes.shapes[modes.tracked]
+    above = (hz[:, None] > hz) & (hz[:, None] < _CLOSE_RATIO * hz) & ((shapes @ shapes.T) ** 2 > _SAME_MAC)
+    return float(hz.max(initial=0, where=above.any(axis=1) & (hz < _LOW_SHARE * rate_hz)))
 
 
 def _best_bands(

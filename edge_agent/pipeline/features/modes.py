@@ -43,6 +43,7 @@ class ModeSet:
     order: int = FULL_ORDER  # the states that a segment's poles are given
     decimations: tuple[int, ...] = (1,)  # of the copies that the poles are found in, in rising order
     habits: Habits | None = None
+    close_hz: float = 0.0  # the highest of the low modes that are so alike in shape that they may be taken for one
 
     @property
     def tracked_hz(self) -> Floats:
@@ -50,7 +51,9 @@ class ModeSet:
 
     def poles_of(self, vibration: Vibration, usable: Bools) -> Poles:
         """Their shapes have every channel, with 0 for one that is not usable."""
-        poles = poles_in_bands(vibration.only(usable), self.decimations, self.ringing_samples, self.order)
+        poles = poles_in_bands(
+            vibration.only(usable), self.decimations, self.ringing_samples, self.order, self.close_hz
+        )
         shapes = np.zeros((len(poles.shapes), len(usable)), complex)
         shapes[:, usable] = poles.shapes
         return Poles(poles.frequency_hz, poles.damping_ratio, poles.error, poles.amplitude_m_s2, shapes)

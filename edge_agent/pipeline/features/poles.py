@@ -47,10 +47,13 @@ class Poles:
         return Poles(*(part[which] for part in vars(self).values()))
 
 
-def find_poles(vibration: Vibration, ringing_samples: int = MOST_LAGS, order: int = FULL_ORDER) -> Poles:
+def find_poles(
+    vibration: Vibration, ringing_samples: int = MOST_LAGS, order: int = FULL_ORDER, close_hz: float = 0.0
+) -> Poles:
     """At most half of `order` poles, and the ring-down's other peaks. Samples that any channel lacks are left out.
 
     A fit that remembers for longer than the bridge rings still hears the load when the ring-down is over.
+    Modes of like shape up to `close_hz` get a closer look.
     """
     values, lost = vibration.values[:, -_MOST_SAMPLES:], np.logical_or.reduce(vibration.lost[:, -_MOST_SAMPLES:])
     directions = _directions(values)
@@ -68,7 +71,7 @@ def find_poles(vibration: Vibration, ringing_samples: int = MOST_LAGS, order: in
     roots = Roots(exponents, *_errors_and_amplitudes(fit, exponents, left * lengths, dual / lengths), shapes / lengths)
     if (rows := _ring_down(fit.weights, fit.energies)).stop:
         ticks = whole.nonzero()[0][rows]
-        roots = sharpen(fit.rows[-width:, rows], ticks - ticks[0], roots)
+        roots = sharpen(fit.rows[-width:, rows], ticks - ticks[0], roots, 2 * np.pi * close_hz / vibration.rate_hz)
     exponents, error, amplitude_m_s2, shapes = roots
     rad_per_sample = np.abs(exponents)
     frequency_hz, damping = rad_per_sample * (vibration.rate_hz / (2 * np.pi)), -exponents.real / rad_per_sample
@@ -76,10 +79,14 @@ def find_poles(vibration: Vibration, ringing_samples: int = MOST_LAGS, order: in
 
 
 def poles_in_bands(
-    vibration: Vibration, decimations: Sequence[int], ringing_samples: int = MOST_LAGS, order: int = FULL_ORDER
+    vibration: Vibration,
+    decimations: Sequence[int],
+    ringing_samples: int = MOST_LAGS,
+    order: int = FULL_ORDER,
+    close_hz: float = 0.0,
 ) -> Poles:
     """A low mode is measured on a decimated copy, where the fit's short memory holds enough of its cycles."""
-    bands = {d: find_poles(vibration.decimated(d), ringing_samples // d, order) for d in decimations}
+    bands = {d: find_poles(vibration.decimated(d), ringing_samples // d, order, close_hz) for d in decimations}
     return merged(bands, vibration.rate_hz)
 
 

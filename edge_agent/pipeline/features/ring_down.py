@@ -10,6 +10,7 @@ import numpy as np
 from numpy import fft
 from numpy.typing import NDArray
 
+from edge_agent.pipeline.features.close_modes import close_exponents
 from firmware_bridge.samples import Floats, Ints
 
 Complexes = NDArray[np.complexfloating]
@@ -36,11 +37,16 @@ class Roots(NamedTuple):
     shapes: Complexes  # poles by channels, of unit length
 
 
-def sharpen(samples: Floats, ticks: Ints, roots: Roots) -> Roots:
-    """Replaces those that the ring-down shows better, and adds its other peaks. `samples` are channels by ticks."""
-    clear, slow = roots.error < _MOST_FIRST_ERROR, roots.exponents.imag < _FASTEST_RAD
+def sharpen(samples: Floats, ticks: Ints, roots: Roots, close_rad: float = 0.0) -> Roots:
+    """Replaces those that the ring-down shows better, and adds its other peaks. `samples` are channels by ticks.
+
+    Modes of like shape may lie close together up to `close_rad` per sample.
+    """
     spectra = _spectra(samples, ticks)
     peaks = _peaks(spectra)
+    if close_rad:
+        roots, peaks = _parted(roots, peaks, *close_exponents(samples, ticks, close_rad))
+    clear, slow = roots.error < _MOST_FIRST_ERROR, roots.exponents.imag < _FASTEST_RAD
     at, known = (clear & slow).nonzero()[0], len(roots.error)
     at = np.concatenate([at[roots.error[at].argsort()], np.arange(known, known + len(peaks.error))])
     exponents, error, amplitude, shapes = Roots._make(map(np.concatenate, zip(roots, peaks, strict=True)))
@@ -67,6 +73,14 @@ def sharpen(samples: Floats, ticks: Ints, roots: Roots) -> Roots:
     amplitude[at[new]] = sharp.amplitude[new]
     kept = amplitude > 0
     return Roots(exponents[kept], error[kept], amplitude[kept], shapes[kept])
+
+
+def _parted(roots: Roots, peaks: Roots, close: Complexes, below_rad: float) -> tuple[Roots, Roots]:
+    """The `close` exponents take the place of all below that frequency, as starts with no amplitude or shape yet."""
+    roots, peaks = (Roots._make(part[each.exponents.imag > below_rad] for part in each) for each in (roots, peaks))
+    none = np.zeros(len(close))
+    starts = close, none + 4 * _BLURRED_ERROR, none, np.zeros((len(close), roots.shapes.shape[1]))
+    return roots, Roots._make(map(np.concatenate, zip(starts, peaks, strict=True)))
 
 
 def _spectra(samples: Floats, ticks: Ints) -> Complexes:
