@@ -34,7 +34,7 @@ _LEAST_PRESENCE = 0.3
 _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
 _MOST_ROTATION_ERROR = 0.1
 _STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
-_LEAST_NARROWING, _LEAST_SPREAD, _SCALED_SEGMENTS = 0.3, 0.7, 400
+_LEAST_NARROWING, _LEAST_SPREAD, _SCALED_SEGMENTS = 0.3, 0.8, 400
 _CHANCE_PEAK = 4.0  # of a stretch, once the wander that a short baseline did not show has come
 # Of the Gumbel law. A chi-square's is 2, but a year gives only some 25 draws of the wander from which to know its size.
 _LEAST_TAIL = 3.2
@@ -160,16 +160,16 @@ class _HeldOut:
     def calibration(self, shortness: float, per_year: float) -> Calibration:
         recent, every = self._rules(Calibration())[0].healthy.start(), 1 + len(self.folds) // _SCALED_SEGMENTS
         means = (
-            recent.add(one.now.t_ns, residual, calm=False)
+            recent.add(one.now.t_ns, residual, "alarm")
             for one, residual in zip(self.examples, self.residuals, strict=True)
         )
         sample = list(islice(zip(self.folds, means, strict=True), 0, None, every))
         found = Calibration(self._scales(sample, shortness))
-        found = replace(found, spreads=self._spreads(sample, found))
+        found = replace(found, spreads=self._spreads(sample, found, shortness))
         rules, judged = self._rules(found), [(0.0, 0.0)]
         recent = rules[0].healthy.start()
         for fold, example, residual in zip(self.folds, self.examples, self.residuals, strict=True):
-            latest = recent.add(example.now.t_ns, residual, calm=judged[-1][1] < found.watch(1))
+            latest = recent.add(example.now.t_ns, residual, "normal" if judged[-1][1] < found.watch(1) else "watch")
             judgement = rules[fold].judge(latest, Setting(example.now, example.tilt.up, example.tilt.mrad_per_c))
             judged.append((judgement.di, judgement.evidence))
         di, evidence = np.array(judged[1:]).T
@@ -189,7 +189,7 @@ class _HeldOut:
         least = {sense: 1 if sense in ("modes", "predictor") else max(shortness, _LEAST_NARROWING) for sense in shown}
         return {sense: 1 / np.maximum(shown[sense], least[sense]) for sense in self.fitted[0].scatters}
 
-    def _spreads(self, sample: list[tuple[int, Means]], calibration: Calibration) -> Floats | None:
+    def _spreads(self, sample: list[tuple[int, Means]], calibration: Calibration, shortness: float) -> Floats | None:
         """The wander of a real deck or bearing moves all senses at once, as a change there would."""
         if not (count := len(next(iter(self.fitted[0].placed.values()), ()))):
             return None
@@ -198,7 +198,7 @@ class _HeldOut:
             weighed, likelihood = rules[fold].healthy.weigh(means), rules[fold].likelihood
             along, strengths = likelihood.along(weighed.pulls)[:, -count:], likelihood.own_odds(weighed).strengths
             ratios.append(along**2 / (strengths[:, -count:] + 1e-30) / chi_square_limit(1))
-        return np.maximum(_highest(ratios), _LEAST_SPREAD)
+        return np.maximum(_highest(ratios), _LEAST_SPREAD) * (1 + shortness)
 
 
 def _highest(ratios: list[Floats]) -> Floats:

@@ -110,9 +110,7 @@ class Detector:
         self._allow_for_works(residual, now.t_ns, works, history, verdict)
         lost_odds = self._lost_odds(history, np.isnan(unallowed[self._modes]), measured.trusted & ~tilt.far & loaded)
         setting = Setting(now, tilt.up, tilt.mrad_per_c)
-        judgement = rule.judge(
-            self._windows(history).add(now.t_ns, residual, verdict.level == "normal"), setting, lost_odds
-        )
+        judgement = rule.judge(self._windows(history).add(now.t_ns, residual, verdict.level), setting, lost_odds)
 
         outside = conditions.outside(now) if conditions else None
         if not outside and abs(unseen) > self._outside_shift:
@@ -152,7 +150,7 @@ class Detector:
                 parts = stack.vector({sense: rows[age] for sense, rows in kept.items() if age < len(rows)}, np.nan)
                 context = np.zeros(healthy.context_size)
                 healthy.parts(context)[0][:] = np.nan_to_num(parts[2] ** 2 + parts[3] ** 2)
-                history.windows.add(0, Residual(parts[0], parts[1] ** 2, context), calm=False)
+                history.windows.add(0, Residual(parts[0], parts[1] ** 2, context), "watch")
             history.recent = {}
         return history.windows
 

@@ -3,7 +3,6 @@
 Prices are in nats: minus the log of a row's prior odds. A new kind of trouble is a new row.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -151,7 +150,7 @@ def thermometer_rows(
     read: Floats,
     slopes: Floats,
     tilt_per_c: Floats,
-    step_days: float | None,
+    step: bool,
 ) -> Iterator[Row]:
     """The deck is at another of the temperatures that the baseline saw, and one that suits the season.
 
@@ -166,9 +165,9 @@ def thermometer_rows(
         read_c = float(weather.smoothed_c[climate.lags[1]])
         # It is sooner a little wrong than far. An error that stands makes no step, unless frost comes or goes.
         prices += np.minimum(((true_c - read_c) / 6) ** 2 / 2, 3)
-        if step_days is not None:
+        if step:
             mild = np.minimum(true_c, read_c) > (-np.inf if climate.frost_c is None else climate.frost_c + 4)
-            prices += 12 * math.exp(-step_days / 4) * mild
+            prices += 10 * mild
         # A reading that has leapt, or is unlikely for the season, is suspect.
         prices = np.maximum(prices - weather.leap - float(climate.unusual(np.array(read_c), now.t_ns)), unusual + 4)
     thermal = terms.shape[2]

@@ -21,11 +21,12 @@ _AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short
 # Unseen weather that moves all frequencies by 1 % may move each by this much more or less, and any other feature of the
 # vibration by its usual standard error.
 _UNEVEN = 0.003
-_PER_UNSEEN_C = 0.0003  # of each frequency, either way: bearings and members have their own answers to heat
+_UNSEEN_SLOPE = 0.7
+_PER_UNSEEN_C = 0.0005  # of each frequency, either way: bearings and members have their own answers to heat
 _UNEVEN_FROST = 0.12
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 # One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
-_TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 8.0), 15.0
+_TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 4.0), 15.0
 _WANDER_DRAWS = 40.0  # a year shows about this many, so the mean of any window has Student's tails too
 
 
@@ -67,6 +68,8 @@ class Healthy:
         self._frosty = bool(
             baseline.conditions and baseline.conditions.climate and baseline.conditions.climate.frost_c is not None
         )
+        # Beyond the temperatures that were seen, a feature may go on as it did within them, or not.
+        self._per_unseen_c = np.hypot(self.slopes[:2].sum(axis=0) / 10 * _UNSEEN_SLOPE, _PER_UNSEEN_C * self.slopes[-1])
         self.usual_errors = stack.vector({sense: scatter.usual_errors for sense, scatter in scatters.items()})
         self._per_unseen = 100 * self.usual_errors
         self._per_unseen[self._modes], self._per_unseen[self.steady_modes] = 1, 100 * _UNEVEN
@@ -131,7 +134,7 @@ class Healthy:
             if self._frosty:
                 lasting += _UNEVEN_FROST**2 * np.vecdot(doubt[2:4, 2:4] @ self.slopes[2:4], self.slopes[2:4], axis=0)
             if excess_c := conditions.excess_c(now):
-                lasting[self._modes] += (_PER_UNSEEN_C * excess_c) ** 2
+                lasting += (self._per_unseen_c * excess_c) ** 2
             at = self.steady_modes
             if unseen := conditions.unseen_weather(now, values[at], variances[at], earlier):
                 values[at] -= unseen
@@ -147,8 +150,17 @@ class Healthy:
         doubt = context[..., size + terms : -1].reshape(*context.shape[:-1], terms, terms)
         return context[..., :size], context[..., size : size + terms], doubt, context[..., -1:]
 
+    def weigh_step(self, means: Means, drifted: float) -> Weighed:
+        """From the level before, since when this share of the wander may have come in."""
+        assert means.before
+        before, known, context = means.before, (means.counts > 0) * self.learned, means.context.copy()
+        (lasting, _, doubt, _), (lasted, _, doubted, _) = self.parts(context), self.parts(before.context)
+        lasting += lasted * self.learned
+        doubt[np.trace(doubt, axis1=1, axis2=2) < np.trace(doubted)] = doubted
+        values, variances = means.values - known * before.values, means.variances + known * before.variances
+        return self.weigh(Means(values, variances, means.counts, context), drifted)
+
     def weigh(self, means: Means, drifted: float | None = None) -> Weighed:
-        """For a step from the level before, give the share of the wander that may have `drifted` in since then."""
         stack, windows = self.stack, len(means.values)
         shape = windows, *stack.shape
         values, counts, errors = (

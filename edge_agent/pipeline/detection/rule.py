@@ -16,10 +16,7 @@ from firmware_bridge.samples import Floats
 
 _WORTH_EXPLAINING = 2.5  # nats. Rivals can only lower the odds, and these are below any threshold already
 _WORTH_A_STEP = 1.0  # a step counts only where it leads away from the baseline
-_WANDER_DAYS, _MOST_DRIFTED = (
-    40.0,
-    0.6,
-)  # in which slow wander forgets itself, and the share beyond which a step is no news
+_STEP_DAYS, _WANDER_DAYS = 4.0, 40.0  # for which a level can show a step, and in which slow wander forgets itself
 _ODD_PASSAGE = 20.0  # nats
 _NAMING_WINDOW = WINDOWS.index(4)
 # A change is a new one if it adds this share of the told one in the same direction, or this share in another.
@@ -59,38 +56,30 @@ class Rule:
         """`lost_odds` are those of the modes that no longer show."""
         weighed = self.healthy.weigh(means)
         own = self.likelihood.own_odds(weighed)
-        found = self._explained(weighed, own, own.total, setting, None)
+        found = self._explained(weighed, own, own.total, setting, False)
         window = max(found, key=lambda at: found[at].odds)
         best, rivals = found[window], found[_NAMING_WINDOW].rivals if _NAMING_WINDOW in found else ()
-        if (before := means.before) and setting.now and (away := own.total > _WORTH_A_STEP).any():
-            days = abs(setting.now.t_ns - before.t_ns) / DAY_NS
-            drifted = -2 * math.expm1(-days / _WANDER_DAYS)
-            if drifted < _MOST_DRIFTED:
-                known = (means.counts > 0) * self.healthy.learned
-                values, variances = means.values - known * before.values, means.variances + known * before.variances
-                step = self.healthy.weigh(replace(means, values=values, variances=variances), drifted)
-                step_odds = self.likelihood.own_odds(step)
-                for at, one in self._explained(
-                    step, step_odds, step_odds.total * away, setting, days, best.odds
-                ).items():
-                    window, best = (at, one) if one.odds > best.odds else (window, best)
+        days = abs(setting.now.t_ns - means.before.t_ns) / DAY_NS if setting.now and means.before else math.inf
+        if days < _STEP_DAYS and (away := own.total > _WORTH_A_STEP).any():
+            step = self.healthy.weigh_step(means, 2 * days / _WANDER_DAYS)
+            step_odds = self.likelihood.own_odds(step)
+            for at, one in self._explained(step, step_odds, step_odds.total * away, setting, True, best.odds).items():
+                window, best = (at, one) if one.odds > best.odds else (window, best)
         shares = best.by_sense.copy()
         shares[0] += lost_odds
         di, evidence = (as_distance(odds + lost_odds) for odds in (own.total[0], best.odds))
         return Judgement(weighed, own, di, evidence, window, shares, rivals)
 
     def _explained(
-        self, weighed: Weighed, own: Odds, most: Floats, setting: Setting, step_days: float | None, least: float = 0.0
+        self, weighed: Weighed, own: Odds, most: Floats, setting: Setting, step: bool, least: float = 0.0
     ) -> dict[int, Explained]:
         """By window. Rivals only lower the odds, so one whose `most` is under the best so far is passed over."""
         found = {}
         for at in np.argsort(-most).tolist():
             if most[at] <= _WORTH_EXPLAINING:
                 found[at] = Explained(_credited(float(most[at]), at), own.by_sense[at])
-            elif _credited(most[at], at) > least or (at == _NAMING_WINDOW and step_days is None):
-                one = self.likelihood.explain(
-                    weighed, at, self._table(setting, weighed.means.context[at], step_days), own
-                )
+            elif _credited(most[at], at) > least or (at == _NAMING_WINDOW and not step):
+                one = self.likelihood.explain(weighed, at, self._table(setting, weighed.means.context[at], step), own)
                 found[at] = replace(one, odds=_credited(one.odds, at))
                 least = max(least, found[at].odds)
         return found
@@ -111,7 +100,7 @@ class Rule:
         values = (means.values - (product / size).clip(0, 1) @ members.T * change) * new
         return replace(means, values=values, variances=means.variances + told[1] * (means.counts > 0), before=None)
 
-    def _table(self, setting: Setting, context: Floats, step_days: float | None) -> Rows:
+    def _table(self, setting: Setting, context: Floats, step: bool) -> Rows:
         if (key := (setting.up.round(1) + 0.0).tobytes()) not in self._sensor_rows:
             rows = list(sensor_rows(self.baseline, self._layout, self.stack, setting.up))
             self._sensor_rows = {key: Rows.of(rows, self.stack)}
@@ -120,7 +109,7 @@ class Rule:
             return self._sensor_rows[key]
         tilts = self.stack.vector({"tilt": np.nan_to_num(setting.mrad_per_c)})
         terms = self.healthy.parts(context)[1][:-1]
-        rows = list(thermometer_rows(conditions, now, terms, self.healthy.slopes[:-1], tilts, step_days))
+        rows = list(thermometer_rows(conditions, now, terms, self.healthy.slopes[:-1], tilts, step))
         return self._sensor_rows[key] + Rows.of(rows, self.stack)
 
 

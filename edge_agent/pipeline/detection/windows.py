@@ -1,6 +1,6 @@
 """The recent residuals, and their Student-t means over the last few segments and over the last day."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Level:
 
     values: Floats
     variances: Floats  # 0 where it measured nothing
+    context: Floats
     t_ns: int
 
 
@@ -60,13 +61,18 @@ class Recent:
 
     @classmethod
     def empty(cls, features: int, context: int, baseline_end_ns: int) -> "Recent":
-        before = Level(np.zeros(features), np.zeros(features), baseline_end_ns)
+        before = Level(np.zeros(features), np.zeros(features), np.zeros(context), baseline_end_ns)
         values, sums = np.zeros((WINDOWS[-1], features)), np.zeros((_DAY_PARTS, 3 * features + 1 + context))
         times_ns, parts = np.zeros(WINDOWS[-1], np.int64), np.zeros(_DAY_PARTS, np.int64)
         return cls(times_ns, values, values + np.inf, np.zeros((WINDOWS[-1], context)), parts, sums, (before, before))
 
-    def add(self, t_ns: int, residual: Residual, calm: bool) -> Means:
-        """The level before stays where it is unless the bridge is `calm`, so that a step does not fade."""
+    def add(self, t_ns: int, residual: Residual, verdict: str) -> Means:
+        """Only a normal bridge gives a new level, and in an alarm the old one does not age: a step must not fade."""
+        if verdict == "alarm" and self.count:
+            self.levels = (
+                replace(self.levels[0], t_ns=self.levels[0].t_ns + t_ns - int(self.times_ns[0])),
+                self.levels[1],
+            )
         measured, features = np.isfinite(residual.values), len(residual.values)
         newest = t_ns, np.where(measured, residual.values, 0), np.where(measured, residual.variances, np.inf)
         for array, first in zip((self.times_ns, self.values, self.variances), newest, strict=True):
@@ -98,14 +104,13 @@ class Recent:
         totals, weighted, counts = (sums[:, at * features : (at + 1) * features] for at in range(3))
         variances = (counts > 0) / np.maximum(totals, 1e-300)
         means, longest = weighted * variances, len(WINDOWS) - 1
-        if calm and self.count % WINDOWS[-1] == 0:
+        context = sums[:, 3 * features + 1 :] / sums[:, 3 * features, None]
+        if verdict == "normal" and self.count % WINDOWS[-1] == 0:
             self.levels = (
                 self.levels[1],
-                Level(means[longest], variances[longest], int(self.times_ns[WINDOWS[-1] // 2])),
+                Level(means[longest], variances[longest], context[longest], int(self.times_ns[WINDOWS[-1] // 2])),
             )
-        return Means(
-            means, variances, counts, sums[:, 3 * features + 1 :] / sums[:, 3 * features, None], self.levels[0]
-        )
+        return Means(means, variances, counts, context, self.levels[0])
 
     def forget(self, features: Ints) -> None:
         self.values[:, features], self.variances[:, features] = 0, np.inf
