@@ -61,7 +61,7 @@ def fit_baseline(
         errors = readings["modes"].errors[:, steady]
     explaining = tuple(name for name, slow in site.group_slow(layout.group).items() if slow.role == "explains")
     conditions = fit_conditions([example.now for example in examples], explaining, shifts, errors)
-    terms, doubts = map(np.array, zip(*(conditions.terms(example.now) for example in examples), strict=True))
+    terms = np.array([conditions.terms(example.now)[0] for example in examples])
 
     if senses.modes:
         forced = bool(np.median([example.quiet_share for example in examples]) > _NEVER_QUIET)
@@ -75,15 +75,14 @@ def fit_baseline(
     longest = _longest_runs(np.isnan(readings["modes"].values)) if senses.modes else np.zeros(0)
     longest = np.maximum(longest, _UNSEEN_MISSES * conditions.coverage.shortness)
     days, everything = np.array([example.now.t_ns for example in examples]) / DAY_NS, np.ones(len(terms), bool)
-    doubt = doubts.mean(axis=0)
     placed = placed_directions(signatures_of(site, layout, senses, gravity_m_s2)) if senses.modes else {}
     baseline = _fit(
-        Baseline(senses, conditions, longest_misses=longest, placed=placed), readings, terms, doubt, days, everything
+        Baseline(senses, conditions, longest_misses=longest, placed=placed), readings, terms, days, everything
     )
 
     count = min(max(len(examples) // _LEAST_BLOCK, _FOLDS), _MOST_BLOCKS)
     folds = np.arange(len(examples)) * count // len(examples) % _FOLDS
-    fitted = [_fit(baseline, readings, terms, doubt, days, folds != fold) for fold in range(_FOLDS)]
+    fitted = [_fit(baseline, readings, terms, days, folds != fold) for fold in range(_FOLDS)]
     healthy, unseen, residuals = [Healthy(one, layout) for one in fitted], None, []
     for at, (example, fold) in enumerate(zip(examples, folds.tolist(), strict=True)):
         own = {sense: Reading(all_.values[at], all_.errors[at], all_.levels[at]) for sense, all_ in readings.items()}
@@ -125,9 +124,7 @@ def _with_reliable_modes(
     return replace(senses, modes=replace(senses.modes, tracked=tracked) if tracked.any() else None), readings
 
 
-def _fit(
-    baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, doubt: Floats, days: Floats, used: Bools
-) -> Baseline:
+def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, days: Floats, used: Bools) -> Baseline:
     assert baseline.conditions
     expectations, scatters = {}, dict[Sense, Scatter]()
     for sense, whole in readings.items():
@@ -140,7 +137,6 @@ def _fit(
             expected.misfit(some, terms[used]),
             expected.errors(some),
             days[used],
-            expected.slopes[3:].T @ doubt @ expected.slopes[3:],
             _LEAST_WANDER * (sense != "slow"),
         )
         scatters[sense] = unseen_wander(sense, scatter, baseline.senses, baseline.conditions)
@@ -182,7 +178,7 @@ class _HeldOut:
         rules, ratios = self._rules(Calibration()), []
         for fold, means in sample:
             weighed = rules[fold].healthy.weigh(means)
-            ratios.append(weighed.squares / chi_square_limit(weighed.freedom.clip(1)))
+            ratios.append(weighed.squares * weighed.widened / chi_square_limit(weighed.freedom.clip(1)))
             ratios[-1][:, 0] = 2 * rules[fold].likelihood.own_odds(weighed).by_sense[:, 0] / chi_square_limit(1)
         shown = dict(zip(rules[0].stack.senses, _highest(ratios).T, strict=True))
         # Wander is slow, and one year shows little of it. So the law of the leading sense is never narrowed.

@@ -12,7 +12,7 @@ _OUTLIER = 3.0  # standard deviations
 _RIDGE = 1.0  # as many segments as say that a slope is zero
 _AVERAGED = 12  # segments, for the wander
 _BUSY, _LEAST_DAYS = 2 * _AVERAGED, 20  # segments in a day, and such days, for the wander of a day
-_STEP_LAG, _MOST_DOUBT = 32, 0.6
+_STEP_LAG = 32  # segments
 _SEGMENTS_PER_DIRECTION = 4  # that a covariance needs before one more of its directions is believed
 _LEAST_INDEPENDENT = 0.01  # of a feature's variance, that the others do not explain
 _FLOOR_SHARES = np.array([0.01, 0.1, 0.3, 1, 3, 10, 100])  # of the usual variance of a segment's own estimate
@@ -36,8 +36,8 @@ def fit_expectation(readings: Reading, terms: Floats, error_model: Floats | None
     return expectation
 
 
-def fit_scatter(values: Floats, errors: Floats, days: Floats, doubt: Floats, least_wander: float) -> Scatter:
-    """From residuals, their standard errors and their times. `doubt` is the usual covariance of the expectation."""
+def fit_scatter(values: Floats, errors: Floats, days: Floats, least_wander: float) -> Scatter:
+    """From residuals, their standard errors and their times."""
     present, count = np.isfinite(values), len(values)
     values, usual_errors = np.nan_to_num(values), _quantiles(np.where(present, errors, np.nan), [0.5])[0]
     usual_errors = np.where(np.isnan(usual_errors), errors.max(axis=0), usual_errors)
@@ -71,8 +71,6 @@ def fit_scatter(values: Floats, errors: Floats, days: Floats, doubt: Floats, lea
         )
         if len(unbroken) >= _LEAST_DAYS * lag:
             step = wander_of(means[unbroken + lag] - means[unbroken], len(unbroken) / lag)
-            # The rule adds each segment's own doubt of the weather, which this already holds.
-            step -= doubt * min(1, _MOST_DOUBT / (np.trace(np.linalg.solve(step, doubt)) + 1e-30))
     sizes = np.abs(values) / np.sqrt(errors**2 + np.diag(wander))
     return Scatter(correlation, wander, usual_errors, np.sort(sizes, axis=0)[-2], daily, step)
 

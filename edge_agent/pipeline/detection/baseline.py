@@ -12,7 +12,7 @@ from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
 from firmware_bridge.samples import Floats, Ints
 
-# A year's wander of all frequencies together (twice that with no thermometer), of each, and of a ratio.
+# A year's wander of all frequencies together (half as much again with no thermometer), of each, and of a ratio.
 _TOGETHER, _EACH, _RATIO = 0.005, 0.0012, 0.002
 
 
@@ -68,7 +68,7 @@ def unseen_wander(sense: Sense, scatter: Scatter, senses: Senses, conditions: Co
     """Adds the slow wander that a short baseline cannot show: more of what it showed, and some in every feature."""
     shortness = conditions.coverage.shortness
     if sense == "modes" and senses.modes:
-        together = _TOGETHER * (1 if conditions.climate else 2)
+        together = _TOGETHER * (1 if conditions.climate else 1.5)
         unseen = together**2 + np.diag(np.where(senses.modes.foldable[senses.modes.tracked], together, _EACH) ** 2)
     else:
         unseen = scatter.usual_noise + (_RATIO * (sense in senses.ratios())) ** 2 * np.eye(len(scatter.wander))

@@ -26,7 +26,10 @@ from firmware_bridge.samples import Bools, Floats
 _RELEASE = 0.7  # a state is left well below where it was entered, so that it does not flicker
 _OUTSIDE_SHIFT, _OUTSIDE_WANDER = 0.01, 4.0  # a common shift past both, the second in standard deviations, is unseen
 _AUDIBLE_SHARE = 0.4  # of a mode's squared shape
-_ONE_LOST, _ALL_LOST = 6.0, 30.0  # the odds that modes give which no longer show: one is a watch, all are an alarm
+_ONE_LOST, _ALL_LOST = (
+    6.0,
+    30.0,
+)  # the odds that modes give which no longer show: a dependable one is a watch, all are an alarm
 _RETOLD_SEGMENTS = 4  # after a call, its first rough figures give way to the mean of these
 
 
@@ -173,7 +176,9 @@ class Detector:
         audible, longest = modes.shapes[modes.tracked] ** 2 @ listening > _AUDIBLE_SHARE, self.baseline.longest_misses
         history.misses = missed * (audible + (0.0 if history.misses is None else history.misses))
         lost = np.minimum(np.maximum(history.misses - 2 * longest - 1, 0) / (longest + 1), 1)
-        return max(float(lost.sum()) / len(lost) * _ALL_LOST, float(lost.max()) * _ONE_LOST)
+        return max(
+            float(lost.sum()) / len(lost) * _ALL_LOST, float(np.max(lost / np.maximum(longest / 2, 1))) * _ONE_LOST
+        )
 
     def _decide(
         self, judgement: Judgement, setting: Setting, usable: Bools, judged: bool, history: History, verdict: Verdict

@@ -27,13 +27,12 @@ class Change:
 
     directed: float = np.inf  # the price of a move in one of the `damage_directions`
     anyhow: float = np.inf  # and in any direction
-    traffic: float = 1.0  # the factor by which new traffic may widen its variance, at no price
 
 
 BRIDGE: dict[Sense, Change] = {
     "modes": Change(0, 5),
-    "shapes": Change(anyhow=3, traffic=2.5),
-    "rotation": Change(anyhow=3, traffic=3),
+    "shapes": Change(anyhow=3),
+    "rotation": Change(anyhow=3),
     "predictor": Change(anyhow=0),
     "slow": Change(anyhow=2),
     "tilt": Change(3, 4),

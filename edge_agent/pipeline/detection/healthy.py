@@ -17,16 +17,19 @@ from firmware_bridge.samples import Floats
 
 # New traffic moves a feature as traffic does from segment to segment, but for good. This share of that variance stays.
 _TRAFFIC: dict[Sense, float] = {"modes": 0.03, "shapes": 0.15, "rotation": 0.5, "predictor": 0.5}
+_WIDENED: dict[Sense, float] = {"shapes": 2.5, "rotation": 3.0}  # and it may widen the variance by this factor
 _AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short baseline
 # Unseen weather that moves all frequencies by 1 % may move each by this much more or less, and any other feature of the
 # vibration by its usual standard error.
 _UNEVEN = 0.003
-_UNSEEN_SLOPE = 0.7
+_UNSEEN_SLOPE, _UNSEEN_C, _MOST_MORE_WANDER = 0.7, 3.0, 2.0
 _PER_UNSEEN_C = 0.0005  # of each frequency, either way: bearings and members have their own answers to heat
+_SAME_WEATHER = 0.95  # the correlation of its errors from one day to the next
 _UNEVEN_FROST = 0.12
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 # One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
 _TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 4.0), 15.0
+_STEP_SCALE = 1.4  # the limits allow for so few draws, but a baseline shows hundreds of steps
 _WANDER_DRAWS = 40.0  # a year shows about this many, so the mean of any window has Student's tails too
 
 
@@ -40,6 +43,7 @@ class Weighed:
     pulls: Floats  # the precision times the mean, stacked
     squares: Floats  # the squared Mahalanobis distance, by sense
     freedom: Floats
+    widened: Floats  # the factor on the variance that those allow for
 
 
 class Healthy:
@@ -72,7 +76,10 @@ class Healthy:
         self._per_unseen_c = np.hypot(self.slopes[:2].sum(axis=0) / 10 * _UNSEEN_SLOPE, _PER_UNSEEN_C * self.slopes[-1])
         self.usual_errors = stack.vector({sense: scatter.usual_errors for sense, scatter in scatters.items()})
         self._per_unseen = 100 * self.usual_errors
-        self._per_unseen[self._modes], self._per_unseen[self.steady_modes] = 1, 100 * _UNEVEN
+        self._per_unseen[self._modes], self._per_unseen[self.steady_modes] = (
+            1,
+            100 * _UNEVEN * (len(self.steady_modes) > 1),
+        )
         self._ratios = stack.vector({sense: shapes.ravel() for sense, (shapes, _) in baseline.ratios().items()})
         ratios = self._ratios.reshape(stack.shape)
         self._is_ratio = ratios.any(axis=1)
@@ -102,6 +109,7 @@ class Healthy:
         self._most_tails = np.where(
             self.learned.reshape(stack.shape).any(axis=1), _WANDER_DRAWS * (1 + 2 * shortness), 1e12
         )
+        self._most_widened = np.array([_WIDENED.get(sense, 1.0) for sense in stack.senses])
         scales, ones = baseline.calibration.scales, np.ones(len(WINDOWS) + 1)
         self.scales = np.column_stack([scales.get(sense, ones) for sense in self.stack.senses])  # windows by senses
 
@@ -118,7 +126,7 @@ class Healthy:
         """
         size, terms, conditions = self.stack.size, len(self.slopes), self._baseline.conditions
         context, unseen = np.zeros(self.context_size), 0.0
-        lasting, known, doubt, _ = self.parts(context)
+        lasting, known, doubt, more_wander = self.parts(context)
         values, variances = np.full((2, size), np.nan)
         if conditions:
             reading = np.full((3, size), np.nan)
@@ -135,6 +143,7 @@ class Healthy:
                 lasting += _UNEVEN_FROST**2 * np.vecdot(doubt[2:4, 2:4] @ self.slopes[2:4], self.slopes[2:4], axis=0)
             if excess_c := conditions.excess_c(now):
                 lasting += (self._per_unseen_c * excess_c) ** 2
+                more_wander += min((excess_c / _UNSEEN_C) ** 2, _MOST_MORE_WANDER)
             at = self.steady_modes
             if unseen := conditions.unseen_weather(now, values[at], variances[at], earlier):
                 values[at] -= unseen
@@ -156,7 +165,10 @@ class Healthy:
         before, known, context = means.before, (means.counts > 0) * self.learned, means.context.copy()
         (lasting, _, doubt, _), (lasted, _, doubted, _) = self.parts(context), self.parts(before.context)
         lasting += lasted * self.learned
-        doubt[np.trace(doubt, axis1=1, axis2=2) < np.trace(doubted)] = doubted
+        # The weather is misjudged much as it was then, so only the change of that doubt is new.
+        now, then = np.trace(doubt, axis1=1, axis2=2) + 1e-30, np.trace(doubted)
+        kept = (now + then - 2 * _SAME_WEATHER * np.sqrt(now * then)) / (now + then)
+        doubt[:] = (doubt + doubted) * kept[:, None, None]
         values, variances = means.values - known * before.values, means.variances + known * before.variances
         return self.weigh(Means(values, variances, means.counts, context), drifted)
 
@@ -183,11 +195,18 @@ class Healthy:
         squares, freedom = np.vecdot(pulls, values), np.maximum(measured.sum(axis=2) - self._is_ratio, 0)
         tails = np.minimum(self._block_tails * counts.max(axis=2) ** 2, self._most_tails if drifted is None else 1e12)
         weights = _tail_weights(squares, freedom, tails)
-        weights *= self.scales[:windows, stack.sense_of].clip(0 if drifted is None else 1)
+        weights *= (
+            self.scales[:windows, stack.sense_of]
+            if drifted is None
+            else _STEP_SCALE * self.scales[:windows, stack.sense_of].clip(1)
+        )
+        by_sense, freedom = (squares * weights) @ stack.members, freedom @ stack.members
+        # New traffic may widen a sense's scatter as a whole.
+        widened = np.minimum(np.maximum(by_sense / np.maximum(freedom, 1), 1), self._most_widened)
+        weights /= widened[:, stack.sense_of]
         precision *= weights[..., None, None]
         pulls *= weights[..., None]
-        by_sense = (squares * weights) @ stack.members, freedom @ stack.members
-        return Weighed(means, normal, precision, pulls.reshape(windows, -1), *by_sense)
+        return Weighed(means, normal, precision, pulls.reshape(windows, -1), by_sense / widened, freedom, widened)
 
 
 def _tail_weights(squares: Floats, freedom: Floats | int, tail: Floats) -> Floats:

@@ -48,7 +48,7 @@ class Likelihood:
         if spreads is not None:
             self._spreads[:, self._firsts[-1] :] *= spreads
         changes = [BRIDGE[sense] for sense in stack.senses]
-        directed, self._anyhow, self._traffic = np.array([[c.directed, c.anyhow, c.traffic] for c in changes]).T
+        directed, self._anyhow = np.array([[c.directed, c.anyhow] for c in changes]).T
         self._prices = np.log(self._counts) + np.append(directed[: len(drawn)], 0)[: len(self._counts)]
         # The leading sense costs nothing, so its odds need no term for leaving it unchanged.
         self._unchanged = np.where(np.minimum(directed, self._anyhow) == 0, -np.inf, 0)
@@ -77,7 +77,8 @@ class Likelihood:
         most = np.maximum.reduceat(each, self._firsts, axis=1)
         each = np.exp(np.maximum(each - most.repeat(self._counts, axis=1), -50))
         rows = most + np.log(np.add.reduceat(each, self._firsts, axis=1)) - self._prices
-        anyhow = _widened(squares, freedom, np.inf) - _widened(squares, freedom, self._traffic) - self._anyhow
+        factor = np.maximum(squares / np.maximum(freedom, 1), 1)  # by which the variance would have to be wider
+        anyhow = (squares - squares / factor - freedom * np.log(factor)) / 2 - self._anyhow
         by_sense = np.logaddexp(anyhow, self._unchanged)
         by_sense[:, : len(DIRECTED)] = np.logaddexp(by_sense[:, : len(DIRECTED)], rows[:, : len(DIRECTED)])
         vibration = by_sense @ ~self._gravity
@@ -100,7 +101,7 @@ class Likelihood:
         residual, means = white[0], white[1 : 1 + count]
         directions = white[1 + count :].reshape(count, MOST_DIRECTIONS, blocks * width)
 
-        best = float(_widened(weighed.squares[window], freedom, self._traffic).sum())
+        best = -float(weighed.squares[window].sum()) / 2
         sound, changed, accounts = [best], [best + float(own.total[window])], [own.by_sense[window]]
         rivals, paid, prices, strengths = [], 0.0, table.prices.copy(), own.strengths[window]
         whitenings: list[tuple[Floats, Floats]] = []  # one for each rival that is taken as given
@@ -114,7 +115,7 @@ class Likelihood:
                 left**2 @ self._members,
                 paid + prices + np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1),
             )
-            fits = _widened(squares, freedom, self._traffic).sum(axis=1) - costs - np.sum(amounts**2, axis=(1, 2)) / 2
+            fits = -costs - (squares.sum(axis=1) + np.sum(amounts**2, axis=(1, 2))) / 2
 
             # What each contender leaves, and what it takes up, against the directions of damage.
             top = np.argsort(-fits)[:_CONTENDERS]
@@ -144,13 +145,6 @@ class Likelihood:
             white -= white @ axes.T @ whitenings[-1][1]
         odds_for_change = np.logaddexp.reduce(changed) - np.logaddexp.reduce(sound)
         return Explained(max(float(odds_for_change), 0.0), accounts[int(np.argmax(changed))], tuple(rivals))
-
-
-def _widened(squares: Floats, freedom: Floats, most: Floats | float) -> Floats:
-    """The likelihood of a squared distance, if the variance may be up to `most` times the healthy one."""
-    factor = np.minimum(np.maximum(squares / np.maximum(freedom, 1), 1), most)
-    likelihood: Floats = -(squares / factor + freedom * np.log(factor)) / 2
-    return likelihood
 
 
 def chi_square_limit(freedom: Any) -> Any:

@@ -45,7 +45,7 @@ class Works:
             if step is not None:
                 residual.values[:] -= step[0]
                 lasting += step[1]
-                more_wander[:] = 1  # a step holds the wander of the days in which it was learned
+                more_wander += 1  # a step holds the wander of the days in which it was learned
         if self.rough:
             residual.values[stack.at["modes"]] -= _MASS_SHIFT
             doubt[-1, -1] += _MASS_DEVIATION**2
