@@ -34,7 +34,7 @@ class Segments(Settings, frozen=True):
 class Predictor(Settings, frozen=True):
     kind: Literal["network", "linear"] = "network"
     lags: int = 10
-    neurons: int = 20
+    neurons: int | None = None  # left to training
     inputs: tuple[str, ...] | None = None  # channels; all by default
     outputs: tuple[str, ...] | None = None
 
@@ -81,7 +81,8 @@ class Monitoring(Settings, frozen=True):
         check_range("segments.max_s", self.segments.max_s, 10, MAX_SEGMENT_S)
         check_range("filter.order", self.filter.order, 1, 10)
         check_range("predictor.lags", self.predictor.lags, 1, 100)
-        check_range("predictor.neurons", self.predictor.neurons, 1, 100)
+        if self.predictor.neurons is not None:
+            check_range("predictor.neurons", self.predictor.neurons, 1, 100)
         check_range("alarms.false_per_year", self.alarms.false_per_year, 0.001, 100)
         if self.filter.band != "raw" and not 0 < self.filter.cutoff_hz < self.rate_hz / 2:
             limit = f"at {self.rate_hz:g} Hz it must be above 0 and below {self.rate_hz / 2:g}"

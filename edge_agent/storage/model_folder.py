@@ -95,7 +95,8 @@ def read_folder(folder: Path, wanted: dict[str, Any], source: str = "site file")
 
 def check_settings(place: str, stored: dict[str, Any], wanted: dict[str, Any], source: str = "site file") -> None:
     for key in wanted | stored:
-        if wanted.get(key) != stored.get(key):
+        left_to_training = key == "predictor.neurons" and wanted.get(key) is None
+        if wanted.get(key) != stored.get(key) and not left_to_training:
             here, there = (_spelt(settings.get(key)) for settings in (wanted, stored))
             raise InputError(
                 f"{place}: {key} is {there} in the model and {here} in the {source}; "

@@ -21,6 +21,7 @@ _ROWS, _ROWS_PER_INPUT = 6000, 20
 # With more channels than this, one bad channel takes a tri-axial node out, which keeps the number of stand-ins down.
 _MOST_CHANNEL_FALLBACKS = 12
 _WINDOWS_AT_ONCE = 512
+_NEURONS = 3  # twenty predict vibration no better, and take three times as long
 _PATIENCE = 5  # steps without a gain; twice as many lower the error of vibration by 0.2 % at most
 
 
@@ -54,8 +55,10 @@ def fit_predictors(
             linear = moments.regression(past, present)
             fitting = linear_networks(linear)
         else:
-            seed, hidden = int(rng.integers(2**31)), (settings.neurons,)
-            fitting = fit_networks(table[:, past], table[:, present], hidden, seed, max_iterations, _PATIENCE)
+            seed, hidden = int(rng.integers(2**31)), (settings.neurons or _NEURONS,)
+            fitting = fit_networks(
+                table[:, past], table[:, present], hidden, seed, max_iterations, _PATIENCE, exact=False
+            )
         networks = []
         for network in fitting:
             networks.append(network)

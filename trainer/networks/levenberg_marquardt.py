@@ -51,14 +51,14 @@ class Linearised(Protocol):
 Problem = Callable[[Floats], Linearised]
 
 
-def steps(problem: Problem, parameters: Floats) -> Iterator[tuple[Floats, float]]:
+def steps(problem: Problem, parameters: Floats, exact: bool = True) -> Iterator[tuple[Floats, float]]:
     """The parameters after each successful step, and the share of the first RMS error that they leave."""
     damping, here = _FIRST_DAMPING, problem(parameters)
     rows, first_sum = len(here.errors), here.errors @ here.errors
     most_parts = max(rows // (_ROWS_PER_PARAMETER * len(parameters)), 1)
     for turn in count():
         gradient, squares = here.transposed_times(here.errors) / rows, here.errors @ here.errors
-        if len(parameters) > MOST_EXACT_PARAMETERS:
+        if not exact:
             solve = partial(_inexact_step, here, gradient)
         else:
             parts = most_parts if squares > first_sum / 2 else 1
@@ -79,14 +79,19 @@ def steps(problem: Problem, parameters: Floats) -> Iterator[tuple[Floats, float]
 
 
 def minimise(
-    problem: Problem, start: Floats, validation_error: Callable[[Floats], float], max_iterations: int, patience: int
+    problem: Problem,
+    start: Floats,
+    validation_error: Callable[[Floats], float],
+    max_iterations: int,
+    patience: int,
+    exact: bool = True,
 ) -> Floats:
     """The parameters with the least validation error, which is an RMS.
 
     Stops once `patience` steps together gain next to nothing, or once the rows are being learnt by heart.
     """
     best, least = start, [validation_error(start)]
-    for parameters, share_left in islice(steps(problem, start), max_iterations):
+    for parameters, share_left in islice(steps(problem, start, exact), max_iterations):
         error = validation_error(parameters)
         if error < least[-1]:
             best = parameters
@@ -100,7 +105,7 @@ def minimise(
 
 def _curvature(chunks: Iterator[Floats], parameters: int, precision: Precision) -> Floats:
     """The lower triangle of J'J."""
-    from scipy import linalg  # slow to load, and the default predictor is too large to need it
+    from scipy import linalg  # slow to load, and the agent's predictor does not need it
 
     curvature, rows = np.zeros((parameters, parameters), precision, order="F"), 0
     symmetric_update = linalg.get_blas_funcs("syrk", (curvature,))

@@ -125,9 +125,18 @@ def fit_network(
 
 
 def fit_networks(
-    inputs: Floats, targets: Floats, hidden: Sequence[int], seed: int, max_iterations: int, patience: int = _PATIENCE
+    inputs: Floats,
+    targets: Floats,
+    hidden: Sequence[int],
+    seed: int,
+    max_iterations: int,
+    patience: int = _PATIENCE,
+    exact: bool = True,
 ) -> Iterator[Network]:
-    """`fit_network` for each column of the targets. They share the work on the inputs."""
+    """`fit_network` for each column of the targets. They share the work on the inputs.
+
+    A large network takes its steps by conjugate gradients, and so does any that need not be `exact`.
+    """
     rng, width = np.random.default_rng(seed), inputs.shape[1]
     held_out = round(_VALIDATION_SHARE * len(inputs)) if hidden else 0
     validation, training = np.split(rng.permutation(len(inputs)), [held_out])
@@ -138,7 +147,7 @@ def fit_networks(
         return
 
     free = [neurons - 1 for neurons in hidden]
-    exact = sum(entering * neurons for entering, neurons in _shapes(width, free)) <= MOST_EXACT_PARAMETERS
+    exact &= sum(entering * neurons for entering, neurons in _shapes(width, free)) <= MOST_EXACT_PARAMETERS
     precision = np.float64 if exact else np.float32
     # Values that fill -1 to 1 have a variance of a third. The last column hands the input of 1 on.
     whitening = np.column_stack([moments.whitening(range(width)) / np.sqrt(3), np.eye(width + 1)[-1]])
@@ -149,7 +158,7 @@ def fit_networks(
             Regression(white, (rest[rows] / scale).astype(precision), free)
             for white, rows in zip(whites, (training, validation), strict=True)
         )
-        parameters = minimise(problem, problem.start(rng), check.rmse, max_iterations, patience)
+        parameters = minimise(problem, problem.start(rng), check.rmse, max_iterations, patience, exact)
         first, *middle, last = problem.network(parameters).layers
         yield _with_carrier(Network((whitening @ first, *middle, scale * last)), column, target)
 

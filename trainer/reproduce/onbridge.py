@@ -45,7 +45,7 @@ def run(out: Path, seed: int, training: int = 170, test: int = 100, cases: Seque
         for band in BANDS:
             log.info("Published method: %s, %s band", noise, band)
             records = _in_band(clean, noisy, noise, band, noise_m_s2, rng)
-            errors[noise, band] = rmse = published.prediction_errors(records, range(3), _SITE.predictor.neurons, rng)
+            errors[noise, band] = rmse = published.prediction_errors(records, range(3), skidtrask.NEURONS, rng)
             variants[f"{noise}, {band}, pooled"] = published.mahalanobis_index(rmse)
             variants[f"{noise}, {band}, by speed"] = published.mahalanobis_index(published.by_speed(rmse, speeds))
     best = max(variants, key=lambda name: variants[name].mean_auc)

@@ -16,6 +16,7 @@ SENSORS_M = np.array([9.0, 24.0, 18.0])
 RATE_HZ = 1000
 NOISE_SHARE = 0.05
 CHANNELS = ["sensor1", "sensor2", "sensor3"]
+NEURONS = 8
 SITE = {
     "site": "skidtrask",
     "rate_hz": RATE_HZ,
@@ -23,7 +24,7 @@ SITE = {
     "nodes": {name: {"channels": [name]} for name in CHANNELS},
     "segments": {"mode": "capture"},
     "filter": {"band": "raw", "cutoff_hz": 20},
-    "predictor": {"neurons": 8},
+    "predictor": {"neurons": NEURONS},
 }
 _MASS_KG_M = 17_000.0
 _STIFFNESS_N_M2 = 210e9 * 0.82

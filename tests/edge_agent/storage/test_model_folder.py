@@ -47,6 +47,7 @@ def test_a_newer_model_is_refused(folder):
     [
         ("rate_hz: 64", "rate_hz: 128", "rate_hz is 64 in the model and 128 in the site file"),
         ("kind: linear", "kind: linear, lags: 12", "predictor.lags is 10 in the model and 12 in the site file"),
+        ("kind: linear", "kind: linear, neurons: 3", "predictor.neurons is 20 in the model and 3 in the site file"),
         ("south.x, south.y", "south.y, south.x", "nodes.south.channels is"),
     ],
 )
