@@ -12,6 +12,7 @@ from edge_agent.pipeline.features.heading import heading_faults
 from edge_agent.pipeline.features.remounting import turned_back
 from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.features.senses import Sensed, Senses
+from edge_agent.pipeline.features.steps import Steps, in_turns
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
 from edge_agent.pipeline.prediction.predictor import Predictor, PredictorModel
@@ -76,16 +77,10 @@ class Meter:
         return vars(self) | {"_opened": {}}  # another process opens its own graphs
 
     def measure(self, segments: Sequence[Segment]) -> list[Measurement]:
-        return [self._measure(turned_back(segment, self.layout, self.mountings)) for segment in segments]
+        return in_turns([self._measuring(segment) for segment in segments])
 
     def attempt(self, segments: Sequence[Segment]) -> list[Measurement | Failure]:
-        found: list[Measurement | Failure] = []
-        for segment in segments:
-            try:
-                found += self.measure([segment])
-            except Exception as error:
-                found.append(Failure.of("measuring", error))
-        return found
+        return in_turns([self._attempting(segment) for segment in segments])
 
     def predict_without(self, segment: Segment, measured: Measurement, faulty: Bools) -> Prediction:
         """For faults that only several segments together show."""
@@ -94,14 +89,26 @@ class Meter:
             return measured.prediction
         return self._predict(turned_back(segment, self.layout, self.mountings), chosen)
 
-    def _measure(self, segment: Segment) -> Measurement:
-        measured = self._checked(segment)
-        for step in self._sensed, self._predicted:
-            measured = measured if measured.reason else step(segment, measured)
-        return measured
+    def _attempting(self, segment: Segment) -> Steps[Measurement | Failure]:
+        try:
+            return (yield from self._measuring(segment))
+        except Exception as error:
+            return Failure.of("measuring", error)
 
-    def _checked(self, segment: Segment) -> Measurement:
-        layout, levels = self.layout, levels_of(segment)
+    def _measuring(self, segment: Segment) -> Steps[Measurement]:
+        segment = turned_back(segment, self.layout, self.mountings)
+        levels = levels_of(segment)
+        yield
+        if (measured := self._checked(segment, levels)).reason:
+            return measured
+        yield
+        if (measured := (yield from self._sensing(segment, measured))).reason:
+            return measured
+        yield
+        return self._predicted(segment, measured)
+
+    def _checked(self, segment: Segment, levels: Levels) -> Measurement:
+        layout = self.layout
         if reason := too_short(self.site, segment):
             return Measurement(levels, layout.affected(()), layout.affected(()), reason)
         if (faults := attempt(lambda: diagnose_all(segment, levels, layout, self.sensors))) is None:
@@ -114,9 +121,10 @@ class Meter:
         trusted = usable & ~layout.affected([*faults, *(Fault(node, None, "orientation") for node in self.mountings)])
         return Measurement(levels, usable, trusted, None, tuple(faults))
 
-    def _sensed(self, segment: Segment, checked: Measurement) -> Measurement:
+    def _sensing(self, segment: Segment, checked: Measurement) -> Steps[Measurement]:
         layout, usable, trusted, faults = self.layout, checked.usable, checked.trusted, checked.faults
-        sensed = self.senses.measure(segment, layout, usable, trusted)
+        sensed = yield from self.senses.measuring(segment, layout, usable, trusted)
+        yield
         if shown := attempt(lambda: self._shown_by_modes(segment, sensed, usable, trusted)):
             faults += tuple(fault for fault in shown if fault.node not in {known.node for known in faults})
             usable = usable & ~layout.affected(fault for fault in shown if fault.kind in BROKEN)

@@ -1,17 +1,32 @@
 """Keeps a failure of the arithmetic on one odd segment from costing more than its own result."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
-Result = TypeVar("Result")
+from edge_agent.pipeline.features.steps import Result, Steps
+
+# As on a singular matrix (a `ValueError`), or on too few samples.
+_FAILURES = ArithmeticError, IndexError, ValueError
 
 
 def attempt(compute: Callable[[], Result]) -> Result | None:
-    """None if it fails, as on a singular matrix (a `ValueError`) or on too few samples."""
+    """None if it fails."""
     try:
         with np.errstate(all="ignore"):
             return compute()
-    except (ArithmeticError, IndexError, ValueError):
+    except _FAILURES:
+        return None
+
+
+def attempting(steps: Steps[Result]) -> Steps[Result | None]:
+    try:
+        while True:
+            with np.errstate(all="ignore"):
+                next(steps)
+            yield
+    except StopIteration as end:
+        result: Result = end.value
+        return result
+    except _FAILURES:
         return None

@@ -1,5 +1,7 @@
 """The faults of a node's clock or sign that one segment's modes show."""
 
+import statistics
+
 import numpy as np
 from numpy import fft
 
@@ -25,7 +27,7 @@ _CLEAR = 6.0  # standard deviations, of the likeness of two unrelated spectra
 def timing_faults(seen: Observation) -> list[Fault]:
     """Between just two nodes there is no telling whose clock or sign is wrong, so both are named."""
     faults = []
-    usual = np.median([skew.delay_samples for skew in seen.skews.values()]) if seen.skews else 0.0
+    usual = statistics.median(skew.delay_samples for skew in seen.skews.values()) if seen.skews else 0.0
     sure = {node: skew for node, skew in seen.skews.items() if skew.certainty > 1.5 * _CERTAIN}
     if late := [skew.delay_samples for skew in sure.values() if abs(skew.delay_samples) > _LEAST_SKEW_SAMPLES]:
         detail = f"its clock is {1000 * max(map(abs, late)) / seen.rate_hz:.0f} ms from another node's"

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_agent.pipeline.features.attempt import attempt
+from edge_agent.pipeline.features.attempt import attempting
 from edge_agent.pipeline.features.pairing import pair
 from edge_agent.pipeline.features.poles import FULL_ORDER, MOST_LAGS, Poles, poles_in_bands
 from edge_agent.pipeline.features.ring_down import Complexes
 from edge_agent.pipeline.features.shapes import Spectrum
+from edge_agent.pipeline.features.steps import Steps, at_once
 from edge_agent.pipeline.features.timing import Skew, find_skews
 from edge_agent.pipeline.features.vibration import Vibration
 from edge_agent.pipeline.layout import Layout
@@ -49,14 +50,16 @@ class ModeSet:
     def tracked_hz(self) -> Floats:
         return self.frequency_hz[self.tracked]
 
-    def poles_of(self, vibration: Vibration, usable: Bools) -> Poles:
+    def finding_poles(self, vibration: Vibration, usable: Bools) -> Steps[Poles]:
         """Their shapes have every channel, with 0 for one that is not usable."""
-        poles = poles_in_bands(
+        poles = yield from poles_in_bands(
             vibration.only(usable), self.decimations, self.ringing_samples, self.order, self.close_hz
         )
         shapes = np.zeros((len(poles.shapes), len(usable)), complex)
         shapes[:, usable] = poles.shapes
         return Poles(poles.frequency_hz, poles.damping_ratio, poles.error, poles.amplitude_m_s2, shapes)
+
+    poles_of = at_once(finding_poles)
 
 
 @dataclass(frozen=True)
@@ -76,18 +79,24 @@ class Observation:
     shapes_failed: bool = False
 
 
-def observe(vibration: Vibration, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> Observation:
-    poles = modes.poles_of(vibration, usable)
+def observing(
+    vibration: Vibration, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools
+) -> Steps[Observation]:
+    poles = yield from modes.finding_poles(vibration, usable)
+    yield
     found, at = match(poles, layout, modes, usable, trusted)
     values = np.full((4, len(modes.tracked)), np.nan)
     values[:, found] = np.array([poles.frequency_hz, poles.error, poles.damping_ratio, poles.amplitude_m_s2])[:, at]
     values[3] /= np.maximum(np.sqrt(modes.shapes**2 @ usable), _LEAST_SEEN)
     hz, error, damping_ratio, amplitude = values[:, modes.tracked]
-    measured = attempt(lambda: _shapes(vibration, layout, modes, trusted, hz, damping_ratio))
+    measured = yield from attempting(_shapes(vibration, layout, modes, trusted, hz, damping_ratio))
     blank = np.full((len(hz), len(usable)), np.nan)
     shapes, shape_errors, skews, likeness = measured or (blank, blank, {}, np.nan)
     by_mode = hz, error, damping_ratio, amplitude, shapes, shape_errors
     return Observation(*by_mode, skews, likeness, vibration.rate_hz, poles, not measured)
+
+
+observe = at_once(observing)
 
 
 def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> tuple[Ints, Ints]:
@@ -130,8 +139,9 @@ def _members(layout: Layout) -> Bools:
 
 def _shapes(
     vibration: Vibration, layout: Layout, modes: ModeSet, trusted: Bools, frequency_hz: Floats, damping_ratio: Floats
-) -> tuple[Floats, Floats, dict[str, Skew], float]:
+) -> Steps[tuple[Floats, Floats, dict[str, Skew], float]]:
     """The shapes of the tracked modes, their standard errors, the skews that were taken out, and the likeness."""
+    yield
     usual = modes.shapes[modes.tracked]
     shapes, errors = np.full((2, *usual.shape), np.nan)
     heard = (frequency_hz > 0) & (usual**2 @ trusted > _LEAST_SEEN**2)
@@ -142,7 +152,9 @@ def _shapes(
         part[among].reshape(len(frequency_hz), -1) for part in (usual, modes.phases_rad[modes.tracked])
     )
     spectrum = Spectrum(vibration.only(trusted))
+    yield
     found, covariances = spectrum.shapes(frequency_hz, damping_ratio[heard], usual)
+    yield
     found *= np.exp(-1j * phases_rad)
     rad_per_sample = frequency_hz * (2 * np.pi / vibration.rate_hz)
     members = _members(layout)[trusted]

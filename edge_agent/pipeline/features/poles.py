@@ -8,6 +8,7 @@ import numpy as np
 
 from edge_agent.pipeline.features.autoregression import ENOUGH_ROWS, Autoregression, fit_autoregression
 from edge_agent.pipeline.features.ring_down import Complexes, Roots, sharpen
+from edge_agent.pipeline.features.steps import Steps, at_once
 from edge_agent.pipeline.features.vibration import Vibration
 from edge_agent.pipeline.prediction.predictor import whole_windows
 from firmware_bridge.samples import Bools, Floats, Ints
@@ -47,9 +48,9 @@ class Poles:
         return Poles(*(part[which] for part in vars(self).values()))
 
 
-def find_poles(
+def finding_poles(
     vibration: Vibration, ringing_samples: int = MOST_LAGS, order: int = FULL_ORDER, close_hz: float = 0.0
-) -> Poles:
+) -> Steps[Poles]:
     """At most half of `order` poles, and the ring-down's other peaks. Samples that any channel lacks are left out.
 
     A fit that remembers for longer than the bridge rings still hears the load when the ring-down is over.
@@ -63,19 +64,26 @@ def find_poles(
     whole = whole_windows(lost, lags)
     if not len(directions) or lags < 2 or np.count_nonzero(whole) < 2 * lags * width:
         return Poles.none(len(values))
+    yield
     fit = fit_autoregression(directions @ values, lags, whole, order)
-
+    yield
     exponents, left, dual = _eigenmodes(fit, order)
+    yield
     shapes: Complexes = dual @ fit.normal[:, -width:]
     lengths = np.sqrt(np.vecdot(shapes, shapes).real)[:, None]
     roots = Roots(exponents, *_errors_and_amplitudes(fit, exponents, left * lengths, dual / lengths), shapes / lengths)
+    yield
     if (rows := _ring_down(fit.weights, fit.energies)).stop:
         ticks = whole.nonzero()[0][rows]
         roots = sharpen(fit.rows[-width:, rows], ticks - ticks[0], roots, 2 * np.pi * close_hz / vibration.rate_hz)
+    yield
     exponents, error, amplitude_m_s2, shapes = roots
     rad_per_sample = np.abs(exponents)
     frequency_hz, damping = rad_per_sample * (vibration.rate_hz / (2 * np.pi)), -exponents.real / rad_per_sample
     return Poles(frequency_hz, damping, error, amplitude_m_s2, shapes @ directions)[damping < _MOST_DAMPING]
+
+
+find_poles = at_once(finding_poles)
 
 
 def poles_in_bands(
@@ -84,9 +92,13 @@ def poles_in_bands(
     ringing_samples: int = MOST_LAGS,
     order: int = FULL_ORDER,
     close_hz: float = 0.0,
-) -> Poles:
+) -> Steps[Poles]:
     """A low mode is measured on a decimated copy, where the fit's short memory holds enough of its cycles."""
-    bands = {d: find_poles(vibration.decimated(d), ringing_samples // d, order, close_hz) for d in decimations}
+    bands = {}
+    for factor in decimations:
+        bands[factor] = yield from finding_poles(
+            vibration.decimated(factor), ringing_samples // factor, order, close_hz
+        )
     return merged(bands, vibration.rate_hz)
 
 
@@ -123,8 +135,12 @@ def _eigenmodes(fit: Autoregression, order: int) -> tuple[Complexes, Complexes, 
     ahead = width * round(_AHEAD * states / width)
     # Row by row, what takes the states to each past sample, and then to each predicted one.
     samples = np.eye(states + ahead + width, states)
-    for first in range(0, ahead + width, width):
-        np.matmul(fit.coefficients, samples[first : first + states], out=samples[states + first :][:width])
+    predicted, known = samples[states:], width
+    predicted[:width] = fit.coefficients
+    while more := min(known, len(predicted) - known):
+        # The same predictions, from the states that those so far have led to, reach twice as far.
+        np.matmul(predicted[:more], samples[known : known + states], out=predicted[known : known + more])
+        known += more
     if order < states:
         now, then = samples[states:-width], samples[states + width :]
         spread = now @ fit.normal @ now.T
@@ -141,7 +157,10 @@ def _eigenmodes(fit: Autoregression, order: int) -> tuple[Complexes, Complexes, 
     damping = -exponents.real / np.abs(exponents)
     kept = (damping < _MOST_FIRST_DAMPING) & (damping > -0.01)
     at = upper[kept]
-    return exponents[kept], np.linalg.inv(right)[at] @ now + 0j, right.T[at] @ inverse @ now + 0j
+    # In real numbers, which is faster: a pole's conjugate comes next, and that column holds the imaginary part.
+    parts = np.where(roots.imag < 0, -right.imag, right.real)
+    left, dual = np.linalg.inv(parts) @ now, parts.T @ inverse @ now
+    return exponents[kept], (left[at] - 1j * left[at + 1]) / 2, dual[at] + 1j * dual[at + 1]
 
 
 def _errors_and_amplitudes(

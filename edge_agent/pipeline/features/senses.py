@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_agent.pipeline.acquisition.segments import Segment
-from edge_agent.pipeline.features.attempt import attempt
-from edge_agent.pipeline.features.modes import ModeSet, Observation, observe
+from edge_agent.pipeline.features.attempt import attempt, attempting
+from edge_agent.pipeline.features.modes import ModeSet, Observation, observing
 from edge_agent.pipeline.features.reading import Reading, Sense
 from edge_agent.pipeline.features.rotation import Rotation
 from edge_agent.pipeline.features.score_test import LAGS, ScoreTest
+from edge_agent.pipeline.features.steps import Steps, at_once
 from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Bools, Floats, Ints
@@ -32,7 +33,7 @@ class Senses:
     rotation: Rotation | None = None
     slow: tuple[str, ...] = ()  # the watched slow channels
 
-    def measure(self, segment: Segment, layout: Layout, usable: Bools, trusted: Bools) -> Sensed:
+    def measuring(self, segment: Segment, layout: Layout, usable: Bools, trusted: Bools) -> Steps[Sensed]:
         """A channel with the wrong gain or direction is `usable` for frequencies, but not `trusted` for ratios."""
         modes, predictor, rotation, seen = self.modes, self.predictor, self.rotation, None
         vibration = attempt(lambda: vibration_of(segment)) if modes or rotation else None
@@ -41,11 +42,12 @@ class Senses:
         if modes:
             count = len(modes.tracked_hz)
             sizes |= {"modes": count, "shapes": count * len(usable)}
-            if vibration and (seen := attempt(lambda: observe(vibration, layout, modes, usable, trusted))):
+            if vibration and (seen := (yield from attempting(observing(vibration, layout, modes, usable, trusted)))):
                 found["modes"] = Reading(np.log(seen.frequency_hz), seen.error, seen.amplitude_m_s2)
                 if not seen.shapes_failed:
                     levels = seen.amplitude_m_s2.repeat(len(usable))
                     found["shapes"] = Reading(seen.shapes.ravel(), seen.shape_errors.ravel(), levels)
+        yield
         if predictor:
             sizes["predictor"] = LAGS * len(predictor.whitening)
             # It stands in for the modes, and adds nothing beside them.
@@ -59,6 +61,8 @@ class Senses:
             values = np.array([segment.slow.get(name, np.nan) for name in self.slow])
             readings["slow"] = Reading(values, np.ones(len(values)), np.ones(len(values)))
         return Sensed(readings, seen, tuple(sense for sense in sizes if not found.get(sense)))
+
+    measure = at_once(measuring)
 
     def ratios(self) -> dict[Sense, tuple[Floats, Ints]]:
         """For the senses that compare channels: their usual shapes, by channel, and the columns of those channels."""

@@ -23,7 +23,7 @@ class Spectrum:
     def __init__(self, vibration: Vibration) -> None:
         count = vibration.values.shape[1]
         step = 1 << max(count.bit_length() - 4, 0)  # a length with only small factors
-        tapered = np.zeros((len(vibration.values), -(-count // step) * step))
+        tapered = np.zeros((len(vibration.values), -(-count // step) * step), np.float32)
         tapered[:, :count] = vibration.values
         # A sample that any channel lacks is blanked in all, which keeps their ratios.
         tapered[:, np.flatnonzero(vibration.lost.any(axis=0))] = 0
@@ -31,8 +31,9 @@ class Spectrum:
         ramp = np.arange(1, edge + 1) / (edge + 1)
         tapered[:, :edge] *= ramp
         tapered[:, count - edge : count] *= ramp[::-1]
-        self.bins: Complexes = fft.rfft(tapered)  # channels by bins
-        self.power: Floats = np.abs(self.bins.astype(np.complex64)) ** 2
+        # Channels by bins. Without a norm, numpy would transform in double precision, which takes twice as long.
+        self.bins: Complexes = fft.rfft(tapered, norm="ortho")
+        self.power: Floats = np.abs(self.bins) ** 2
         self.bin_hz = vibration.rate_hz / tapered.shape[1]
 
     def shapes(self, frequency_hz: Floats, damping_ratio: Floats, expected: Floats) -> tuple[Complexes, Floats]:
@@ -41,7 +42,7 @@ class Spectrum:
         half = np.maximum(_HALF_BAND * centre, _LEAST_HALF_BAND_BINS)
         first = np.maximum(np.rint(centre - half), 1).astype(int)
         last = np.minimum(np.rint(centre + half) + 1, self.bins.shape[1]).astype(int)
-        bands = [self.bins[:, a:b] for a, b in zip(first.tolist(), last.tolist(), strict=True)]
+        bands = [self.bins[:, a:b].astype(complex) for a, b in zip(first.tolist(), last.tolist(), strict=True)]
         parts = [band.view(float) for band in bands]
         spread, unit = np.array([part @ part.T for part in parts]), np.eye(width)
         # Listen to the expected shape and away from the band's other motion.

@@ -219,11 +219,12 @@ def test_status_fails_when_an_alarm_hides_that_every_node_is_silent(tmp_path, br
 
 def test_failures_of_a_sense_and_of_a_segment_reach_the_status_and_the_metrics(tmp_path, broker, monkeypatch, caplog):
     def sense_fails(*_):
+        yield
         return Sensed({}, None, failed=("modes",)) if next(calls) else 1 / 0
 
     caplog.set_level("INFO")
     calls, port = iter(range(100)), free_port()
-    monkeypatch.setattr(Senses, "measure", sense_fails)
+    monkeypatch.setattr(Senses, "measuring", sense_fails)
     keys = {"sources": [mqtt_source(broker)], "metrics": {"port": port}, "timing": TIMING | {"status_s": 0.2}}
     (tmp_path / "state").mkdir()
     with ExitStack() as resources:
