@@ -12,7 +12,7 @@ import numpy as np
 
 from firmware_bridge.samples import Bools, Floats
 
-_MOST_REFITS, _MOST_LONG_REFITS = 5, 2  # a long segment has much quiet to go by, and its weights settle sooner
+_MOST_REFITS, _MOST_LONG_REFITS = 5, 1  # a long segment has much quiet to go by, and its first weights will do
 _SETTLED = 0.05  # share of the weighted energy by which the weights would change next
 _SPARE_STATES = 24  # beyond the modes' own. With fewer, noise passes for load where the ring-down is strongest
 _SMOOTHING_ROWS = 7
@@ -20,6 +20,7 @@ _LOAD_POWER = 3.0  # times that of the quiet rows' errors
 _SHORTEST_FORCED, _FORCED_POWER = 64, 30  # rows, and times the quiet
 _SWELL, _ENDING = 10, 1 / 3  # times the power, and share of the segment
 _DITHER = 1e-5
+_HELD_ROWS = 8  # that share a weight in a long segment
 _CHUNK_ROWS = 1600  # that stay in the processor's cache
 _LONG_ROWS, ENOUGH_ROWS = 5000, 1000  # for weights and standard errors; the last fit uses every row
 
@@ -56,7 +57,7 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
     def reweighted(weights: Floats, states: int) -> Floats:
         step = len(weights) // ENOUGH_ROWS if long else 1
         recent = rows if long else rows[-(math.ceil(states / width) + 1) * width :]
-        _, coefficients = _fit(recent[:, ::step], width, weights[::step])
+        _, coefficients = _fit(_gram(recent[:, ::step], weights[::step]), width)
         return _without_forced(_weights(_errors(recent, coefficients)), energies, loud)
 
     weights, change = np.ones(len(energies), np.float32), 1e-30
@@ -73,7 +74,12 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
     # A record that starts with a blow has no load in it, only a ring-down that is not quite linear.
     if not long and weights[0] > 0.5:
         weights = _closed(weights)
-    return Autoregression(rows, *_fit(rows, width, weights), weights, energies)
+    if long:
+        weights = np.minimum.reduceat(weights, np.arange(0, len(weights), _HELD_ROWS)).repeat(_HELD_ROWS)[
+            : len(weights)
+        ]
+    gram = _gram_by_shifts(rows, width, weights, whole) if long else _gram(rows, weights)
+    return Autoregression(rows, *_fit(gram, width), weights, energies)
 
 
 def _swells(weights: Floats, energies: Floats, loud: float) -> bool:
@@ -99,11 +105,31 @@ def _edges(mask: Bools) -> list[int]:
     return [0, *changes] if mask[0] else changes
 
 
-def _fit(rows: Floats, width: int, weights: Floats) -> tuple[Floats, Floats]:
-    gram, roots, states = np.zeros((len(rows), len(rows))), np.sqrt(weights), len(rows) - width
+def _gram(rows: Floats, weights: Floats) -> Floats:
+    """The weighted sum of each row's outer product."""
+    gram, roots = np.zeros((len(rows), len(rows))), np.sqrt(weights)
     for first in range(0, len(roots), _CHUNK_ROWS):
         weighted = rows[:, first : first + _CHUNK_ROWS] * roots[first : first + _CHUNK_ROWS]
         gram += weighted @ weighted.T
+    return gram
+
+
+def _gram_by_shifts(rows: Floats, width: int, weights: Floats, whole: Bools) -> Floats:
+    """The same, from the ends of each run of one weight. Within it, a row is the one before, moved on by a sample."""
+    ticks = whole.nonzero()[0]
+    breaks = ((weights[1:] != weights[:-1]) | (ticks[1:] - ticks[:-1] > 1)).nonzero()[0]
+    firsts, lasts = np.append(0, breaks + 1), np.append(breaks, len(ticks) - 1)
+    moved = _gram(rows[width:].take(lasts, 1), weights[lasts]) - _gram(rows[:-width].take(firsts, 1), weights[firsts])
+    gram = np.empty((len(rows), len(rows)))
+    gram[:, :width] = rows @ (rows[:width] * weights).T
+    gram[:width] = gram[:, :width].T
+    for top in range(0, len(moved), width):
+        gram[top + width : top + 2 * width, width:] = gram[top : top + width, :-width] + moved[top : top + width]
+    return gram
+
+
+def _fit(gram: Floats, width: int) -> tuple[Floats, Floats]:
+    states = len(gram) - width
     # As faint noise would, this stops a very clean signal from splitting a mode into several poles.
     gram.flat[:: len(gram) + 1] += _DITHER * gram.trace() / len(gram) + 1e-30
     normal = gram[:states, :states]

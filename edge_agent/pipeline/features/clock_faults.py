@@ -7,7 +7,7 @@ from numpy import fft
 
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.features.modes import ModeSet, Observation, observe
-from edge_agent.pipeline.features.shapes import Spectrum
+from edge_agent.pipeline.features.shapes import Spectrum, fast_length
 from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.messages import Fault
@@ -82,8 +82,8 @@ def _stretches(power: Floats) -> tuple[Floats, Floats]:
     # Each bin of the spectrum counts alike, though the lower ones are sampled more often.
     own = np.array([np.interp(at, np.arange(bins), row) for row in fine]) * np.sqrt(at)
     others, reach = own.sum(axis=0) - own, int(SAME_MODE_SHIFT * bins) + 2
-    length = 1 << (len(at) + reach).bit_length()
-    likeness = fft.irfft(fft.rfft(own, length) * fft.rfft(others, length).conj())[:, np.arange(-reach, reach + 1)]
+    spectra = fft.rfft(own, fast_length(len(at) + reach))
+    likeness = fft.irfft(spectra * (spectra.sum(axis=0) - spectra).conj())[:, np.arange(-reach, reach + 1)]
     likeness *= np.sqrt(bins / (np.vecdot(own, own) * np.vecdot(others, others)))[:, None]
     best, unstretched = likeness.max(axis=1), likeness[:, reach]
     clear = (best > _CLEAR) & (best > 2 * unstretched)

@@ -19,11 +19,16 @@ _LOADING = 0.1
 _NOISE_BINS = 300
 
 
+def fast_length(count: int) -> int:
+    """The next length with only small factors."""
+    step = 1 << max(count.bit_length() - 4, 0)
+    return -(-count // step) * step
+
+
 class Spectrum:
     def __init__(self, vibration: Vibration) -> None:
         count = vibration.values.shape[1]
-        step = 1 << max(count.bit_length() - 4, 0)  # a length with only small factors
-        tapered = np.zeros((len(vibration.values), -(-count // step) * step), np.float32)
+        tapered = np.zeros((len(vibration.values), fast_length(count)), np.float32)
         tapered[:, :count] = vibration.values
         # A sample that any channel lacks is blanked in all, which keeps their ratios.
         tapered[:, np.flatnonzero(vibration.lost.any(axis=0))] = 0

@@ -58,3 +58,14 @@ def test_a_channel_restarts_settled_after_its_own_gap(band):
 
 def test_gravity_does_not_ring():
     assert np.abs(Band(Filter(), 64, 1).apply(np.full((64, 1), 9.81))).max() < 1e-12
+
+
+@pytest.mark.parametrize("band", ["high", "low"])
+@pytest.mark.parametrize("lost_share", [0.002, 0.1, 0.7, 1.0])
+def test_a_long_block_with_gaps_anywhere_is_filtered_as_it_is_in_packets(band, lost_share):
+    rng = np.random.default_rng(3)
+    samples = rng.normal(9.8, 1, (6000, 24))
+    samples[rng.random(samples.shape) < lost_share] = np.nan
+    long, short = Band(Filter(band, 1.0), 64, 24), Band(Filter(band, 1.0), 64, 24)
+    expected = np.vstack([short.apply(block) for block in np.split(samples, 150)])
+    np.testing.assert_allclose(np.vstack([long.apply(part) for part in np.split(samples, [301])]), expected, atol=1e-8)

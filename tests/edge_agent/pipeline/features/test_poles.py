@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from edge_agent.pipeline.features import poles as fitting
+from edge_agent.pipeline.features.autoregression import fit_autoregression
 from edge_agent.pipeline.features.vibration import Vibration
+from edge_agent.pipeline.prediction.predictor import whole_windows
 
 HZ, DAMPING = np.array([3.1, 7.7, 16.4]), np.array([0.015, 0.01, 0.02])
 SHAPES = np.array([[1, 0.9, 0.1], [0.8, -0.7, 0.3], [0.2, 0.3, -1]])
@@ -101,3 +103,13 @@ def test_decimation_is_scipys_and_a_lost_packet_stays_lost(factor):
     samples[960:1008, 1] = np.nan
     lost = Vibration.of(samples, 64).decimated(factor).lost
     assert lost[1, 960 // factor : 1008 // factor].all() and not lost[0].any() and lost[1].mean() < 0.1
+
+
+def test_a_long_segment_with_knocks_and_gaps_gets_the_exact_normal_equations():
+    rng = np.random.default_rng(0)
+    loads = rng.normal(size=(3, 7680)) * np.where(rng.random(7680) < 0.005, 30, 1)
+    series = np.ascontiguousarray(response(loads, rng, 0.1).T, np.float32)
+    fit = fit_autoregression(series, 12, whole_windows(rng.random(7680) < 0.004, 12), 20)
+    states = fit.rows[: len(fit.normal)].astype(float)
+    assert 0.05 < np.mean(fit.weights < 1) < 0.9
+    np.testing.assert_allclose(fit.normal, states * fit.weights @ states.T, atol=2e-5 * fit.normal.max())
