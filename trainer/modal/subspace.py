@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import linalg
 
 from firmware_bridge.samples import Floats, Ints
 
@@ -240,8 +239,7 @@ def _strongest_directions(samples: Floats, count: int) -> Floats:
 def _whitener(gram: Floats) -> Floats:
     """The inverse of the Cholesky factor. The ridge stands for faint noise, so that a repeated channel does no harm."""
     factor = np.linalg.cholesky(gram + (_TINY * np.trace(gram) / len(gram) + 1e-300) * np.eye(len(gram)))
-    inverse: Floats = linalg.lapack.dtrtri(factor, lower=True)[0]
-    return inverse
+    return np.tril(np.linalg.inv(factor))
 
 
 def _interval(pulls: Floats | Complexes, share: Floats) -> Floats:
