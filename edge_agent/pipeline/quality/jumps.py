@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from edge_agent.pipeline.acquisition.grid import zeroed
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.quality.wild_values import FEWEST_SAMPLES, SEEN_S, is_wild
+from edge_agent.pipeline.quality.wild_values import FEWEST_SAMPLES, LOUD_SHARE, SEEN_S, is_wild
 from firmware_bridge.samples import Bools, Floats, Ints
 
 _SPIKE_COUNTS, _COARSEST_M_S2 = 2.5, 0.1
@@ -52,7 +52,10 @@ class Jumps:
             # A blow that another node feels too is the bridge's.
             felt = ~own & (np.abs(tops - top) < reach / 4) & (peaks > peaks[channel] / _SPIKE_RATIO)
             axis, fewest = channel - int(own.argmax()), 3 if large[channel] else FEWEST_SAMPLES
-            wild[channel] = not felt.any() and is_wild(self._nearest[:, own], axis, top, self._rate_hz, fewest)
+            # A channel that is this loud for most of the segment has no burst, but noise.
+            lasting = 2 * np.count_nonzero(sizes[channel] > LOUD_SHARE * peaks[channel]) > sizes.shape[1]
+            suspect = not (lasting or felt.any())
+            wild[channel] = suspect and is_wild(self._nearest[:, own], axis, top, self._rate_hz, fewest)
         return wild
 
     def unsteady(self) -> Bools:

@@ -14,7 +14,7 @@ from firmware_bridge.samples import Floats
 SEEN_S = 1.0  # on either side of the highest sample
 FEWEST_SAMPLES = 6  # fewer may be a sharp knock
 _REST_S, _BESIDE_S = 8.0, 0.25
-_LOUD_SHARE = 1 / 8  # of the highest sample
+LOUD_SHARE = 1 / 8  # of the highest sample
 _PAUSE = 8  # samples that are not loud end a burst
 _STRAGGLERS = 2  # the first and last wild values may happen to be small
 _EDGE_RATIO = 7.0
@@ -28,7 +28,7 @@ def is_wild(samples: Floats, channel: int, top: int, rate_hz: float, fewest: int
     first = max(top - reach, 0)
     around = samples[first : top + reach + 1] - _rest(samples[max(top - round(_REST_S * rate_hz), 0) : top + reach + 1])
     values = around[:, channel].astype(float)
-    loud = np.flatnonzero(np.abs(values) > _LOUD_SHARE * abs(values[top - first]))
+    loud = np.flatnonzero(np.abs(values) > LOUD_SHARE * abs(values[top - first]))
     if len(loud) < fewest:
         return False
     bursts = np.split(loud, np.flatnonzero(np.diff(loud) > _PAUSE) + 1)
