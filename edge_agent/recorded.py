@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edge_agent.heap import keep_freed_memory
 from edge_agent.pipeline.events import Event
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.storage.kept_segments import Cut, cut_of, read_kept
@@ -55,7 +56,7 @@ def _read_recordings(
     site: Monitoring, paths: Sequence[Recording], options: ReadOptions, whole: bool = True
 ) -> Iterator[list[Event]]:
     """Only files that are the `whole` recording must have every channel."""
-    _keep_freed_memory()
+    keep_freed_memory()
     tables = open_recording(paths, options)
     feeds = [feed for table in tables if (feed := _feed(site, table, options))]
     place = f"{paths[0]}" + f" and {len(paths) - 1} more" * (len(paths) > 1)
@@ -77,14 +78,6 @@ def _read_recordings(
         yield list(batch)
     if unheard:
         raise InputError(f"{place}: every value of {listing(list(unheard))} is empty; export the recording again")
-
-
-def _keep_freed_memory() -> None:
-    """glibc gives each batch's arrays back to the system, and faulting them in again takes a fifth of the time.
-
-    Once a block this large has been freed, it keeps twice as much: see M_MMAP_THRESHOLD in mallopt(3).
-    """
-    np.empty(31 << 20, np.uint8)
 
 
 def _feed(site: Monitoring, table: Table, options: ReadOptions) -> Feed | None:

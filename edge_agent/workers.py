@@ -21,6 +21,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any, Generic, TypeVar
 
+from edge_agent.heap import keep_freed_memory
 from edge_agent.pipeline.acquisition.segments import Segment
 
 Item = TypeVar("Item")
@@ -67,7 +68,8 @@ def measured(jobs: Iterable[Job[Item, Found]]) -> Iterator[tuple[Item, list[Foun
 
 def lean(segment: Segment) -> Segment:
     """The same, but smaller to pickle where the samples were on the grid already."""
-    return replace(segment, nearest=segment.samples) if (segment.nearest == segment.samples).all() else segment
+    same = segment.nearest.tobytes("F") == segment.samples.tobytes("F")  # lost samples are alike too
+    return replace(segment, nearest=segment.samples) if same else segment
 
 
 def cores() -> int:
@@ -141,6 +143,7 @@ class _Workers:
     def _open(self, count: int) -> None:
         files = (NamedTemporaryFile(prefix="spanward-") for _ in range(count * _LOTS_PER_WORKER))  # noqa: SIM115
         trays = list(map(self._closing.enter_context, files))
+        self._closing.enter_context(_removed_on_sigterm(trays))
         self._pool = self._closing.enter_context(_pool(count))
         with _ctrl_c_held_back():
             self._trays = dict.fromkeys(trays, self._pool.submit(int))
@@ -151,13 +154,13 @@ def _pool(count: int) -> Executor:
     import loky
 
     threads = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
-    pool: Executor = loky.ProcessPoolExecutor(count, timeout=_IDLE_S, initializer=_leave_ctrl_c, env=threads)
+    pool: Executor = loky.ProcessPoolExecutor(count, timeout=_IDLE_S, initializer=_prepare_worker, env=threads)
     return pool
 
 
 @contextmanager
 def _ctrl_c_held_back() -> Iterator[None]:
-    """A process that is started meanwhile inherits this, so it prints no traceback before it can `_leave_ctrl_c`."""
+    """A process that is started meanwhile inherits this, so it prints no traceback before `_prepare_worker`."""
     if sys.platform == "win32":
         yield
         return
@@ -169,9 +172,30 @@ def _ctrl_c_held_back() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _leave_ctrl_c() -> None:
-    """To the caller, who ends the workers."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+@contextmanager
+def _removed_on_sigterm(files: Sequence[IO[bytes]]) -> Iterator[None]:
+    """That signal ends Python with no clearing up, unless the program has a handler of its own."""
+
+    def remove_and_end(*_: object) -> None:
+        for file in files:
+            Path(file.name).unlink(missing_ok=True)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        with suppress(ValueError):  # only the main thread may
+            signal.signal(signal.SIGTERM, remove_and_end)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGTERM) is remove_and_end:
+            with suppress(ValueError):
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _prepare_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is left to the caller, who ends the workers
+    keep_freed_memory()
 
 
 _unpickled = cache(pickle.loads)  # so that a worker opens each graph once

@@ -21,6 +21,7 @@ from edge_agent.replay import replay
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import NS_PER_S, Block
 from tests.edge_agent.pipeline.bridge import SITE, model, noise, passages, spoilt
+from trainer.baseline.passes import segments
 
 
 @pytest.fixture
@@ -128,6 +129,25 @@ def test_ctrl_c_does_not_reach_a_worker_that_is_starting():
             os.kill(multiprocessing.active_children()[0].pid, signal.SIGINT)
             time.sleep(0.01)
         assert not any(future.exception() for future in starting._trays.values())
+
+
+def test_sigterm_leaves_no_temporary_files(tmp_path):
+    script = """import os, signal, tempfile
+from edge_agent import workers
+workers._IDLE_S = 0.1
+started = workers._Workers()
+started._open(1)
+assert len(os.listdir(tempfile.gettempdir())) == 3
+signal.raise_signal(signal.SIGTERM)"""
+    ended = subprocess.run([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(tmp_path)}, timeout=60)
+    assert (ended.returncode, list(tmp_path.iterdir())) == (-signal.SIGTERM, [])
+
+
+def test_a_segment_with_lost_samples_is_handed_on_without_its_second_copy():
+    takes = spoilt(passages(50)[:1], lambda samples: samples[900:910].fill(np.nan))
+    ((_, segment),) = segments(SITE, batches(takes))
+    assert np.isnan(segment.samples).any()
+    assert workers.lean(segment).nearest is segment.samples
 
 
 def test_without_a_temporary_folder_the_caller_measures(two_cores, monkeypatch, tmp_path):
