@@ -185,7 +185,7 @@ class Scorer:
             fields |= self._findings(finding)
         if segment.temperature is not None and not fresh(self.weather, segment.t_ns):
             fields["thermometer"] = "stuck"
-        elif finding and any(row.name == "thermometer" for row, _ in finding.judgement.rivals):
+        elif finding and any(row.name == "thermometer" for row, *_ in finding.judgement.rivals):
             fields["thermometer"] = "wrong"
         by_channel = zip(segment.channels, levels.rms.tolist(), tilt_mrad.round(2).tolist(), strict=True)
         return Result(

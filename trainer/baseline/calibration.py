@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from edge_agent.pipeline.detection.baseline import Baseline, Calibration, unseen_wander
-from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances
+from edge_agent.pipeline.detection.baseline import Baseline, Calibration, Step, unseen_wander
+from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances, Conditions
 from edge_agent.pipeline.detection.expectation import Scatter
 from edge_agent.pipeline.detection.healthy import Healthy
 from edge_agent.pipeline.detection.likelihood import chi_square_limit
@@ -21,8 +21,11 @@ from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Bools, Floats
+from firmware_bridge.slow_channels import SlowChannel
+from trainer.baseline.archive import Timetable
 from trainer.baseline.climate import fit_conditions
 from trainer.baseline.regression import fit_expectation, fit_scatter
+from trainer.baseline.steps import as_of_the_end, undeclared_step
 
 _FOLDS, _MOST_BLOCKS, _LEAST_BLOCK = 4, 16, 40
 _LEAST_WANDER = 2e-4  # less is not believed of a ratio or a frequency, and a change within it would not matter
@@ -34,7 +37,7 @@ _LEAST_PRESENCE = 0.3
 _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
 _MOST_ROTATION_ERROR = 0.1
 _STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
-_LEAST_NARROWING, _LEAST_SPREAD, _SCALED_SEGMENTS = 0.3, 0.8, 400
+_LEAST_NARROWING, _LEAST_SPREAD, _SCALED_SEGMENTS = 0.3, np.array([[1.5], [1.5], [1], [0.8], [0.8]]), 400
 _CHANCE_PEAK = 4.0  # of a stretch, once the wander that a short baseline did not show has come
 # Of the Gumbel law. A chi-square's is 2, but a year gives only some 25 draws of the wander from which to know its size.
 _LEAST_TAIL = 3.2
@@ -49,19 +52,30 @@ class Example:
 
 
 def fit_baseline(
-    examples: Sequence[Example], senses: Senses, layout: Layout, site: Monitoring, gravity_m_s2: Floats, per_year: float
+    examples: Sequence[Example],
+    senses: Senses,
+    layout: Layout,
+    site: Monitoring,
+    gravity_m_s2: Floats,
+    timetable: Timetable,
 ) -> Baseline:
-    """`per_year` is how many segments the site gives in a year. A sense that the site cannot support is left out."""
+    """The `timetable` has all segments, of which the examples may be a part.
+
+    A sense that the site cannot support is left out.
+    """
     readings = {sense: _stacked(examples, sense) for sense in examples[0].readings}
-    shifts: Floats = np.zeros((len(examples), 0))
-    errors = shifts
-    if senses.modes:
-        steady = ~senses.modes.foldable | senses.modes.foldable.all()
-        shifts = (readings["modes"].values - np.log(senses.modes.frequency_hz))[:, steady]
-        errors = readings["modes"].errors[:, steady]
-    explaining = tuple(name for name, slow in site.group_slow(layout.group).items() if slow.role == "explains")
-    conditions = fit_conditions([example.now for example in examples], explaining, shifts, errors)
-    terms = np.array([conditions.terms(example.now)[0] for example in examples])
+    times_ns = np.array([example.now.t_ns for example in examples])
+    conditions, terms = _conditions(examples, readings, senses, site.group_slow(layout.group), timetable)
+    ends_ns = {int(period.interval().end_ns): name for name, period in site.works.items()}
+    names: dict[int, str | None] = {t_ns: name for t_ns, name in ends_ns.items() if times_ns[0] < t_ns <= times_ns[-1]}
+    if senses.modes and (t_ns := undeclared_step(readings["modes"], terms, times_ns, list(names))):
+        names[t_ns] = None
+    steps: tuple[Step, ...] = ()
+    if names:
+        # The weather was first fitted across the steps.
+        roughly = as_of_the_end(readings, terms, times_ns, names)[0]
+        conditions, terms = _conditions(examples, roughly, senses, site.group_slow(layout.group), timetable)
+        readings, steps = as_of_the_end(readings, terms, times_ns, names)
 
     if senses.modes:
         forced = bool(np.median([example.quiet_share for example in examples]) > _NEVER_QUIET)
@@ -74,23 +88,48 @@ def fit_baseline(
         del readings["rotation"]
     longest = _longest_runs(np.isnan(readings["modes"].values)) if senses.modes else np.zeros(0)
     longest = np.maximum(longest, _UNSEEN_MISSES * conditions.coverage.shortness)
-    days, everything = np.array([example.now.t_ns for example in examples]) / DAY_NS, np.ones(len(terms), bool)
+    days, everything = times_ns / DAY_NS, np.ones(len(terms), bool)
     placed = placed_directions(signatures_of(site, layout, senses, gravity_m_s2)) if senses.modes else {}
     baseline = _fit(
-        Baseline(senses, conditions, longest_misses=longest, placed=placed), readings, terms, days, everything
+        Baseline(senses, conditions, longest_misses=longest, placed=placed, steps=steps),
+        readings,
+        terms,
+        days,
+        everything,
     )
 
     count = min(max(len(examples) // _LEAST_BLOCK, _FOLDS), _MOST_BLOCKS)
     folds = np.arange(len(examples)) * count // len(examples) % _FOLDS
     fitted = [_fit(baseline, readings, terms, days, folds != fold) for fold in range(_FOLDS)]
+    sound = np.ones(len(layout.channels), bool)
     healthy, unseen, residuals = [Healthy(one, layout) for one in fitted], None, []
     for at, (example, fold) in enumerate(zip(examples, folds.tolist(), strict=True)):
         own = {sense: Reading(all_.values[at], all_.errors[at], all_.levels[at]) for sense, all_ in readings.items()}
-        residual, shift = healthy[fold].residual(own, example.now, example.tilt, unseen)
+        residual, shift = healthy[fold].residual(own, example.now, sound, example.tilt, unseen)
         unseen = example.now.t_ns, shift
         residuals.append(residual)
     held_out = _HeldOut(layout, fitted, folds.tolist(), examples, residuals)
-    return replace(baseline, calibration=held_out.calibration(conditions.coverage.shortness, per_year))
+    return replace(baseline, calibration=held_out.calibration(conditions.coverage.shortness, timetable.per_year))
+
+
+def _conditions(
+    examples: Sequence[Example],
+    readings: dict[Sense, Reading],
+    senses: Senses,
+    slow: dict[str, SlowChannel],
+    timetable: Timetable,
+) -> tuple[Conditions, Floats]:
+    """And each example's terms."""
+    shifts: Floats = np.zeros((len(examples), 0))
+    errors = shifts
+    if senses.modes:
+        steady = ~senses.modes.foldable | senses.modes.foldable.all()
+        shifts = (readings["modes"].values - np.log(senses.modes.frequency_hz))[:, steady]
+        errors = readings["modes"].errors[:, steady]
+    explaining = tuple(name for name, channel in slow.items() if channel.role == "explains")
+    seen = [example.now for example in examples]
+    conditions = fit_conditions(seen, explaining, shifts, errors, np.array(timetable.starts_ns))
+    return conditions, np.array([conditions.terms(now)[0] for now in seen])
 
 
 def _stacked(examples: Sequence[Example], sense: Sense) -> Reading:
@@ -178,7 +217,7 @@ class _HeldOut:
         rules, ratios = self._rules(Calibration()), []
         for fold, means in sample:
             weighed = rules[fold].healthy.weigh(means)
-            ratios.append(weighed.squares * weighed.widened / chi_square_limit(weighed.freedom.clip(1)))
+            ratios.append(weighed.squares / chi_square_limit(weighed.freedom.clip(1)))
             ratios[-1][:, 0] = 2 * rules[fold].likelihood.own_odds(weighed).by_sense[:, 0] / chi_square_limit(1)
         shown = dict(zip(rules[0].stack.senses, _highest(ratios).T, strict=True))
         # Wander is slow, and one year shows little of it. So the law of the leading sense is never narrowed.

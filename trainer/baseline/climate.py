@@ -24,10 +24,12 @@ def covered_days(times_ns: Ints) -> float:
 
 
 def fit_conditions(
-    seen: Sequence[Circumstances], explaining: tuple[str, ...], shifts: Floats, errors: Floats
+    seen: Sequence[Circumstances], explaining: tuple[str, ...], shifts: Floats, errors: Floats, times_ns: Ints
 ) -> Conditions:
-    """`shifts` are log frequencies about their usual values, segments by modes, and `errors` theirs."""
-    times_ns = np.array([now.t_ns for now in seen])
+    """`shifts` are log frequencies about their usual values, segments by modes, and `errors` theirs.
+
+    `times_ns` are of all the baseline's segments, of which those `seen` may be a part.
+    """
     days = {day_of_year(t_ns) for t_ns in times_ns.tolist() if t_ns >= YEAR_2000_NS}
     coverage = Coverage(covered_days(times_ns), tuple(sorted(days)), int(times_ns.max()))
     climate = _fit_climate(seen, shifts, errors) if coverage.days >= _LEAST_DAYS else None

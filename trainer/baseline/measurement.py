@@ -41,7 +41,7 @@ class Measurement:
         timetable: Timetable,
     ) -> None:
         self._site, self._layout, self._learnt_from_ns = site, layout, learnt_from_ns
-        self.per_year = timetable.per_year
+        self.timetable = timetable
         self.sensors, self.senses, self._sound = survey.sensors(), senses, survey.sound
         self._predictors = PredictorSet(fitted, site.predictor.lags)
         shape_values = self.senses.modes.shapes.size if self.senses.modes else 1

@@ -20,6 +20,7 @@ from trainer.baseline.mode_choice import hertz
 from trainer.baseline.periods import LeftOut
 from trainer.baseline.sense_choice import level_axes
 
+_UNPROTECTED_PERCENT = 10  # a girder that has broken through may give no more
 _UNITS = (86400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds")
 _WHY_NOT: dict[Sense, str] = {
     "modes": "no mode is precise enough, so the predictor leads, and a new kind of traffic can look like damage",
@@ -84,6 +85,17 @@ def summarise(
         spread = spread_ns > 1.1 * sampled_ns and starts_ns.min() >= YEAR_2000_NS
         extent = f"{_span(sampled_ns)} of samples" + (f" over {_span(spread_ns)}" if spread else "")
         notes.append(f"The bound of {false_per_year:g} false alarms a year is extrapolated from {extent}.")
+    for step in baseline.steps:
+        cause = f"with the works {step.works}" if step.works else "and no works are declared then: find out why"
+        size = f" by {100 * step.shift:+.1f} % in frequency" if modes else ""
+        notes.append(
+            f"The response stepped{size} on {rfc3339(step.t_ns)[:10]}, {cause}. The model is of the bridge since."
+        )
+    if baseline.calibration.floored:
+        notes.append("The alarm's threshold is set by a floor, and not by the data, whose own tail is thinner.")
+    if not modes or min(mode.detectable_percent or 100 for mode in modes) > _UNPROTECTED_PERCENT:
+        found = f"no fall of a frequency under {_UNPROTECTED_PERCENT} % would alarm" if modes else "it tracks no mode"
+        notes.append(f"This model cannot protect the bridge against a crack: {found}. It will see only gross changes.")
     assert baseline.conditions
     if baseline.conditions.coverage.shortness > 0:
         notes.append("The baseline covers less than a year, so its limits are widened. Train again on a year.")

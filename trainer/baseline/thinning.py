@@ -9,13 +9,13 @@ from firmware_bridge.samples import Bools, Ints
 from trainer.baseline.climate import LONGEST_PAUSE_NS
 
 # The rule's longest window is a day, so a run must be longer to show how such windows scatter.
-_RUN_NS = 2 * DAY_NS
+_RUN_NS = 3 * DAY_NS // 2
 _LEAST_RUNS = 16  # to see the year's weather
 _IN_A_ROW = 32  # so that the examples still show how neighbouring segments go together
 
 
 def in_runs(starts_ns: Ints, most: int) -> Bools:
-    """Up to `most`, in runs of two days or more, spread evenly. Where two days hold too many, a run has gaps."""
+    """Up to `most`, in runs of a day and a half or more, spread evenly. Where those hold too many, a run has gaps."""
     count = len(starts_ns)
     if count <= most:
         return np.ones(count, bool)

@@ -174,7 +174,7 @@ def _group_model(
     # Windows hold random traffic, which shows the modes even if it never stops. Named modes are tracked in any case.
     forced = site.segments.mode == "capture" and not modes_named
     examples = measured.examples if forced else [replace(one, quiet_share=0.0) for one in measured.examples]
-    baseline = fit_baseline(examples, senses, layout, site, sensors.mean, measured.per_year)
+    baseline = fit_baseline(examples, senses, layout, site, sensors.mean, measured.timetable)
     if candidates and (reliable := baseline.senses.modes):
         modes = replace(candidates, tracked=np.isin(candidates.frequency_hz, reliable.tracked_hz))
         baseline = replace(baseline, senses=replace(baseline.senses, modes=modes))

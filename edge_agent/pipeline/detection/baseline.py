@@ -40,6 +40,15 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class Step:
+    """Within the baseline. The model is of the bridge as it was afterwards."""
+
+    t_ns: int
+    works: str | None
+    shift: float  # of the log frequencies
+
+
+@dataclass(frozen=True)
 class Baseline:
     """The default is that of a gateway with no model, which has tilt alone."""
 
@@ -53,6 +62,7 @@ class Baseline:
     gravity: Gravity | None = None  # at the end of the baseline
     # What a change at each place of the beam does, by sense: places by features. Empty without the bridge's geometry.
     placed: dict[Sense, Floats] = field(default_factory=dict)
+    steps: tuple[Step, ...] = ()
 
     def ratios(self) -> dict[Sense, tuple[Floats, Ints]]:
         """As `Senses.ratios`, with the shapes that the baseline's segments gave."""

@@ -30,6 +30,7 @@ _ONE_LOST, _ALL_LOST = (
     6.0,
     30.0,
 )  # the odds that modes give which no longer show: a dependable one is a watch, all are an alarm
+_NAMING_ODDS = 3.0  # for a fault against none
 _RETOLD_SEGMENTS = 4  # after a call, its first rough figures give way to the mean of these
 
 
@@ -108,7 +109,7 @@ class Detector:
         (gravity, history, verdict), rule, conditions = memory, self.rule, self.baseline.conditions
         rest_m_s2, air_c = np.where(measured.usable, measured.levels.rest, np.nan), now.weather and now.weather.air_c
         tilt = gravity.tilt(self._layout, now.t_ns, rest_m_s2, air_c)
-        residual, unseen = rule.healthy.residual(measured.sensed.readings, now, tilt, history.unseen)
+        residual, unseen = rule.healthy.residual(measured.sensed.readings, now, measured.usable, tilt, history.unseen)
         earlier, history.unseen, unallowed = history.unseen, (now.t_ns, unseen), residual.values.copy()
         self._allow_for_works(residual, now.t_ns, works, history, verdict)
         lost_odds = self._lost_odds(history, np.isnan(unallowed[self._modes]), measured.trusted & ~tilt.far & loaded)
@@ -123,11 +124,11 @@ class Detector:
         # A sensor is blamed for what several segments show only while the bridge is not.
         blameless = verdict.level != "alarm" and judgement.evidence < 0.9 * self.alarm
         faults = self._faults(judgement) if blameless else []
-        if not outside and blameless and any(row.name == "thermometer" for row, _ in judgement.rivals):
+        if not outside and blameless and any(row.name == "thermometer" for row, *_ in judgement.rivals):
             outside = "the frequencies fit other weather than the thermometer reads"
         leaning = verdict.level != "normal" and judgement.by_sense[DIRECTED.index("tilt")] > 1
         standing = leaning or verdict.level == "alarm" or bool(faults or measured.faults)
-        gravity.follow(now.t_ns, rest_m_s2, air_c, tilt, standing)
+        gravity.follow(now.t_ns, rest_m_s2, air_c, tilt, standing, verdict.level == "alarm")
         if history.works.name and now.t_ns >= works[history.works.name][1] and verdict.level != "alarm":
             was_rough = history.works.rough
             history.works.learn(unallowed, residual.variances, rule.healthy)
@@ -212,10 +213,10 @@ class Detector:
 
     def _faults(self, judgement: Judgement) -> list[Fault]:
         found: dict[str, Fault] = {}
-        for row, amounts in judgement.rivals:
+        for row, amounts, margin in judgement.rivals:
             sizes = row.units * amounts[: len(row.units)]
             size = float(sizes[0] if len(sizes) == 1 else np.linalg.norm(sizes))
-            if row.fault and abs(size) >= row.named_from:
+            if row.fault and abs(size) >= row.named_from and margin > _NAMING_ODDS:
                 found.setdefault(row.fault.node, structs.replace(row.fault, detail=row.fault.detail.format(size)))
                 # Between just two nodes there is no telling whose gain is wrong.
                 if (

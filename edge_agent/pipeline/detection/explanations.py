@@ -27,12 +27,13 @@ class Change:
 
     directed: float = np.inf  # the price of a move in one of the `damage_directions`
     anyhow: float = np.inf  # and in any direction
+    traffic: float = 1.0  # the factor by which new traffic may widen its variance, at no price
 
 
 BRIDGE: dict[Sense, Change] = {
     "modes": Change(0, 5),
-    "shapes": Change(anyhow=3),
-    "rotation": Change(anyhow=3),
+    "shapes": Change(anyhow=3, traffic=2.5),
+    "rotation": Change(anyhow=3, traffic=3),
     "predictor": Change(anyhow=0),
     "slow": Change(anyhow=2),
     "tilt": Change(3, 4),
@@ -124,8 +125,8 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         yield Row("axes", 4, np.vstack([turns * [[0.03], [0.03], [0.06]], 0.03 * whole]))
         yield Row("axes", 6, np.vstack([turns * [[0.2], [0.2], [1]], level]))
         turned = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and nothing else has changed")
-        for mrad in 1.0, 6.0, 50.0, 1000.0:
-            yield Row("turn", 8, mrad * tilts, fault=turned, named_from=2, units=np.full(2, mrad))
+        for mrad, price in (0.8, 5.5), (6.0, 8), (50.0, 8), (1000.0, 8):
+            yield Row("turn", price, mrad * tilts, fault=turned, named_from=2, units=np.full(2, mrad))
         replaced = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and has another length")
         yield Row(
             "replaced", 8, np.vstack([30 * tilts, 0.03 * length]), fault=replaced, named_from=2, units=np.full(2, 30)

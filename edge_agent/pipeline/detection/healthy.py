@@ -13,11 +13,10 @@ from edge_agent.pipeline.detection.windows import WINDOWS, Means, Recent, Residu
 from edge_agent.pipeline.features.reading import Reading, Sense
 from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.layout import Layout
-from firmware_bridge.samples import Floats
+from firmware_bridge.samples import Bools, Floats
 
 # New traffic moves a feature as traffic does from segment to segment, but for good. This share of that variance stays.
 _TRAFFIC: dict[Sense, float] = {"modes": 0.03, "shapes": 0.15, "rotation": 0.5, "predictor": 0.5}
-_WIDENED: dict[Sense, float] = {"shapes": 2.5, "rotation": 3.0}  # and it may widen the variance by this factor
 _AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short baseline
 # Unseen weather that moves all frequencies by 1 % may move each by this much more or less, and any other feature of the
 # vibration by its usual standard error.
@@ -26,6 +25,7 @@ _UNSEEN_SLOPE, _UNSEEN_C, _MOST_MORE_WANDER = 0.7, 3.0, 2.0
 _PER_UNSEEN_C = 0.0005  # of each frequency, either way: bearings and members have their own answers to heat
 _SAME_WEATHER = 0.95  # the correlation of its errors from one day to the next
 _UNEVEN_FROST = 0.12
+_MIXING_BIAS, _MIXING_GAP = 0.03, 0.2  # both of the log frequency
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 # One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
 _TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 4.0), 15.0
@@ -43,7 +43,6 @@ class Weighed:
     pulls: Floats  # the precision times the mean, stacked
     squares: Floats  # the squared Mahalanobis distance, by sense
     freedom: Floats
-    widened: Floats  # the factor on the variance that those allow for
 
 
 class Healthy:
@@ -109,7 +108,6 @@ class Healthy:
         self._most_tails = np.where(
             self.learned.reshape(stack.shape).any(axis=1), _WANDER_DRAWS * (1 + 2 * shortness), 1e12
         )
-        self._most_widened = np.array([_WIDENED.get(sense, 1.0) for sense in stack.senses])
         scales, ones = baseline.calibration.scales, np.ones(len(WINDOWS) + 1)
         self.scales = np.column_stack([scales.get(sense, ones) for sense in self.stack.senses])  # windows by senses
 
@@ -118,7 +116,12 @@ class Healthy:
         return Recent.empty(self.stack.size, self.context_size, (conditions and conditions.coverage.end_ns) or 0)
 
     def residual(
-        self, readings: dict[Sense, Reading], now: Circumstances, tilt: Tilt, earlier: tuple[int, float] | None
+        self,
+        readings: dict[Sense, Reading],
+        now: Circumstances,
+        usable: Bools,
+        tilt: Tilt,
+        earlier: tuple[int, float] | None,
     ) -> tuple[Residual, float]:
         """Also gives the common shift of the frequencies that was put down to unseen weather, and taken off them.
 
@@ -138,6 +141,10 @@ class Healthy:
             variances = self._expectation.variances(Reading(*reading)) + self.wander / WINDOWS[-1]
             unheard = (np.isnan(values) * self._ratios**2).reshape(self.stack.shape).sum(axis=1)
             lasting += _PARTIAL_BIAS**2 * unheard.repeat(self.stack.shape[1])
+            if not usable.all():
+                bias = self._bias_without(usable)
+                lasting[self._modes] += bias**2
+                variances[self._modes] += (2 * bias) ** 2
             # Frost does not reach all parts of a bridge at once.
             if self._frosty:
                 lasting += _UNEVEN_FROST**2 * np.vecdot(doubt[2:4, 2:4] @ self.slopes[2:4], self.slopes[2:4], axis=0)
@@ -152,6 +159,17 @@ class Healthy:
             lasting += np.append(tilt.turned_rad, 0)[self.column_of] ** 2
         values[self._gravity], variances[self._gravity], lasting[self._gravity] = tilt.residuals
         return Residual(values, variances, context), unseen
+
+    def _bias_without(self, usable: Bools) -> Floats:
+        """By tracked mode. With fewer channels, a fit mixes it up with neighbours whose shapes now look alike."""
+        if not (modes := self._baseline.senses.modes):
+            return np.zeros(0)
+        heard = modes.shapes * usable
+        shares = np.sum(heard**2, axis=1) + 1e-9
+        gaps = np.abs(np.log(modes.frequency_hz[:, None] / modes.frequency_hz))
+        mixed = (heard @ heard.T) ** 2 / np.outer(shares, shares) * np.exp(-gaps / _MIXING_GAP) * (gaps > 0)
+        bias: Floats = _MIXING_BIAS * np.sqrt(np.maximum(1 - shares, 0)) * mixed.max(axis=1, initial=0.1)
+        return bias[modes.tracked]
 
     def parts(self, context: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Views of a residual's context: lasting variances, the terms, their covariance, and a share more wander."""
@@ -193,20 +211,20 @@ class Healthy:
         precision = np.linalg.inv(np.where(both, covariance, self._eye)) * both
         pulls = (precision @ values[..., None])[..., 0]
         squares, freedom = np.vecdot(pulls, values), np.maximum(measured.sum(axis=2) - self._is_ratio, 0)
+        scales = self.scales[:windows] if drifted is None else _STEP_SCALE * self.scales[:windows].clip(1)
+        weights = scales[:, stack.sense_of]
         tails = np.minimum(self._block_tails * counts.max(axis=2) ** 2, self._most_tails if drifted is None else 1e12)
-        weights = _tail_weights(squares, freedom, tails)
-        weights *= (
-            self.scales[:windows, stack.sense_of]
-            if drifted is None
-            else _STEP_SCALE * self.scales[:windows, stack.sense_of].clip(1)
-        )
-        by_sense, freedom = (squares * weights) @ stack.members, freedom @ stack.members
-        # New traffic may widen a sense's scatter as a whole.
-        widened = np.minimum(np.maximum(by_sense / np.maximum(freedom, 1), 1), self._most_widened)
-        weights /= widened[:, stack.sense_of]
+        weights *= _tail_weights(weights * squares, freedom, tails)
         precision *= weights[..., None, None]
         pulls *= weights[..., None]
-        return Weighed(means, normal, precision, pulls.reshape(windows, -1), by_sense / widened, freedom, widened)
+        return Weighed(
+            means,
+            normal,
+            precision,
+            pulls.reshape(windows, -1),
+            (weights * squares) @ stack.members,
+            freedom @ stack.members,
+        )
 
 
 def _tail_weights(squares: Floats, freedom: Floats | int, tail: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Weighs the table's explanations against a window's mean. Likelihoods and odds are natural logarithms."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,11 +24,17 @@ class Odds:
     strengths: Floats  # d' P d of each draw d, for the healthy precision P
 
 
+class Rival(NamedTuple):
+    row: Row
+    amounts: Floats  # in each of its directions
+    odds: float  # for it
+
+
 @dataclass(frozen=True)
 class Explained:
     odds: float  # for a change of the bridge, against health and every rival
     by_sense: Floats  # in the likeliest account that has a change
-    rivals: tuple[tuple[Row, Floats], ...] = ()  # of the likeliest account that has none, with their amounts
+    rivals: tuple[Rival, ...] = ()  # of the likeliest account that has none
 
 
 class Likelihood:
@@ -48,7 +54,7 @@ class Likelihood:
         if spreads is not None:
             self._spreads[:, self._firsts[-1] :] *= spreads
         changes = [BRIDGE[sense] for sense in stack.senses]
-        directed, self._anyhow = np.array([[c.directed, c.anyhow] for c in changes]).T
+        directed, self._anyhow, self._traffic = np.array([[c.directed, c.anyhow, c.traffic] for c in changes]).T
         self._prices = np.log(self._counts) + np.append(directed[: len(drawn)], 0)[: len(self._counts)]
         # The leading sense costs nothing, so its odds need no term for leaving it unchanged.
         self._unchanged = np.where(np.minimum(directed, self._anyhow) == 0, -np.inf, 0)
@@ -77,8 +83,7 @@ class Likelihood:
         most = np.maximum.reduceat(each, self._firsts, axis=1)
         each = np.exp(np.maximum(each - most.repeat(self._counts, axis=1), -50))
         rows = most + np.log(np.add.reduceat(each, self._firsts, axis=1)) - self._prices
-        factor = np.maximum(squares / np.maximum(freedom, 1), 1)  # by which the variance would have to be wider
-        anyhow = (squares - squares / factor - freedom * np.log(factor)) / 2 - self._anyhow
+        anyhow = _widened(squares, freedom, np.inf) - _widened(squares, freedom, self._traffic) - self._anyhow
         by_sense = np.logaddexp(anyhow, self._unchanged)
         by_sense[:, : len(DIRECTED)] = np.logaddexp(by_sense[:, : len(DIRECTED)], rows[:, : len(DIRECTED)])
         vibration = by_sense @ ~self._gravity
@@ -101,7 +106,7 @@ class Likelihood:
         residual, means = white[0], white[1 : 1 + count]
         directions = white[1 + count :].reshape(count, MOST_DIRECTIONS, blocks * width)
 
-        best = -float(weighed.squares[window].sum()) / 2
+        best = float(_widened(weighed.squares[window], freedom, self._traffic).sum())
         sound, changed, accounts = [best], [best + float(own.total[window])], [own.by_sense[window]]
         rivals, paid, prices, strengths = [], 0.0, table.prices.copy(), own.strengths[window]
         whitenings: list[tuple[Floats, Floats]] = []  # one for each rival that is taken as given
@@ -115,7 +120,7 @@ class Likelihood:
                 left**2 @ self._members,
                 paid + prices + np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1),
             )
-            fits = -costs - (squares.sum(axis=1) + np.sum(amounts**2, axis=(1, 2))) / 2
+            fits = _widened(squares, freedom, self._traffic).sum(axis=1) - costs - np.sum(amounts**2, axis=(1, 2)) / 2
 
             # What each contender leaves, and what it takes up, against the directions of damage.
             top = np.argsort(-fits)[:_CONTENDERS]
@@ -134,8 +139,8 @@ class Likelihood:
             if fits[top].max() <= best:
                 break
             at = int(top[number := fits[top].argmax()])
-            best, paid, strengths, row = float(fits[at]), float(costs[at]), weakened[number], table.rows[at]
-            rivals.append((row, amounts[at, :, 0]))
+            rivals.append(Rival(table.rows[at], amounts[at, :, 0], float(fits[at]) - best))
+            best, paid, strengths = float(fits[at]), float(costs[at]), weakened[number]
             prices[table.means.any(axis=1) & table.means[at].any()] = np.inf  # two means would add up
             # Whiten again, for a covariance that includes this row: (I + D'D) to the power -1/2.
             residual -= means[at]
@@ -145,6 +150,13 @@ class Likelihood:
             white -= white @ axes.T @ whitenings[-1][1]
         odds_for_change = np.logaddexp.reduce(changed) - np.logaddexp.reduce(sound)
         return Explained(max(float(odds_for_change), 0.0), accounts[int(np.argmax(changed))], tuple(rivals))
+
+
+def _widened(squares: Floats, freedom: Floats, most: Floats | float) -> Floats:
+    """The likelihood of a squared distance, if the variance may be up to `most` times the healthy one."""
+    factor = np.minimum(np.maximum(squares / np.maximum(freedom, 1), 1), most)
+    likelihood: Floats = -(squares / factor + freedom * np.log(factor)) / 2
+    return likelihood
 
 
 def chi_square_limit(freedom: Any) -> Any:

@@ -7,9 +7,9 @@ import numpy as np
 
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances
-from edge_agent.pipeline.detection.explanations import Row, Rows, damage_directions, sensor_rows, thermometer_rows
+from edge_agent.pipeline.detection.explanations import Rows, damage_directions, sensor_rows, thermometer_rows
 from edge_agent.pipeline.detection.healthy import Healthy, Weighed
-from edge_agent.pipeline.detection.likelihood import Explained, Likelihood, Odds
+from edge_agent.pipeline.detection.likelihood import Explained, Likelihood, Odds, Rival
 from edge_agent.pipeline.detection.windows import WINDOWS, Means
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Floats
@@ -17,7 +17,6 @@ from firmware_bridge.samples import Floats
 _WORTH_EXPLAINING = 2.5  # nats. Rivals can only lower the odds, and these are below any threshold already
 _WORTH_A_STEP = 1.0  # a step counts only where it leads away from the baseline
 _STEP_DAYS, _WANDER_DAYS = 4.0, 40.0  # for which a level can show a step, and in which slow wander forgets itself
-_ODD_PASSAGE = 20.0  # nats
 _NAMING_WINDOW = WINDOWS.index(4)
 # A change is a new one if it adds this share of the told one in the same direction, or this share in another.
 _FURTHER, _OTHER = 0.8, 0.6
@@ -31,7 +30,7 @@ class Judgement:
     evidence: float
     window: int  # the number of the one that gave it
     by_sense: Floats  # its odds, as the stack lists the senses
-    rivals: tuple[tuple[Row, Floats], ...]  # what else the last few segments show, with its amounts
+    rivals: tuple[Rival, ...]  # what else the last few segments show
 
 
 @dataclass(frozen=True)
@@ -77,10 +76,10 @@ class Rule:
         found = {}
         for at in np.argsort(-most).tolist():
             if most[at] <= _WORTH_EXPLAINING:
-                found[at] = Explained(_credited(float(most[at]), at), own.by_sense[at])
-            elif _credited(most[at], at) > least or (at == _NAMING_WINDOW and not step):
-                one = self.likelihood.explain(weighed, at, self._table(setting, weighed.means.context[at], step), own)
-                found[at] = replace(one, odds=_credited(one.odds, at))
+                found[at] = Explained(float(most[at]), own.by_sense[at])
+            elif most[at] > least or (at == _NAMING_WINDOW and not step):
+                table = self._table(setting, weighed.means.context[at], step)
+                found[at] = self.likelihood.explain(weighed, at, table, own)
                 least = max(least, found[at].odds)
         return found
 
@@ -111,12 +110,6 @@ class Rule:
         terms = self.healthy.parts(context)[1][:-1]
         rows = list(thermometer_rows(conditions, now, terms, self.healthy.slopes[:-1], tilts, step))
         return self._sensor_rows[key] + Rows.of(rows, self.stack)
-
-
-def _credited(odds: float, window: int) -> float:
-    """One passage may be odd in every sense at once, as when two trains cross. Several in a row seldom are."""
-    tail = _ODD_PASSAGE * (WINDOWS[window] if window < len(WINDOWS) else WINDOWS[-1]) ** 2
-    return tail * math.log1p(max(odds, 0) / tail)
 
 
 def as_distance(odds: float) -> float:

@@ -15,6 +15,7 @@ from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 
 _FOLLOW_DAYS, _LEARN_DAYS = 4.0, 60.0  # memories of the reference, and of its slope and scatter
+_MOST_HELD_DAYS = 20.0
 _FAR = 16.0  # as a chi-square
 _LEAST_MRAD = 0.08
 _PER_C_MRAD = 0.5  # what temperature may do to an axis before that has been learnt
@@ -140,15 +141,18 @@ class Gravity:
             compared,
         )
 
-    def follow(self, t_ns: int, rest_m_s2: Floats, air_c: float | None, tilt: Tilt, standing: bool) -> None:
+    def follow(
+        self, t_ns: int, rest_m_s2: Floats, air_c: float | None, tilt: Tilt, standing: bool, alarm: bool = False
+    ) -> None:
         """While a change or a fault is `standing`, a node that is far off keeps its reference, so it does not fade."""
         gap, warming, miss, error, slope, _ = tilt.compared
         # After a pause every reference would leap to the first reading, before the rule has had time to judge it.
         pause = np.where(np.isfinite(miss), np.maximum(gap - 1, 0), 0) + self.unwatched
-        held = (tilt.far & standing) | ((pause > 0) & (tilt.far.any() & (standing | (gap > 1))))
+        held = (tilt.far & standing) | ((pause > 1) & (tilt.far.any() & (standing | (gap > 1))))
         self.last_day = np.where(np.isfinite(rest_m_s2), t_ns / DAY_NS, self.last_day)
         taken = np.isfinite(miss) & ~held
-        self.unwatched = np.where(taken, 0, pause + (held & ~tilt.far) * np.minimum(gap, 1))
+        ages = held & (~tilt.far | ((pause < _MOST_HELD_DAYS) & (not alarm)))  # the offsets drift on meanwhile
+        self.unwatched = np.where(taken, 0, pause + ages * np.minimum(gap, 1))
         gap = np.minimum(gap, 1) + pause
         self.count += taken
         self.days += taken * np.minimum(gap, 1)
