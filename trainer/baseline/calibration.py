@@ -28,7 +28,7 @@ from trainer.baseline.regression import fit_expectation, fit_scatter
 from trainer.baseline.steps import as_of_the_end, undeclared_step
 
 _FOLDS, _MOST_BLOCKS, _LEAST_BLOCK = 4, 16, 40
-_LEAST_WANDER = 2e-4  # less is not believed of a ratio or a frequency, and a change within it would not matter
+_LEAST_WANDER = 1e-4  # less is not believed of a ratio or a frequency, and a change within it would not matter
 # A frequency that scatters by more than this, beyond its own standard errors, follows the traffic and is no mode.
 _MOST_SCATTER = 0.008
 # Where a capture ends with the load still on the deck, the modes lead only if one is precise.
@@ -37,7 +37,7 @@ _LEAST_PRESENCE = 0.3
 _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
 _MOST_ROTATION_ERROR = 0.1
 _STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
-_LEAST_NARROWING, _LEAST_SPREAD, _SCALED_SEGMENTS = 0.3, np.array([[1.5], [1.5], [1], [0.8], [0.8]]), 400
+_LEAST_NARROWING, _LEAST_SPREAD, _SCALED_SEGMENTS = 0.3, np.array([[1.5], [1.5], [1], [0.8], [0.5]]), 400
 _CHANCE_PEAK = 4.0  # of a stretch, once the wander that a short baseline did not show has come
 # Of the Gumbel law. A chi-square's is 2, but a year gives only some 25 draws of the wander from which to know its size.
 _LEAST_TAIL = 3.2

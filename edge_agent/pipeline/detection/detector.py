@@ -30,7 +30,7 @@ _ONE_LOST, _ALL_LOST = (
     6.0,
     30.0,
 )  # the odds that modes give which no longer show: a dependable one is a watch, all are an alarm
-_NAMING_ODDS = 3.0  # for a fault against none
+_NAMING_ODDS = 7.0  # for a fault against none
 _RETOLD_SEGMENTS = 4  # after a call, its first rough figures give way to the mean of these
 
 

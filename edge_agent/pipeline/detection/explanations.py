@@ -36,7 +36,7 @@ BRIDGE: dict[Sense, Change] = {
     "rotation": Change(anyhow=3, traffic=3),
     "predictor": Change(anyhow=0),
     "slow": Change(anyhow=2),
-    "tilt": Change(3, 4),
+    "tilt": Change(2, 4),
     "lean": Change(1, 4),
     "gravity": Change(),
 }
@@ -125,7 +125,7 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         yield Row("axes", 4, np.vstack([turns * [[0.03], [0.03], [0.06]], 0.03 * whole]))
         yield Row("axes", 6, np.vstack([turns * [[0.2], [0.2], [1]], level]))
         turned = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and nothing else has changed")
-        for mrad, price in (0.8, 5.5), (6.0, 8), (50.0, 8), (1000.0, 8):
+        for mrad, price in (0.6, 6.5), (6.0, 8), (50.0, 8), (1000.0, 8):
             yield Row("turn", price, mrad * tilts, fault=turned, named_from=2, units=np.full(2, mrad))
         replaced = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and has another length")
         yield Row(

@@ -25,7 +25,7 @@ _UNSEEN_SLOPE, _UNSEEN_C, _MOST_MORE_WANDER = 0.7, 3.0, 2.0
 _PER_UNSEEN_C = 0.0005  # of each frequency, either way: bearings and members have their own answers to heat
 _SAME_WEATHER = 0.95  # the correlation of its errors from one day to the next
 _UNEVEN_FROST = 0.12
-_MIXING_BIAS, _MIXING_GAP = 0.03, 0.2  # both of the log frequency
+_MIXING_BIAS, _MIXING_GAP = 0.027, 0.2  # both of the log frequency
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 # One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
 _TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 4.0), 15.0
@@ -144,7 +144,7 @@ class Healthy:
             if not usable.all():
                 bias = self._bias_without(usable)
                 lasting[self._modes] += bias**2
-                variances[self._modes] += (2 * bias) ** 2
+                variances[self._modes] += bias**2
             # Frost does not reach all parts of a bridge at once.
             if self._frosty:
                 lasting += _UNEVEN_FROST**2 * np.vecdot(doubt[2:4, 2:4] @ self.slopes[2:4], self.slopes[2:4], axis=0)
