@@ -27,7 +27,8 @@ def find_skews(turns: Complexes, variances: Floats, rad_per_sample: Floats) -> l
     # One mode fits a delay of any whole number of its periods: prefer the shortest.
     searched = np.max(perfect - unskewed) >= _DELAY_COSTS
     tried = _SEARCHED_SAMPLES[searched]
-    fits = (phasors @ np.exp(1j * rad_per_sample[:, None] * tried)).real
+    phases = np.multiply(rad_per_sample[:, None], tried, dtype=np.float32)
+    fits = phasors.real @ np.cos(phases) - phasors.imag @ np.sin(phases)
     delays = tried[np.argmax(fits - _DELAY_COSTS[searched], axis=1)]
     left = np.angle(turns * np.exp(1j * delays[:, None] * rad_per_sample))
     delays -= (weights * left) @ rad_per_sample / (weights @ rad_per_sample**2 + 10)

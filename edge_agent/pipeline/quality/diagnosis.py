@@ -84,7 +84,8 @@ def _frame_levels(values: Floats, rate_hz: float) -> tuple[Floats, Floats, Float
     stuck = np.zeros(len(values), bool)
     if (still := powers == 0).any():
         stuck = (still.mean(axis=1) >= 0.5) & still[:, np.nansum(powers, axis=0).argmax()]
-    quietest = frames[np.arange(len(values))[:, None], powers.argsort(axis=1)[:, :_QUIET_FRAMES]].astype(float)
+    ranks = np.fmin(powers, np.inf).argsort(axis=1)  # a NaN would make the sorting five times as slow
+    quietest = frames[np.arange(len(values))[:, None], ranks[:, :_QUIET_FRAMES]].astype(float)
     kept = quietest.shape[1]
     means = np.einsum("cft->cf", quietest) / size
     quietest -= means[:, :, None]
