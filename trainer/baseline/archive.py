@@ -18,7 +18,7 @@ from edge_agent.pipeline.measuring import too_short
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.workers import lean
 from trainer.baseline.climate import LONGEST_PAUSE_NS, covered_days
-from trainer.baseline.passes import segments
+from trainer.baseline.passes import Refilter, segments
 from trainer.baseline.periods import Periods
 
 ReadBatches = Callable[[], Iterable[list[Event]]]
@@ -69,11 +69,11 @@ class Archive:
                 return
 
     def __iter__(self) -> Iterator[tuple[str, Segment]]:
-        """Each segment with its group."""
+        """Each segment with its group. `Refilter` gives its filtered signal."""
         rest, self._rest = self._rest, None
         if not (self._whole or rest):
             self.close()
-            return segments(self._site, self._read())
+            return self._reading()
         self._file.seek(0)
         return chain((pickle.load(self._file) for _ in range(self._kept)), rest or ())
 
@@ -81,12 +81,16 @@ class Archive:
         with suppress(OSError):
             self._file.close()
 
+    def _reading(self) -> Iterator[tuple[str, Segment]]:
+        shortened = Refilter(self._site).shortened
+        return ((group, lean(shortened(segment))) for group, segment in segments(self._site, self._read()))
+
     def _first_reading(self) -> Iterator[tuple[str, Segment]]:
-        for count, (group, segment) in enumerate(segments(self._site, self._read()), 1):
+        for count, (group, segment) in enumerate(self._reading(), 1):
             if not self._periods.touched_by(segment):
                 self.timetables[group].add(segment, judged=not too_short(self._site, segment))
             self._found(count)
-            yield group, lean(segment)
+            yield group, segment
 
     def _keep(self, item: tuple[str, Segment], room_bytes: float) -> bool:
         if self._file.tell() > room_bytes:

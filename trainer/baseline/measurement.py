@@ -19,7 +19,7 @@ from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Floats, Ints
 from trainer.baseline.archive import Timetable
 from trainer.baseline.calibration import Example
-from trainer.baseline.passes import EvenSample
+from trainer.baseline.passes import EvenSample, Refilter
 from trainer.baseline.predictors import Fitted, PredictorSet
 from trainer.baseline.shock_limits import learn_peaks
 from trainer.baseline.survey import TOO_SHORT, Survey, objections
@@ -44,6 +44,7 @@ class Measurement:
         self.timetable = timetable
         self.sensors, self.senses, self._sound = survey.sensors(), senses, survey.sound
         self._predictors = PredictorSet(fitted, site.predictor.lags)
+        self._refilter = Refilter(site, len(layout.channels))
         shape_values = self.senses.modes.shapes.size if self.senses.modes else 1
         starts_ns = np.array(timetable.starts_ns)
         self._examples_ns = set(
@@ -91,7 +92,7 @@ class Measurement:
             self.examples.append(Example(now, measured.sensed.readings, tilt, quiet_share))
         self.gravity.follow(segment.t_ns, rest_m_s2, air_c, tilt, standing=False)
         if segment.t_ns not in self._learnt_from_ns and self._errors.wants():
-            self._errors.add(self._predictors.rmse(segment.filtered))
+            self._errors.add(self._predictors.rmse(self._refilter.filtered(segment)))
         load = self.sensors.load(levels, sound)
         self.loads = [min(self.loads[0], load), max(self.loads[1], load)]
         self.peaks = learn_peaks(self._site, layout, self.peaks, segment, sound)

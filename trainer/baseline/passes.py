@@ -1,12 +1,17 @@
 """Reads the archive once through the agent's own acquisition, and keeps bounded samples of what goes by."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Generic, TypeVar
 
+import numpy as np
+
+from edge_agent.pipeline.acquisition.band import Band
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.acquisition.stage import Acquisition
 from edge_agent.pipeline.events import Event, to_the_end
 from edge_agent.pipeline.settings import Monitoring
+from firmware_bridge.samples import Floats
 
 Item = TypeVar("Item")
 
@@ -19,6 +24,25 @@ def segments(
     for batch in to_the_end(batches):
         for name, acquisition in groups.items():
             yield from ((name, segment) for segment in acquisition.feed(batch))
+
+
+class Refilter:
+    """Few of an archive's segments are asked for their filtered signal, so they wait with only its start."""
+
+    def __init__(self, site: Monitoring, channels: int = 1) -> None:
+        self._band = Band(site.filter, site.rate_hz, channels)
+
+    def shortened(self, segment: Segment) -> Segment:
+        return replace(segment, filtered=segment.filtered[: self._band.memory].copy("F"))
+
+    def filtered(self, segment: Segment) -> Floats:
+        """The whole of it, from a segment that may have been shortened."""
+        if len(segment.filtered) == len(segment.samples):
+            return segment.filtered
+        self._band.restart()
+        filtered = self._band.apply(segment.samples, np.empty_like(segment.samples))
+        filtered[: len(segment.filtered)] = segment.filtered
+        return filtered
 
 
 class EvenSample(Generic[Item]):

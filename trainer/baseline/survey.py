@@ -24,7 +24,7 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.samples import YEAR_2000_NS, Bools, Floats
 from trainer.baseline.mode_choice import Candidates
 from trainer.baseline.mode_search import find_modes
-from trainer.baseline.passes import EvenSample
+from trainer.baseline.passes import EvenSample, Refilter
 from trainer.baseline.sense_choice import fit_rotation, fit_score_test, level_axes
 from trainer.baseline.sighting import Sighting
 from trainer.baseline.vibration_sample import VibrationSample
@@ -66,7 +66,7 @@ class Survey:
         self.faulty, self.sound = faulty, ~layout.affected(faulty)
         self._sample, self._vibration = EvenSample[Specimen](_SAMPLED_SEGMENTS, expected), VibrationSample()
         self._motions = EvenSample[_Motion](_MOTIONS, min(expected // 2, _SAMPLED_SEGMENTS))
-        self._examined = 0
+        self._examined, self._refilter = 0, Refilter(site, len(layout.channels))
         self._broken: list[Counter[tuple[FaultKind, str]]] = [Counter() for _ in layout.channels]
         self.left_out: Counter[int] = Counter()  # segments, by the number of the period
         self.found, self.dated = 0, True
@@ -147,7 +147,7 @@ class Survey:
     def _windows(self, segment: Segment) -> Floats:
         """The first segments give many rows, in case no more come."""
         length = self._site.predictor.lags + 1
-        windows = sliding_window_view(segment.filtered, length, axis=0).swapaxes(1, 2)
+        windows = sliding_window_view(self._refilter.filtered(segment), length, axis=0).swapaxes(1, 2)
         values = _WINDOW_VALUES // (4 * np.clip(self.found, LEAST_SEGMENTS, _SAMPLED_SEGMENTS))
         count = min(max(values // windows[0].size, _LEAST_ROWS), len(windows))
         chosen = np.where(self.sound, windows[self._rng.choice(len(windows), count, replace=False)], 0)

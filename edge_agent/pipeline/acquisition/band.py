@@ -57,6 +57,11 @@ class Band:
         self._settled[0] = 1
         self.state = FilterState(np.zeros((len(self._settled), 2, channels)), np.zeros(channels, bool))
 
+    @property
+    def memory(self) -> int:
+        """After so many samples, how the filter started shows no more."""
+        return _STRIDE << len(self._stride[2])
+
     def restart(self) -> None:
         self.state.running[:] = False
 

@@ -9,12 +9,12 @@ import pytest
 from edge_agent.baseline_settings import BaselineSettings
 from edge_agent.pipeline import measuring
 from edge_agent.pipeline.detection.conditions import DAY_NS
-from edge_agent.pipeline.settings import Predictor
+from edge_agent.pipeline.settings import Filter, Predictor, Segments
 from edge_agent.recorded import read_batches
 from edge_agent.storage.kept_segments import KeptSegments
-from tests.edge_agent.pipeline.bridge import passages, site, spoilt
+from tests.edge_agent.pipeline.bridge import noise, passages, site, spoilt
 from trainer.baseline import archive, measurement, survey, training
-from trainer.baseline.passes import EvenSample, segments
+from trainer.baseline.passes import EvenSample, Refilter, segments
 from trainer.baseline.periods import Periods
 from trainer.baseline.thinning import in_runs
 
@@ -53,6 +53,18 @@ def test_the_archive_is_read_again_only_if_it_cannot_be_kept(monkeypatch):
 
     monkeypatch.setattr(pickle, "dump", dump_until_full)
     assert trained() == (model_id, 2)
+
+
+@pytest.mark.parametrize("band", [Filter(), Filter("high", 2.0, 6), Filter("low", 5.0), Filter("raw")])
+def test_a_segment_that_waited_without_its_filtered_signal_gets_the_agents_back(band):
+    settings = site(filter=band, segments=Segments("window", 100))
+    blocks = [noise(node, 0, 300) for node in settings.nodes]
+    blocks[0].samples[[6390, 6450, 9000], 1] = np.nan
+    _, (_, segment), _ = segments(settings, [blocks])
+    refilter = Refilter(settings, 6)
+    waiting = refilter.shortened(segment)
+    assert len(waiting.filtered) < len(segment.samples) / 2
+    np.testing.assert_allclose(refilter.filtered(waiting), segment.filtered, rtol=2e-7, atol=1e-12)
 
 
 def test_a_long_archive_that_is_mostly_faulty_gives_all_that_it_has(monkeypatch):
