@@ -28,7 +28,7 @@ Item = TypeVar("Item")
 Found = TypeVar("Found")
 Measure = Callable[[Sequence[Segment]], list[Found]]  # has no memory, and can be pickled
 
-START_AFTER_S = 0.2  # of measuring: a worker takes about as long to start
+START_AFTER_S = 0.1  # of measuring; with reading and deciding, a worker takes about as long to start
 _MOST_WORKERS = 5  # the caller's own part of the work keeps no more than these busy
 _LOT_VALUES, _LOT_ITEMS = 1 << 18, 32  # a lot is some tens of milliseconds of work, and a few megabytes
 _LOTS_PER_WORKER = 3
