@@ -49,6 +49,8 @@ class _Mode(NamedTuple):
     prominence: float = np.nan
     presence: float = _LEAST_SHARE
     scatter: float = np.nan  # of the log frequency
+    unlikeness: float = np.nan
+    step: float = np.nan  # the mean one, of the log frequency, from one segment to the next
 
 
 class _Pool:
@@ -88,8 +90,10 @@ class _Pool:
         parts = self.log_hz, self.amplitudes, self.dampings, self.errors, self.strengths, self.prominences
         log_hz, *others = np.median([part[poles] for part in parts], axis=1).tolist()
         scatter = 1.48 * np.median(np.abs(self.log_hz[every] - log_hz))
+        unlikeness = 1 - np.median(mac(shape[None], self.shapes[every]))
+        step = np.abs(np.diff(self.log_hz[every])).sum() / len(every)
         return _Mode(float(np.exp(log_hz)), shape, *others)._replace(
-            presence=len(every) / self.segments, scatter=scatter
+            presence=len(every) / self.segments, scatter=scatter, unlikeness=unlikeness, step=step
         )
 
 
@@ -145,7 +149,14 @@ def _best_bands(
 
     def betters(mode: _Mode, others: list[_Mode]) -> bool:
         same = [one for one in others if abs(np.log(one.frequency_hz / mode.frequency_hz)) < _CORE_SHIFT]
-        return all(_CLEARLY_BETTER * mode.error / mode.presence**2 < one.error / one.presence**2 for one in same)
+        # A pole that a load has pulled aside claims a small error all the same, so the real steps count too.
+        return all(
+            (
+                _CLEARLY_BETTER * (one.presence / mode.presence) ** 2 * np.array([mode.error, mode.step])
+                < [one.error, one.step]
+            ).any()
+            for one in same
+        )
 
     best = searched(1)
     counts = Counter(decimation for one in sightings for decimation in one.bands)

@@ -19,6 +19,7 @@ _SMOOTHING_ROWS = 7
 _LOAD_POWER = 3.0  # times that of the quiet rows' errors
 _SHORTEST_FORCED, _FORCED_POWER = 64, 30  # rows, and times the quiet
 _SWELL, _ENDING = 10, 1 / 3  # times the power, and share of the segment
+_PLAIN_LOAD = 1e-4  # of weight
 _DITHER = 1e-5
 _HELD_ROWS = 8  # that share a weight in a long segment
 _CHUNK_ROWS = 1600  # that stay in the processor's cache
@@ -86,7 +87,10 @@ def _swells(weights: Floats, energies: Floats, loud: float) -> bool:
     """Whether the vibration grows to its loudest with no sign of a load, which free vibration cannot."""
     levels = _running_mean(weights * energies, _SHORTEST_FORCED + 1)
     top = int(levels.argmax())
-    since = (weights[:top] < 0.1).nonzero()[0].max(initial=-_SHORTEST_FORCED) + _SHORTEST_FORCED
+    # Steps that the fit has learned still leave it a little unsure, and a weight of 0 marks just such a rhythm.
+    since = ((weights[:top] < _PLAIN_LOAD) & (weights[:top] > 0)).nonzero()[0].max(
+        initial=-_SHORTEST_FORCED
+    ) + _SHORTEST_FORCED
     return bool(levels[top] > max(loud, _SWELL * levels[since:top].min(initial=np.inf)))
 
 

@@ -1,5 +1,8 @@
 """Finds a node that was turned about the vertical, which gravity cannot show."""
 
+import math
+from operator import mul
+
 import numpy as np
 
 from edge_agent.pipeline.features.modes import MOST_ERROR, ModeSet, Observation
@@ -11,32 +14,55 @@ from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 HEADINGS_RAD = np.radians(np.arange(0, 360, 2))
 _TURNS = np.array([np.ones(len(HEADINGS_RAD)), np.cos(HEADINGS_RAD) - 1, np.sin(HEADINGS_RAD)])
 _SAME_MODE_SHIFT = 0.1
-_ODD_SHAPE = 0.15  # of its length
 _LEAST_TURN_DEG = 15  # the rule allows for less
-_LEAST_MODES = 2  # one faint mode can look turned by chance
-_KNOWN_MAC, _LEAST_GAIN = 0.85, 0.08
+_SUSPECT_TANGENT, _SHAPE_DOUBT = 0.17, 0.01  # of the turn from which a node is looked into; and of a shape's length
+_SPOILT = 0.4  # of a shape's length, on one channel
+_TURNED = np.abs((np.degrees(HEADINGS_RAD) + 180) % 360 - 180) >= _LEAST_TURN_DEG
+_SAME, _OTHER = 0.0005, 0.3  # shortfalls of the modal assurance criterion: as good as none, and another mode's
+_LEAST_MENDING = 1.6  # factors of e, by which the turn lessens those shortfalls, over all modes
 
 
 def heading_faults(
     seen: Observation, layout: Layout, modes: ModeSet, gravity_m_s2: Floats, trusted: Bools
 ) -> list[Fault]:
-    """The node that, turned back by one angle, mends the shapes of the modes. Damage bends each in its own way."""
-    misfits = np.where(trusted, (seen.shapes - modes.shapes[modes.tracked]) ** 2, 0)
-    if np.count_nonzero(~(misfits.sum(axis=1) < _ODD_SHAPE**2)) < max(_LEAST_MODES, len(misfits) // 3):
-        return []
-    best, found = _LEAST_GAIN, []
-    for node, columns in layout.triaxial.items():
-        if trusted[columns].all() and (size := np.linalg.norm(gravity_m_s2[columns])) > GRAVITY_M_S2 / 2:
-            macs = heading_macs(seen.poles, modes, columns, gravity_m_s2[columns] / size, trusted)
-            at = macs.sum(axis=0).argmax()
-            if (degrees := abs((np.degrees(HEADINGS_RAD[at]) + 180) % 360 - 180)) < _LEAST_TURN_DEG:
-                continue
-            before, after = 1 - macs[:, [0, at]][np.maximum(macs[:, 0], macs[:, at]) > _KNOWN_MAC].T
-            mended, gain = np.count_nonzero(before > 2 * after + 0.01), np.sum(before - after)
-            if mended >= _LEAST_MODES and gain > max(best, after.sum()):
-                detail = f"the modes' shapes say that it has turned by {degrees:.0f} degrees about the vertical"
-                best, found = gain, [Fault(node, None, "orientation", detail)]
+    """The node that, turned back by one angle, mends the shapes of the modes. Damage bends each in its own way.
+
+    A slab moves its level axes by a tenth of its vertical one, so what counts is the share of a misfit that is mended.
+    """
+    ups = {
+        node: gravity_m_s2[columns] / size
+        for node, columns in layout.triaxial.items()
+        if trusted[columns].all() and (size := math.hypot(*gravity_m_s2[columns].tolist())) > GRAVITY_M_S2 / 2
+    }
+    known = np.isfinite(seen.shapes)
+    heard, shapes = known.any(axis=1), np.where(known, seen.shapes, 0)
+    usual = modes.shapes[modes.tracked]
+    # A large turn may leave modes unknown, or spoil the scale of a shape.
+    if np.count_nonzero(~heard) < max(len(heard) / 3, 2) and not (np.abs(seen.shapes - usual) > _SPOILT).any():
+        variances = np.fmax.reduce(seen.shape_errors, axis=1, initial=0) ** 2 + _SHAPE_DOUBT**2
+        products = ((usual.T / variances) @ shapes).tolist()
+        if not any(_seems_turned(products, layout.triaxial[node], up.tolist()) for node, up in ups.items()):
+            return []
+    # The spectrum gives the small parts of a known mode's shape better than its pole does.
+    hz, phases = seen.frequency_hz[heard], np.exp(1j * modes.phases_rad[modes.tracked][heard])
+    poles = seen.poles + Poles(hz, 0 * hz, 0 * hz, 0 * hz, shapes[heard] * phases)
+    best, found = _LEAST_MENDING, []
+    for node, up in ups.items():
+        misfits = np.log(np.minimum(1 - heading_macs(poles, modes, layout.triaxial[node], up, trusted), _OTHER) + _SAME)
+        mending = (misfits[:, :1] - misfits).sum(axis=0)
+        if _TURNED[at := mending.argmax()] and mending[at] > best:
+            degrees = abs((np.degrees(HEADINGS_RAD[at]) + 180) % 360 - 180)
+            detail = f"the modes' shapes say that it has turned by {degrees:.0f} degrees about the vertical"
+            best, found = mending[at], [Fault(node, None, "orientation", detail)]
     return found
+
+
+def _seems_turned(products: list[list[float]], columns: list[int], up: list[float]) -> bool:
+    """A quick look, from the weighted products of the usual shapes with those seen; channels by channels."""
+    own = [[products[row][column] for column in columns] for row in columns]
+    across = sum(up[at] * (own[at - 2][at - 1] - own[at - 1][at - 2]) for at in range(3))
+    along = sum(own[at][at] - up[at] * sum(map(mul, own[at], up)) for at in range(3))
+    return abs(across) > _SUSPECT_TANGENT * along + math.sqrt(max(along, 0))
 
 
 def heading_macs(poles: Poles, modes: ModeSet, columns: list[int], up: Floats, channels: Bools) -> Floats:

@@ -19,6 +19,11 @@ MOST_ERROR = 0.02
 _LEAST_MAC = 0.6
 _MISSING = 10.0  # the cost of leaving a mode unpaired
 _UNKNOWN_HABITS = np.array([[0.003], [0.3], [0.9]])  # error, strength and presence of a clear mode
+_CLAIM = 3.0  # the cost of leaving the strongest pole to no mode
+_HOME_SHIFT, _SHARP_ERROR = 0.02, 0.005  # of the frequency, for a pole that stands just where its mode was
+_RISE, _MOST_FROST = 20.0, 0.2  # the cost of each unit of log frequency by which a mode rises further than in frost
+_ODD, _BENT = 2.0, 0.8  # of cost; and the angle by which damage turns a shape, for each unit of log frequency
+_UNKNOWN_UNLIKENESS, _LEAST_UNLIKENESS = 0.05, 0.001
 _LEAST_SEEN = 0.15  # of a shape's length, on the channels in use
 _SHAPE_DOUBT = 0.03  # frost or damage may turn a smaller part of a shape right round
 
@@ -31,6 +36,7 @@ class Habits:
     error: Floats
     strength: Floats  # its amplitude as a share of the segment's strongest pole's
     presence: Floats  # the share of segments that show it
+    unlikeness: Floats | None = None  # by which the modal assurance criterion falls short of 1
 
 
 @dataclass(frozen=True)
@@ -105,20 +111,42 @@ def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: 
     habits = modes.habits or Habits(*np.full((4, len(modes.tracked)), np.nan))
     usual = np.array([habits.error, habits.strength, habits.presence])
     error, strength, presence = np.where(usual > 0, usual, _UNKNOWN_HABITS)[:, :, None]
-    heard, precise = (modes.shapes**2 @ usable)[:, None], poles.error < MOST_ERROR
-    strength = strength * np.sqrt(heard)
-    strengths = poles.amplitude_m_s2 / poles.amplitude_m_s2.max(initial=1e-30, where=precise)
+    heard, vague = (modes.shapes**2 @ usable)[:, None], poles.error / MOST_ERROR
+    strength, precise = strength * np.sqrt(heard), vague < 1
+    strengths = np.minimum(poles.amplitude_m_s2 / poles.amplitude_m_s2.max(initial=1e-30, where=precise), 1)
+    shifts = np.log(poles.frequency_hz / modes.frequency_hz[:, None])
+    # A strong pole that is too vague to give still shows that its mode has not gone elsewhere.
+    telling = precise | (np.abs(shifts) < 3 * poles.error * ((vague < 2) & (strengths > 0.5)))
+    possible = (heard > _LEAST_SEEN**2) & (loose > _LEAST_MAC) & telling
+    # With few channels any stray pole has the right shape. Strength must then decide, and a faint mode says little.
+    blind, faintness = max(np.count_nonzero(trusted), 1) ** -2.0, -np.log(strength + 1e-9)
+    missing = _MISSING - blind * np.minimum(1.5 * faintness + 6 * (1 - presence), 7.5)
     # By how many factors of e each pole is weaker and vaguer than this mode's often are.
     unreal = np.log(np.maximum(strength / 2 / strengths, 1) * np.maximum(poles.error / 2 / error, 1))
-    possible = (heard > _LEAST_SEEN**2) & precise & (loose > _LEAST_MAC)
-    doubt = np.where(possible, 2 * (1 - mac) + 0.7 * unreal + poles.error / MOST_ERROR, np.inf)
+    # Strong poles are seldom strays. Nor is a sharp one just where a mode was, however weak beside a walker's rhythm.
+    at_home = mac / (1 + np.square((shifts / _HOME_SHIFT) ** 2) + np.square((poles.error / _SHARP_ERROR) ** 2))
+    doubt = 2 * (1 - mac) + vague + (0.7 + 3 * blind) * unreal * (1 - at_home)
+    doubt += _RISE * np.maximum(shifts - _MOST_FROST, 0) - _CLAIM * np.maximum(strengths * (1 - vague) * mac, at_home)
     # A mode that often hides leaves room for a stray pole. And with a phase for each node, bending and torsion look
     # alike, so a far pole gets no excuse of a skewed clock.
-    far_doubt = 10 * (1 - mac) + 1.5 * unreal + 4 * poles.error / MOST_ERROR + 8 * (1 - presence)
+    far_doubt = 6 * (1 - mac) + 1.5 * unreal + 5 * vague + 6 * (1 - presence)
     # The less of a faint mode's shape is heard, the less it vouches for a far pole.
-    far_doubt -= 2 * (1 - modes.shapes**2 @ trusted)[:, None] * np.log(strength + 1e-9)
-    dampings = habits.damping_ratio, poles.damping_ratio
-    return pair(modes.frequency_hz, poles.frequency_hz, loose, *dampings, doubt, _MISSING, far_doubt)
+    far_doubt += 2 * (1 - modes.shapes**2 @ trusted)[:, None] * faintness
+    costs = np.where(possible, doubt, np.inf), missing, far_doubt, _oddness(poles, modes, loose, shifts)
+    found, at = pair(modes.frequency_hz, poles.frequency_hz, loose, habits.damping_ratio, poles.damping_ratio, *costs)
+    return found[precise[at]], at[precise[at]]
+
+
+def _oddness(poles: Poles, modes: ModeSet, mac: Floats, shifts: Floats) -> Floats | float:
+    """Tells close modes apart: the cost of a shape that differs by more than habit, noise or its shift explain."""
+    if not modes.close_hz or not modes.habits or modes.habits.unlikeness is None:
+        return 0.0
+    # Noise is as often out of phase as in phase.
+    noise = (1 - np.abs(np.sum(poles.shapes**2, axis=1))) / 2
+    usual = np.where(modes.frequency_hz <= modes.close_hz, np.fmin(modes.habits.unlikeness, _UNKNOWN_UNLIKENESS), 1)
+    explained = usual[:, None] + _LEAST_UNLIKENESS + noise + (_BENT * shifts) ** 2
+    odd: Floats = _ODD * np.log(np.maximum((1 - mac) / explained, 1))
+    return odd
 
 
 def _mac(modes: ModeSet, found: Complexes, layout: Layout, trusted: Bools) -> tuple[Floats, Floats]:

@@ -1,7 +1,7 @@
 """Pairs two sets of modes all at once, by shape, damping and order. There is no bound on how far one may move.
 
 Costs are negative log odds. Modes mostly move together, so each likely common shift is tried, and a mode's own shift
-about it has Cauchy's heavy tails: a fracture may take a third off one mode and leave the next alone.
+about it has Cauchy's heavy tails. A break is tried too, which may take a third off some modes and leave the others.
 """
 
 import lap
@@ -13,6 +13,9 @@ MISSING = 9.0  # the cost of leaving a mode unpaired
 _COMMON_SHIFT, _OWN_SHIFT = 0.03, 0.015  # usual sizes, of the log frequency
 _UNEVENNESS = 0.2, 0.02  # of a common shift, by which the modes differ: after damage or frost, or a softening of all
 _FAR = 4.0  # times a mode's usual shift
+_BREAK, _SPARED, _STRUCK = 2.5, 0.6, 2.0  # the costs of a break, and then of a mode that stays and of one that falls
+_DEEPEST_FALL = 0.5  # of the log frequency; beyond it they grow rare
+_BROKEN_DOUBT = 0.3  # of `far_doubt`, which is left after a break
 _WORTHWHILE = 0.5  # of cost, which another common shift must be able to save
 _SHAPE = 10.0  # for each factor e that the modal assurance criterion falls short of 1
 _DAMPING_SPREAD = 0.7  # of its logarithm
@@ -28,15 +31,16 @@ def pair(
     doubt: Floats | float = 0.0,
     missing: Floats | float = MISSING,
     far_doubt: Floats | float = 0.0,
+    oddness: Floats | float = 0.0,
 ) -> tuple[Ints, Ints]:
     """The indices of the pairs in each set, in the order of the first.
 
     `mac` is the modal assurance criterion, before by after. A damping ratio may be NaN. `doubt` is any further cost of
     each pair, such as that of a pole that may be no mode, and `missing` may be given for each mode before.
-    `far_doubt` counts only where a mode would have moved far by itself.
+    `far_doubt` counts only where a mode would have moved far by itself. `oddness` adds to the cost of unlike shapes.
     """
     shifts = np.log(after_hz / before_hz[:, None])
-    unlike = -_SHAPE * np.log(np.fmax(mac, 1e-9))
+    unlike = -_SHAPE * np.log(np.fmax(mac, 1e-9)) + oddness
     dampings = np.log(np.maximum(after_damping, 1e-3) / np.maximum(before_damping, 1e-3)[:, None]) / _DAMPING_SPREAD
     # Against leaving the mode unpaired, so only a negative cost makes a pair.
     costs = unlike + np.log1p(np.fmax(dampings**2, 0)) + doubt - np.reshape(missing, (-1, 1))
@@ -47,7 +51,7 @@ def pair(
     spread, uneven = 1 + (unevenness * steps) ** 2, 1 + (_UNEVENNESS[0] * steps) ** 2
     own = ((shifts - common) / _OWN_SHIFT) ** 2 / spread
     # With few modes, a common shift is little more than one mode's own.
-    alone = own + (common / _OWN_SHIFT / max(len(before_hz), 1)) ** 2
+    alone = own + (common / _OWN_SHIFT / max(len(before_hz), 1) ** 2) ** 2
     by_common = np.fmin(costs + np.log(spread) / 2 + np.log1p(own) + far_doubt * alone / (alone + _FAR**2), 0)
     # An even shift is the rarer, by as much as it would favour a single mode.
     priors = np.log((1 + (common / _COMMON_SHIFT) ** 2) * np.sqrt(uneven / spread)).ravel()
@@ -59,7 +63,22 @@ def pair(
         cost, pairs = _in_order(by_common[at], unlike, before_hz, after_hz)
         if priors[at] + cost < least:
             least, best = priors[at] + cost, pairs
+    if _BREAK + np.fmin(costs + _SPARED, 0).min(axis=1, initial=0).sum() < least - _WORTHWHILE and costs.size:
+        cost, pairs = _in_order(np.fmin(costs + _after_a_break(shifts, far_doubt), 0), unlike, before_hz, after_hz)
+        # The surest of the fallen modes must show the break by itself.
+        doubts = np.broadcast_to(far_doubt, shifts.shape)[pairs][shifts[pairs] < -_FAR * _OWN_SHIFT]
+        if len(doubts) and _BREAK + cost + (1 - _BROKEN_DOUBT) * doubts.min() < least:
+            best = pairs
     return best
+
+
+def _after_a_break(shifts: Floats, far_doubt: Floats | float) -> Floats:
+    """The cost of each shift if each mode either stays or falls by any amount."""
+    squares = shifts**2
+    stays = _SPARED + np.log1p(squares / _COMMON_SHIFT**2) + far_doubt * squares / (squares + (_FAR * _OWN_SHIFT) ** 2)
+    falls = _STRUCK + np.log1p(np.square((2 * shifts / _DEEPEST_FALL + 1) ** 2)) + _BROKEN_DOUBT * far_doubt
+    least: Floats = np.minimum(stays, falls, out=stays, where=shifts < 0)
+    return least
 
 
 def _in_order(costs: Floats, unlike: Floats, before_hz: Floats, after_hz: Floats) -> tuple[float, tuple[Ints, Ints]]:

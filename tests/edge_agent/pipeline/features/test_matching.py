@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edge_agent.pipeline.features.modes import ModeSet, match, observe
+from edge_agent.pipeline.features.modes import Habits, ModeSet, match, observe
 from edge_agent.pipeline.features.poles import Poles, find_poles
 from edge_agent.pipeline.features.vibration import vibration_of
 from edge_agent.pipeline.layout import Layout
@@ -54,3 +54,24 @@ def test_with_one_node_a_clear_pole_is_followed_far_and_a_near_one_is_preferred(
 def test_a_vague_pole_is_taken_near_by_and_not_far_away():
     assert matched((17.3, BENDING), error=0.015) == [17.3]
     assert matched((14.0, BENDING), error=0.015) == []
+
+
+def on_one_channel(*found):
+    """The same for a mode that is usually the strongest, of these frequencies, errors and amplitudes."""
+    hz, error, amplitude = np.transpose(found)
+    habits, heard = Habits(*np.array([[0.04], [0.004], [1], [0.95]])), np.arange(6) == 2
+    modes = ModeSet(np.array([15.0]), 1.0 * heard[None], np.zeros((1, 6)), ~heard[2:3], heard[2:3], habits=habits)
+    poles = Poles(hz, 0 * hz + 0.04, error, amplitude, np.outer(hz > 0, heard) + 0j)
+    return hz[match(poles, Layout.of(SITE, "all"), modes, heard, heard)[1]].tolist()
+
+
+def test_one_channel_follows_the_strong_pole_past_a_faint_one_at_its_old_place():
+    assert on_one_channel((8.3, 0.002, 1), (13.2, 0.012, 0.03), (15.1, 0.009, 0.03)) == [8.3]
+
+
+def test_a_mode_that_shows_too_vaguely_is_not_sought_elsewhere():
+    assert on_one_channel((11.8, 0.012, 0.5), (15.2, 0.022, 1), (20.0, 0.007, 0.7)) == []
+
+
+def test_a_sharp_pole_at_its_place_is_preferred_to_a_stronger_rhythm():
+    assert on_one_channel((12.5, 0.003, 1), (15.02, 0.002, 0.05)) == [15.02]

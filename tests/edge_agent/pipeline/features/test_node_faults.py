@@ -9,6 +9,9 @@ from scipy.spatial.transform import Rotation
 
 from edge_agent.pipeline import measuring
 from edge_agent.pipeline.features.clock_faults import rate_faults
+from edge_agent.pipeline.features.heading import heading_faults
+from edge_agent.pipeline.features.modes import ModeSet, observe
+from edge_agent.pipeline.features.vibration import Vibration
 from edge_agent.pipeline.layout import Layout
 from tests.edge_agent.pipeline.bridge import SITE, model, passages
 from trainer.baseline.passes import segments
@@ -56,3 +59,23 @@ def test_a_node_turned_about_the_vertical_is_named_and_still_gives_frequencies(d
         assert [(fault.node, fault.kind) for fault in after.faults] == [("south", "orientation")]
         assert (after.usable.sum(), after.trusted.sum()) == (6, 3)
         assert after.sensed.seen.frequency_hz == pytest.approx(before.sensed.seen.frequency_hz, rel=0.002, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "named"),
+    [
+        ([-0.08, 0, 0.7, 0, 0.08, 0.7], ["south"]),
+        ([0.08, 0, 0.7, 0.08, 0, 0.7], ["north"]),
+        ([-0.08, 0, 0.7, 0.08, 0, 0.7], []),
+        ([-0.11, 0.03, 0.85, 0.03, 0.03, 0.5], []),
+    ],
+    ids=["a quarter turn", "a half turn", "sound", "cracked"],
+)
+def test_a_turn_is_named_on_a_slab_whose_one_mode_hardly_moves_the_level_axes(shape, named):
+    rng, t, every = np.random.default_rng(0), np.arange(640) / 64, np.ones(6, bool)
+    usual = np.array([[-0.08, 0, 0.7, 0.08, 0, 0.7]])
+    modes = ModeSet(np.array([12.0]), usual / np.linalg.norm(usual), 0 * usual, ~every[:1], every[:1])
+    ringing = 0.3 * np.exp(-3 * abs(t - 2)) * np.sin(2 * np.pi * 12 * t) * (t > 2)
+    vibration = Vibration.of(np.outer(ringing, shape) + 1e-3 * rng.normal(size=(len(t), 6)), 64)
+    seen = observe(vibration, LAYOUT, modes, every, every)
+    assert [fault.node for fault in heading_faults(seen, LAYOUT, modes, np.tile([0, 0, 9.8], 2), every)] == named
