@@ -95,16 +95,15 @@ class PredictorSet:
 
     def rmse(self, filtered: Floats) -> list[Floats]:
         """In the order of the predictors."""
-        lags, ends = self._lags, ((0, 0), (self._lags, self._lags))
-        signal = np.pad(filtered[:, : self._channels].T.astype(float), ends, constant_values=np.nan)
+        lags, signal = self._lags, np.full((self._channels, len(filtered) + 2 * self._lags), np.nan)
+        signal[:, lags:-lags] = filtered[:, : self._channels].T
         lost = np.isnan(signal)
         signal[lost] = 0
         # Over every window, even those that reach past an end, the products depend on the lag alone.
         count = signal.shape[1] - lags
-        later = [signal[:, :count] @ signal[:, lag : lag + count].T for lag in range(lags + 1)]
-        products = np.block(
-            [[later[j - i] if i <= j else later[i - j].T for j in range(lags + 1)] for i in range(lags + 1)]
-        )
+        later = np.array([signal[:, :count] @ signal[:, lag : lag + count].T for lag in range(lags + 1)])
+        by_lag, steps = np.concatenate([later[:0:-1].mT, later]), np.arange(lags + 1)
+        products = by_lag[lags + steps - steps[:, None]].swapaxes(1, 2).reshape((lags + 1) * self._channels, -1)
         sums = self._weights @ np.tile(signal.sum(axis=1), lags + 1)
         squares = np.vecdot(self._weights @ products, self._weights) + self._biases * (2 * sums + count * self._biases)
         # Each predictor then gives back the windows in which one of its channels is lost.
