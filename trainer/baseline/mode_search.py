@@ -90,7 +90,7 @@ class _Pool:
         parts = self.log_hz, self.amplitudes, self.dampings, self.errors, self.strengths, self.prominences
         log_hz, *others = np.median([part[poles] for part in parts], axis=1).tolist()
         scatter = 1.48 * np.median(np.abs(self.log_hz[every] - log_hz))
-        unlikeness = 1 - np.median(mac(shape[None], self.shapes[every]))
+        unlikeness = 1 - float(np.median(mac(shape[None], self.shapes[every])))
         step = np.abs(np.diff(self.log_hz[every])).sum() / len(every)
         return _Mode(float(np.exp(log_hz)), shape, *others)._replace(
             presence=len(every) / self.segments, scatter=scatter, unlikeness=unlikeness, step=step

@@ -36,7 +36,7 @@ def close_exponents(samples: Floats, ticks: Ints, highest_rad: float) -> tuple[N
     if len(windows := windows[np.isfinite(windows.sum(axis=1))]) < windows.shape[1]:
         return np.empty(0, complex), 0.0
     powers, directions = np.linalg.eigh(windows.T @ windows)
-    planes = (np.count_nonzero(powers > _ABOVE_NOISE * powers[len(powers) // 2]) + 1) // 2
+    planes = (int(np.count_nonzero(powers > _ABOVE_NOISE * powers[len(powers) // 2])) + 1) // 2
     span = directions[:, len(powers) - min(2 * planes, _MOST_STATES) :]
     roots = np.linalg.eigvals(np.linalg.solve(span[:-width].T @ span[:-width], span[:-width].T @ span[width:]))
     exponents = np.log(roots[roots.imag > 0].astype(complex))

@@ -38,7 +38,7 @@ def heading_faults(
     heard, shapes = known.any(axis=1), np.where(known, seen.shapes, 0)
     usual = modes.shapes[modes.tracked]
     # A large turn may leave modes unknown, or spoil the scale of a shape.
-    if np.count_nonzero(~heard) < max(len(heard) / 3, 2) and not (np.abs(seen.shapes - usual) > _SPOILT).any():
+    if np.count_nonzero(~heard) < max(len(usual) / 3, 2) and not (np.abs(seen.shapes - usual) > _SPOILT).any():
         variances = np.fmax.reduce(seen.shape_errors, axis=1, initial=0) ** 2 + _SHAPE_DOUBT**2
         products = ((usual.T / variances) @ shapes).tolist()
         if not any(_seems_turned(products, layout.triaxial[node], up.tolist()) for node, up in ups.items()):

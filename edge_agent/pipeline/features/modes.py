@@ -119,7 +119,7 @@ def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: 
     telling = precise | (np.abs(shifts) < 3 * poles.error * ((vague < 2) & (strengths > 0.5)))
     possible = (heard > _LEAST_SEEN**2) & (loose > _LEAST_MAC) & telling
     # With few channels any stray pole has the right shape. Strength must then decide, and a faint mode says little.
-    blind, faintness = max(np.count_nonzero(trusted), 1) ** -2.0, -np.log(strength + 1e-9)
+    blind, faintness = 1 / max(int(trusted.sum()), 1) ** 2, -np.log(strength + 1e-9)
     missing = _MISSING - blind * np.minimum(1.5 * faintness + 6 * (1 - presence), 7.5)
     # By how many factors of e each pole is weaker and vaguer than this mode's often are.
     unreal = np.log(np.maximum(strength / 2 / strengths, 1) * np.maximum(poles.error / 2 / error, 1))
