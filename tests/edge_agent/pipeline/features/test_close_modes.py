@@ -41,9 +41,10 @@ def passage(seed, *modes):
     [
         [(2.2, SWAY), (3.1, BENDING), (12.0, SECOND)],
         [(2.15, SWAY), (2.6, BENDING), (11.6, SECOND)],
+        [(2.1, SWAY), (2.35, [0.7, -0.05, -0.07, -0.7, -0.06, -0.1]), (11.0, SECOND)],
         [(2.1, SWAY), (1.9, SAGGING), (10.5, SECOND)],
     ],
-    ids=["sound", "nearing", "passed"],
+    ids=["sound", "nearing", "mixed", "passed"],
 )
 def test_bending_is_followed_down_to_the_sway_mode_and_past_it(modes):
     seen = [observe(passage(seed, *modes), Layout.of(SITE, "all"), truss(), EVERY, EVERY) for seed in range(12)]
