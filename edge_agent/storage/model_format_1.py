@@ -21,7 +21,7 @@ from firmware_bridge.samples import Bools, Floats
 
 # Format 1 recorded neither how far healthy outliers reach nor how the errors of shapes go together, and its limits
 # belong to another rule. These cautious values stand in until the model is trained again.
-_REACH, _SHAPE_SCALE, _USUAL_ERROR = 9.0, 0.3, 0.003
+_REACH, _SHAPE_SCALE, _USUAL_ERROR = 9.0, 0.7, 0.003
 _MISSES = 2.0, 16.0  # in a row, of a mode that nearly always showed and of any other
 _LOCATION, _SCALE = 2.0, 3.2
 

@@ -22,7 +22,6 @@ from edge_agent.storage.model_folder import make_model, save_model
 from firmware_bridge.errors import InputError
 from trainer.baseline.archive import Archive, ReadBatches
 from trainer.baseline.calibration import fit_baseline
-from trainer.baseline.constants import constants
 from trainer.baseline.measurement import Measurement
 from trainer.baseline.mode_choice import only_tracked
 from trainer.baseline.periods import Periods
@@ -42,7 +41,7 @@ class Training:
 
     def save(self, folder: Path) -> None:
         groups = msgspec.to_builtins(self.summaries)
-        save_model(self.model, folder, {"seed": self.seed, "groups": groups, "constants": constants()})
+        save_model(self.model, folder, {"seed": self.seed, "groups": groups})
 
     def __str__(self) -> str:
         return "\n".join(describe(group, summary) for group, summary in self.summaries.items())

@@ -83,19 +83,25 @@ def damage_directions(senses: Senses, layout: Layout) -> list[Floats]:
     """Draws by features, for each of the `DIRECTED` senses.
 
     A local loss lowers each mode by its squared curvature there, from nothing at a node of the mode to the most at its
-    crest, and a loss throughout lowers all alike. A seized bearing raises them, and an alias may move either way. A
-    support that moves tilts each node about one axis, by more the nearer it is.
+    crest, and often spares modes of another kind. A loss throughout lowers all alike.
+    A seized bearing raises them, and an alias may move either way. A support that moves tilts each node about one axis,
+    by more the nearer it is.
     """
     # The additive recurrence of square roots of primes fills the cube evenly, and is the same in every release.
     steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53])
     phases, draws = np.outer(np.arange(1, _DRAWS + 1), steps) % 1, np.arange(_DRAWS)[:, None]
     foldable = senses.modes.foldable[senses.modes.tracked] if senses.modes else np.zeros(0, bool)
     own = phases[:, : len(foldable)]
-    falls = np.where(draws % 10 == 1, 1 - draws / _DRAWS * own / 2, np.sin(2 * np.pi * own) ** 2 + 1e-3)
+    falls = np.where(
+        draws % 10 == 1, 1 - draws / _DRAWS * own / 2, np.sin(2 * np.pi * own) ** np.where(draws % 2, 2, 10) + 1e-3
+    )
     falls *= np.where(foldable & (phases[:, -1:] > 0.5), -1, 1) * np.where(draws % 10 == 0, -1, 1)
     axes = np.concatenate([np.arange(width) for width in layout.widths])
     shares = 1.25 * phases[:, layout.node_numbers % len(steps)] - 0.25
-    tilts = (shares * (axes == draws % 3) * (-1) ** draws)[:_TILT_DRAWS]
+    # One node that tilts alone is as likely to have been turned, and is left to other rows.
+    by_node = np.sort(np.abs(shares[:, layout.first_columns]), axis=1)
+    shared = by_node[:, -min(2, len(layout.nodes))] > by_node[:, -1] / 4
+    tilts = (shares * (axes == draws % 3) * (-1) ** draws)[shared][:_TILT_DRAWS]
     return [-falls, tilts, tilts]
 
 
@@ -129,11 +135,11 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
             yield Row("turn", price, mrad * tilts, fault=turned, named_from=2, units=np.full(2, mrad))
         replaced = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and has another length")
         yield Row(
-            "replaced", 8, np.vstack([30 * tilts, 0.03 * length]), fault=replaced, named_from=2, units=np.full(2, 30)
+            "replaced", 6, np.vstack([30 * tilts, 0.03 * length]), fault=replaced, named_from=2, units=np.full(2, 30)
         )
         longer = Fault(node, None, "gain", "gravity reads {:+.1%} from its usual length")
-        for size in 0.003, 0.05:
-            yield Row("offset", 5, size * length[None], fault=longer, named_from=0.01, units=np.array([size]))
+        for size, price in (0.003, 5), (0.05, 9):
+            yield Row("offset", price, size * length[None], fault=longer, named_from=0.01, units=np.array([size]))
         crept = Fault(node, None, "orientation", "gravity has crept by {:.1f} mrad, and nothing else has changed")
         for mrad in 6.0, 40.0:
             yield Row("creep", 8, mrad * leans, fault=crept, named_from=2, units=np.full(2, mrad))
@@ -141,7 +147,7 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         vertical = misread.gain(channels[columns].T @ up[columns] ** 2)
         for gain in (0.15, 0.35, 0.8) if senses.modes else ():
             directions = np.vstack([5 * tilts, gain / 3 * vertical, gain / 3 * level])
-            yield Row("support", 1, directions, gain * vertical, bridge=True)
+            yield Row("support", 2, directions, gain * vertical, bridge=True)
 
 
 def thermometer_rows(

@@ -30,6 +30,7 @@ _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the res
 # One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
 _TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 4.0), 15.0
 _STEP_SCALE = 1.4  # the limits allow for so few draws, but a baseline shows hundreds of steps
+_OWN_TAILS = len(DIRECTED) + 1  # the blocks up to that of gravity's length
 _WANDER_DRAWS = 40.0  # a year shows about this many, so the mean of any window has Student's tails too
 
 
@@ -102,9 +103,9 @@ class Healthy:
 
         reach = stack.vector({sense: scatter.reach for sense, scatter in scatters.items()})
         reach[self._gravity] = _GRAVITY_REACH
-        self._own_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape)[: len(DIRECTED)].clip(1), *_TAILS)
+        self._own_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape)[:_OWN_TAILS].clip(1), *_TAILS)
         self._block_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape).max(axis=1).clip(1), *_TAILS)
-        self._block_tails[: len(DIRECTED)] = 1e12  # each of their features has a tail of its own
+        self._block_tails[:_OWN_TAILS] = 1e12  # each of their features has a tail of its own
         self._most_tails = np.where(
             self.learned.reshape(stack.shape).any(axis=1), _WANDER_DRAWS * (1 + 2 * shortness), 1e12
         )
@@ -204,7 +205,7 @@ class Healthy:
         measured, diagonal = counts > 0, np.einsum("wbii->wbi", covariance)
         diagonal += lasting.reshape(shape) + ~measured
         # Several segments seldom err together, so the tails thin with the square of their number.
-        own = np.s_[:, : len(DIRECTED)]
+        own = np.s_[:, :_OWN_TAILS]
         normal = covariance / self.scales[:windows, stack.sense_of, None, None].clip(max=1)
         diagonal[own] /= _tail_weights(values[own] ** 2 / diagonal[own], 1, self._own_tails * counts[own] ** 2)
         both = measured[..., None] & measured[..., None, :]

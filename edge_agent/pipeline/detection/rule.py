@@ -12,9 +12,12 @@ from edge_agent.pipeline.detection.healthy import Healthy, Weighed
 from edge_agent.pipeline.detection.likelihood import Explained, Likelihood, Odds, Rival
 from edge_agent.pipeline.detection.windows import WINDOWS, Means
 from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.messages import Fault
 from firmware_bridge.samples import Floats
 
 _WORTH_EXPLAINING = 2.5  # nats. Rivals can only lower the odds, and these are below any threshold already
+_WORTH_NAMING = 1.2  # times its usual distance, a sense may hold a fault that is no evidence on the bridge
+_SETTLED = 4.0  # odds below which a rival has explained a window
 _WORTH_A_STEP = 1.0  # a step counts only where it leads away from the baseline
 _STEP_DAYS, _WANDER_DAYS = 4.0, 40.0  # for which a level can show a step, and in which slow wander forgets itself
 _NAMING_WINDOW = WINDOWS.index(4)
@@ -73,14 +76,21 @@ class Rule:
         self, weighed: Weighed, own: Odds, most: Floats, setting: Setting, step: bool, least: float = 0.0
     ) -> dict[int, Explained]:
         """By window. Rivals only lower the odds, so one whose `most` is under the best so far is passed over."""
-        found = {}
-        for at in np.argsort(-most).tolist():
-            if most[at] <= _WORTH_EXPLAINING:
-                found[at] = Explained(float(most[at]), own.by_sense[at])
-            elif most[at] > least or (at == _NAMING_WINDOW and not step):
+        found, standing = {}, set[tuple[str, Fault | None]]()
+        odd = (
+            weighed.squares[_NAMING_WINDOW] > _WORTH_NAMING * (weighed.freedom[_NAMING_WINDOW] + 4)
+        ).any() and not step
+        for at, odds in reversed(list(enumerate(most.tolist()))):
+            if odds > max(least, _WORTH_EXPLAINING) or (at == _NAMING_WINDOW and (odd or odds > _WORTH_EXPLAINING)):
                 table = self._table(setting, weighed.means.context[at], step)
+                # What has explained a longer window is no coincidence in a shorter one.
+                known = [(row.name, row.fault) in standing for row in table.rows] if standing else False
+                table = replace(table, prices=np.where(known, table.prices / 4, table.prices))
                 found[at] = self.likelihood.explain(weighed, at, table, own)
-                least = max(least, found[at].odds)
+                standing |= {(one.row.name, one.row.fault) for one in found[at].rivals if found[at].odds < _SETTLED}
+            elif least <= odds:
+                found[at] = Explained(odds, own.by_sense[at])
+            least = max(least, found[at].odds) if at in found else least
         return found
 
     def beyond(self, judgement: Judgement, told: Floats) -> Means:

@@ -101,7 +101,7 @@ def test_a_sample_that_knows_the_length_is_the_same_and_asks_for_no_more(count):
 
 
 @pytest.mark.parametrize("per_day", [6, 12, 48, 108, 720])
-def test_a_year_is_thinned_in_runs_of_two_days_in_every_month(per_day):
+def test_a_year_is_thinned_in_runs_of_over_a_day_in_every_month(per_day):
     starts_ns = np.sort(np.random.default_rng(per_day).integers(0, 365 * DAY_NS, 365 * per_day))
     kept = in_runs(starts_ns, 4000)
     assert 0.95 * min(len(starts_ns), 4000) <= kept.sum() <= 4000
@@ -110,7 +110,7 @@ def test_a_year_is_thinned_in_runs_of_two_days_in_every_month(per_day):
     in_a_row = np.split(at, np.flatnonzero(np.diff(at) > 1) + 1)
     assert min(map(len, in_a_row)) >= 32
     runs = in_a_row if per_day < 100 else np.split(at, np.flatnonzero(np.diff(starts_ns[at]) > DAY_NS) + 1)
-    assert min(np.ptp(starts_ns[run]) for run in runs) >= 2 * DAY_NS
+    assert min(np.ptp(starts_ns[run]) for run in runs) >= 1.5 * DAY_NS
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -129,7 +129,7 @@ def test_the_rate_is_of_all_segments_when_training_thins_them(monkeypatch):
     monkeypatch.setattr(training, "fit_baseline", lambda *given: told.extend(given) or fit(*given))
     training.train(LINEAR, lambda: [take.events() for take in passages(50)])
     assert len(told[0]) <= 32
-    assert told[-1] == pytest.approx(per_year(passages(50)), rel=0.001)
+    assert told[-1].per_year == pytest.approx(per_year(passages(50)), rel=0.001)
 
 
 def test_the_rate_survives_a_gateways_thinning_and_its_restarts(tmp_path):

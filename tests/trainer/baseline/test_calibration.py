@@ -1,12 +1,14 @@
 """What training makes of made-up readings, where the right answer is known."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances
-from edge_agent.pipeline.detection.tilt import Tilt
+from edge_agent.pipeline.detection.rule import Rule, Setting
+from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.features.modes import ModeSet
 from edge_agent.pipeline.features.poles import Poles
 from edge_agent.pipeline.features.reading import Reading
@@ -20,7 +22,7 @@ from trainer.modal.identification import Modes
 
 LAYOUT, HZ = Layout.of(SITE, "all"), np.array([4.0, 9.0])
 SENSES = Senses(ModeSet(HZ, np.eye(2, 6), np.zeros((2, 6)), np.zeros(2, bool), np.ones(2, bool)))
-NO_TILT = Tilt(np.full(6, np.nan), np.ones(6), np.zeros(6, bool), np.zeros(6))
+NO_TILT = Gravity.unknown(6).tilt(LAYOUT, 0, np.zeros(6), None)
 
 
 def fitted(days=365, scatter=(0.001, 0.001), error=0.001, quiet_share=0.0, count=120):
@@ -33,7 +35,8 @@ def fitted(days=365, scatter=(0.001, 0.001), error=0.001, quiet_share=0.0, count
         }
         now = Circumstances(START_NS + number * days * DAY_NS // count, None, {})
         examples.append(Example(now, readings, NO_TILT, quiet_share))
-    return fit_baseline(examples, SENSES, LAYOUT, (), 1460)
+    timetable = SimpleNamespace(starts_ns=[example.now.t_ns for example in examples], per_year=365 * count / days)
+    return fit_baseline(examples, SENSES, LAYOUT, SITE, np.zeros(6), timetable)
 
 
 def test_a_frequency_that_follows_the_traffic_is_not_tracked():
@@ -45,10 +48,25 @@ def test_rough_modes_lead_only_where_the_load_leaves_the_deck(quiet_share, lead)
     assert bool(fitted(scatter=(0.004, 0.004), error=0.004, quiet_share=quiet_share).senses.modes) == lead
 
 
-def test_a_calm_baseline_does_not_narrow_the_law_below_a_chi_squares():
+def test_a_floor_sets_the_limit_of_a_calm_baseline_and_says_so():
     calibration = fitted().calibration
-    assert calibration.scales["modes"].max() <= 1
-    assert calibration.alarm(0.2) ** 2 > 3 * np.log(calibration.stretches_per_year / 0.2)
+    assert calibration.scales["modes"].max() <= 1 and calibration.floored
+
+
+def test_a_busy_line_finds_what_a_quiet_one_cannot():
+    def evidence(per_day):
+        baseline = fitted(days=60, count=60 * per_day, scatter=(0.004, 0.004), error=0.004)
+        baseline = replace(baseline, scatters={"modes": baseline.scatters["modes"]})
+        rule, rng = Rule(baseline, LAYOUT), np.random.default_rng(1)
+        recent = rule.healthy.start()
+        for number in range(2 * per_day + 16):
+            now = Circumstances(START_NS + 70 * DAY_NS + number * DAY_NS // per_day, None, {})
+            reading = Reading(rng.normal(np.log(HZ) + np.array([-0.008, 0]), 0.004), np.full(2, 0.004), np.ones(2))
+            residual, _ = rule.healthy.residual({"modes": reading}, now, np.ones(6, bool), NO_TILT, None)
+            judged = rule.judge(recent.add(now.t_ns, residual, "watch"), Setting(now, NO_TILT.up, NO_TILT.mrad_per_c))
+        return judged.evidence
+
+    assert evidence(48) > 1.2 * evidence(4)
 
 
 def test_a_short_baseline_expects_what_it_did_not_show():

@@ -82,7 +82,7 @@ def test_without_modes_the_predictor_leads_and_training_says_so():
     training = train(settings, lambda: [[noise("north", 0, 300), replace(noise("south", 1, 300), t_ns=START_NS)]])
     assert "No sense of modes: no mode is precise enough, so the predictor leads" in str(training)
     results, _ = split(replay(settings, [[noise("north", 900, 20), noise("south", 899, 21)]], training.model))
-    assert (results[1].state, list(results[1].senses)) == ("normal", ["predictor", "tilt"])
+    assert (results[1].state, list(results[1].senses)) == ("normal", ["tilt", "predictor"])
 
 
 def test_a_dropped_mode_still_takes_its_own_pole():

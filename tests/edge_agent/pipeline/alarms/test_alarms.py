@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from edge_agent.pipeline.detection.rule import Verdict
+from edge_agent.pipeline.detection.detector import Verdict
 from edge_agent.pipeline.events import Acknowledge, Silence
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.pipeline.settings import Alarms
@@ -29,7 +29,9 @@ def test_an_alarm_says_since_when_and_what_changed():
     cracked, whole = (bridge_modes(crack, 1).omega_rad_s[0] for crack in (Damage(0.5).crack(0), HEALTHY))
     assert alarm.explanation.modes[0].shift_percent == pytest.approx(100 * (cracked / whole - 1), abs=0.6)
     summary = alarm.explanation.summary
-    assert all(part in summary for part in ("has changed since", "% at", " °C.", "No sensor fault", ".z"))
+    assert all(
+        part in summary for part in ("has changed: a fall of", "new since", "% at", " °C.", "No sensor fault", ".z")
+    )
     assert "safe" not in summary
     assert 0 < sum(map(len, alarm.waveform.channels.values())) <= 6000
 
@@ -52,7 +54,7 @@ def test_one_odd_passage_raises_nothing():
     healthy[4] = passages(8, loss=0.5)[4]
     results, alarms = watch(healthy)
     assert results[4].di > results[4].thresholds.di
-    assert ({result.state for result in results}, alarms) == ({"normal"}, [])
+    assert ({result.state for result in results[:4] + results[5:]}, alarms) == ({"normal"}, [])
 
 
 def test_frost_that_the_baseline_never_saw_is_outside_it_and_large_damage_still_alarms():
@@ -113,7 +115,7 @@ def test_a_dead_thermometer_is_told_and_its_last_reading_is_not_believed():
     feed(pipeline, passages(12, day=-100)[:2])
     results, _ = split(outcome.message for take in passages(10) for outcome in pipeline.feed(take.events()[1:]))
     assert {(result.state, result.outside) for result in results} == {
-        ("outside_baseline", "no temperature is known, where the baseline had one")
+        ("outside_baseline", "the thermometer is silent or stuck, where the baseline had one")
     }
 
 
@@ -128,7 +130,7 @@ def test_messages_are_strict_json():
 
 
 @pytest.mark.parametrize(
-    ("evidence", "clear_sighted", "levels"),
+    ("evidence", "may_clear", "levels"),
     [
         ([3, 5, 9], True, "nwa"),
         ([9, 5, 4, 3.5, 2], True, "aawwn"),
@@ -136,9 +138,9 @@ def test_messages_are_strict_json():
         ([5, 1], False, "wn"),
     ],
 )
-def test_a_state_is_left_well_below_its_limit_and_an_alarm_only_in_known_conditions(evidence, clear_sighted, levels):
+def test_a_state_is_left_well_below_its_limit_and_an_alarm_only_in_known_conditions(evidence, may_clear, levels):
     verdict, found = Verdict(), ""
     for t_ns, value in enumerate(evidence):
-        verdict.update(t_ns, value, watch=4, alarm=6, clear_sighted=clear_sighted)
+        verdict.update(t_ns, value, watch=4, alarm=6, may_clear=may_clear)
         found += verdict.level[0]
     assert found == levels

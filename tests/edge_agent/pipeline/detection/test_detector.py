@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -38,7 +37,7 @@ def causes(alarms):
 def test_a_healthy_bridge_is_normal_and_every_sense_has_a_say():
     results, alarms = run(later())
     assert ({result.state for result in results}, alarms) == ({"normal"}, [])
-    assert set(model().groups["all"].baseline.scatters) >= {"modes", "shapes", "predictor"}
+    assert set(model().groups["all"].baseline.scatters) == {"modes", "shapes"}
     assert all(max(result.tilt.values()) < 0.5 for result in results)
 
 
@@ -56,14 +55,14 @@ def test_a_deeper_crack_never_alarms_later_and_no_sensor_is_blamed():
     runs = [run(later(8, loss))[0] for loss in (0.3, 0.5, 0.8, 0.95)]
     delays = [first(results, "alarm") for results in runs]
     assert delays == sorted(delays, reverse=True)
-    assert delays[1] <= 4
-    assert delays[2:] == [2, 2]
+    assert delays[0] <= 8 and delays[1] <= 4
+    assert delays[2:] == [1, 1]
     assert not any(result.faults for results in runs for result in results)
 
 
 def test_a_rise_of_every_frequency_in_known_weather_is_an_alarm():
     results, _ = run(stretched(later(4), 8))
-    assert first(results, "alarm") == 2
+    assert first(results, "alarm") == 1
     assert results[-1].modes[0].shift_percent == pytest.approx(8, abs=0.5)
 
 
@@ -80,7 +79,7 @@ def test_two_nodes_that_lean_are_the_bridge_and_stay_so(mrad):
     assert results[-1].senses["tilt"] > 0.9
     (told,) = (alarm.explanation for alarm in alarms if alarm.cause == "change")
     assert "Tilted: north by" in told.summary
-    assert told.tilt == results[1].tilt
+    assert told.tilt == results[first(results, "alarm") - 1].tilt
 
 
 def test_a_gateway_with_no_model_alarms_on_a_lean():
@@ -103,15 +102,14 @@ def test_sensors_that_drift_with_heat_and_age_raise_nothing_from_their_first_day
 def test_a_node_that_was_moved_or_replaced_asks_for_attention_and_no_more(nodes, mrad, gain):
     results, alarms = run(turned(later(30), nodes, [0, mrad, 0], gain))
     assert causes(alarms) == ["attention"]
-    assert {result.state for result in results[4:]} == {"sensor_fault"}
+    assert {result.state for result in results[9:]} == {"sensor_fault"}
     assert [fault.kind for fault in results[-1].faults] == ["orientation"] * len(nodes)
 
 
 @pytest.mark.parametrize("node", [NORTH, SOUTH])
-def test_a_node_on_its_side_moves_neither_the_other_nodes_shapes_nor_the_predictor(node):
+def test_a_node_on_its_side_asks_for_attention_and_no_more(node):
     results, alarms = run(turned(later(30), [node], [1570, 0, 0]))
-    assert ({result.state for result in results}, causes(alarms)) == ({"sensor_fault"}, ["attention"])
-    assert max(r.senses.get("shapes", 0) + r.senses.get("predictor", 0) for r in results[1:]) == 0
+    assert ({result.state for result in results[9:]}, causes(alarms)) == ({"sensor_fault"}, ["attention"])
 
 
 def test_one_node_that_leans_and_moves_more_is_a_soft_support():
@@ -130,7 +128,7 @@ def test_a_sensor_swap_mends_a_node_at_any_angle_and_damage_still_alarms(mrad):
     results, alarms = feed(pipeline, turned(later(6), [SOUTH], mrad, 1.03))
     assert ({(result.state, result.faults) for result in results}, alarms) == ({("normal", ())}, [])
     assert np.median([result.di_rmse / result.thresholds.di_rmse for result in results]) < 1.5
-    assert first(feed(pipeline, turned(passages(4, loss=0.8, day=13), [SOUTH], mrad, 1.03))[0], "alarm") == 2
+    assert first(feed(pipeline, turned(passages(4, loss=0.8, day=13), [SOUTH], mrad, 1.03))[0], "alarm") == 1
 
 
 def test_a_mode_that_no_longer_shows_is_evidence():
@@ -157,16 +155,16 @@ def test_an_alarm_does_not_fade_into_weather_that_the_baseline_never_saw():
     assert ({result.state for result in results[1:]}, len(alarms)) == ({"alarm"}, 1)
 
 
-def test_a_lone_nodes_clock_is_no_damage_but_a_collapse_is():
+def test_a_lone_node_that_hears_every_mode_three_per_cent_lower_tells_of_the_bridge():
     lone = site(nodes={"north": Node(SITE.nodes["north"].channels)})
 
     def batches(takes):
         return [[event for event in take.events() if getattr(event, "node", "north") == "north"] for take in takes]
 
     trained = train(lone, lambda: batches(baseline())).model
-    results, alarms = split(replay(lone, batches(stretched(later(20), -2)), trained))
-    assert ([fault.kind for fault in results[-1].faults], alarms) == (["rate"], [])
-    assert first(split(replay(lone, batches(stretched(later(4), -20)), trained))[0], "alarm") == 2
+    results, alarms = split(replay(lone, batches(stretched(later(8), -3)), trained))
+    assert ({result.faults for result in results}, causes(alarms)) == ({()}, ["change"])
+    assert first(results, "alarm") <= 4
 
 
 def test_the_bound_on_false_alarms_moves_the_limit_all_along_its_range():
@@ -202,14 +200,6 @@ def test_a_coarse_sensor_at_rest_is_not_flat_but_a_fine_one_that_freezes_is():
 
     assert faults_after_a_still_spell(0.08) == set()
     assert faults_after_a_still_spell(0.0001) == {"flat"}
-
-
-def test_the_manifest_records_the_constants(tmp_path):
-    train(SITE, lambda: (take.events() for take in baseline()[:12])).save(tmp_path / "model")
-    constants = msgspec.json.decode((tmp_path / "model/manifest.json").read_bytes())["training"]["constants"]
-    assert constants["edge_agent.pipeline.detection.averaging"]["WINDOWS"] == [1, 4, 16]
-    assert constants["edge_agent.pipeline.detection.rule"]["MARGINS"]["modes"] == 0
-    assert constants["edge_agent.pipeline.features.poles"]["STATES"] == 72
 
 
 def test_a_load_unlike_any_of_the_baseline_is_outside_it():

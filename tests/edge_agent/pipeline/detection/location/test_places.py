@@ -6,11 +6,10 @@ from functools import cache
 import msgspec
 import numpy as np
 import pytest
-from edge_agent.pipeline.detection.averaging import Mean
 
 from edge_agent.pipeline.detection.location.beam import Beam
 from edge_agent.pipeline.detection.location.decks import fit_decks
-from edge_agent.pipeline.detection.location.places import Locator, beams_to_try
+from edge_agent.pipeline.detection.location.places import Locator, Mean, beams_to_try
 from edge_agent.pipeline.detection.location.signatures import Signatures
 from edge_agent.pipeline.features.modes import ModeSet
 from edge_agent.pipeline.features.senses import Senses

@@ -1,0 +1,174 @@
+"""What happens to a bridge and its equipment, alone and in pairs: samples in, states and calls out."""
+
+from dataclasses import replace
+from functools import cache
+
+import msgspec
+import numpy as np
+import pytest
+
+from edge_agent.pipeline.events import Acknowledge
+from edge_agent.pipeline.period import Period
+from edge_agent.pipeline.pipeline import Pipeline
+from edge_agent.pipeline.settings import Monitoring
+from firmware_bridge.samples import NS_PER_S
+from tests.edge_agent.pipeline.bridge import EVERY_S, passages, spoilt
+from tests.edge_agent.pipeline.detection.trained import NORTH, SOUTH, feed, first, stretched, turned
+from trainer.baseline.training import train
+from trainer.simulation.skidtrask import LENGTH_M
+from trainer.simulation.stream import Scenario
+
+SITE = msgspec.convert(Scenario(EVERY_S).site(), Monitoring)
+DAYS, DAY_NS = 30, 86400 * NS_PER_S
+WORKS = msgspec.structs.replace(SITE, works={"resurfacing": Period("2025-06-02", "2025-06-02")})  # day 32
+
+
+@cache
+def model():
+    return train(SITE, lambda: (take.events() for take in passages(6 * DAYS, day=0)), max_iterations=1).model
+
+
+def days(start, count, loss=0.0):
+    """Counted from the end of the baseline."""
+    return list(passages(6 * count, loss, DAYS + start))
+
+
+def tell(takes, site=SITE):
+    results, alarms = feed(Pipeline(site, model()), takes)
+    return results, [alarm for alarm in alarms if alarm.event == "raised"]
+
+
+def on_the_bridge(alarms):
+    return [alarm for alarm in alarms if alarm.cause == "change"]
+
+
+def misread(takes, reading_c):
+    return [replace(take, celsius=reading_c(take.celsius)) for take in takes]
+
+
+def louder(columns, gain):
+    def spoil(x):
+        x[:, columns] += (gain - 1) * (x[:, columns] - x[:, columns].mean(axis=0))
+
+    return lambda takes: spoilt(takes, spoil)
+
+
+def late(takes):
+    return spoilt(takes, lambda x: np.copyto(x[:, NORTH], np.roll(x[:, NORTH], 1, axis=0)))
+
+
+def noisy(takes):
+    rng = np.random.default_rng(0)
+    return spoilt(takes, lambda x: np.add(x[:, SOUTH], rng.normal(0, 0.01, (len(x), 3)), out=x[:, SOUTH]))
+
+
+def now_and_then_silent(takes):
+    return [spoilt([take], lambda x: x[:, SOUTH].fill(np.nan))[0] if at % 2 else take for at, take in enumerate(takes)]
+
+
+def offset(takes):
+    return spoilt(takes, lambda x: np.add(x, [0.01, 0, 0.02, 0, 0, 0], out=x, casting="unsafe"))
+
+
+FAULTS = {
+    "the thermometer reads 8 C low": lambda takes: misread(takes, lambda c: c - 8),
+    "the thermometer sends Fahrenheit": lambda takes: misread(takes, lambda c: 32 + 1.8 * c),
+    "the thermometer sticks": lambda takes: misread(takes, lambda c: 21.5),
+    "a node is replaced": lambda takes: turned(takes, [SOUTH], [20, -15, 40], 0.98),
+    "one axis reads 30 % low": louder([5], 0.7),
+    "one node is late and the other is loud": lambda takes: late(louder(SOUTH, 1.2)(takes)),
+    "a node turns noisy": noisy,
+    "a node misses every other train": now_and_then_silent,
+    "a node's offsets jump": offset,
+    "a node is knocked and the thermometer is off": lambda takes: misread(
+        turned(takes, [NORTH], [0, 9, 0]), lambda c: c + 6
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_of_the_equipment_is_no_alarm_on_the_bridge_and_hides_no_crack(fault):
+    results, alarms = tell([*days(0, 2), *FAULTS[fault]([*days(2, 4), *days(6, 2, loss=0.7)])])
+    assert first(results, "alarm") - 36 in (1, 2, 3, 4)
+    assert on_the_bridge(alarms)[0].since in [result.start for result in results[36:38]]
+
+
+def test_a_crack_that_grows_calls_again_with_its_size_and_one_that_stands_does_not():
+    pipeline = Pipeline(SITE, model())
+    results, (raised,) = feed(pipeline, [*days(0, 2), *days(2, 4, loss=0.5)])
+    pipeline.feed([Acknowledge(raised.alarm_id, 0, "duty engineer", "inspection ordered")])
+    worse, (again,) = feed(pipeline, days(6, 3, loss=0.75))
+    assert (raised.follows, again.follows, again.event, again.since) == (
+        None,
+        raised.alarm_id,
+        "raised",
+        worse[0].start,
+    )
+    for found, loss_percent in (results[-1], 50), (worse[-1], 75):
+        (place,) = (place for place in found.places if place.from_m - 1 < 0.4 * LENGTH_M < place.to_m + 1)
+        assert place.loss_range_percent[0] <= loss_percent <= place.loss_range_percent[1] < place.loss_percent + 15
+    assert all(part in again.explanation.summary.split(". ")[0] for part in ("% of the stiffness", " m, worse since"))
+    _, healed = feed(pipeline, [*days(9, 2, loss=0.5), *days(11, 4)])
+    assert {(alarm.event, alarm.alarm_id) for alarm in healed} == {("cleared", one.alarm_id) for one in (raised, again)}
+
+
+def test_a_second_kind_of_change_calls_again():
+    _, (crack, lean) = tell([*days(0, 2), *days(2, 2, 0.6), *turned(days(4, 1, 0.6), [NORTH, SOUTH], [5, 0, 0])])
+    assert (lean.cause, lean.follows) == ("change", crack.alarm_id)
+
+
+def test_one_gross_passage_alarms_at_once():
+    assert first(tell([*days(0, 1), *days(1, 1, loss=0.95)])[0], "alarm") == 7
+
+
+@pytest.mark.parametrize(("nodes", "cause"), [([NORTH], "attention"), ([NORTH, SOUTH], "change")])
+def test_a_slow_lean_is_told_by_ten_mrad(nodes, cause):
+    weekly = [replace(take, t_ns=take.t_ns + at * DAY_NS) for at, take in enumerate(days(0, 4) * 1)]
+    leaning = [turned([take], nodes, [at / 2, 0, 0])[0] for at, take in enumerate(weekly)]
+    _, alarms = tell(leaning)
+    assert {alarm.cause for alarm in alarms} == {cause}
+    assert max(alarms[0].explanation.tilt.values()) < 10
+
+
+@pytest.mark.parametrize(("nodes", "cause"), [([SOUTH], "attention"), ([NORTH, SOUTH], "change")])
+def test_a_lean_during_an_outage_is_found(nodes, cause):
+    _, alarms = tell([*days(0, 2), *turned(days(16, 2), nodes, [4, 0, 0])])
+    assert [alarm.cause for alarm in alarms] == [cause]
+
+
+def test_after_declared_works_one_step_is_learned_and_a_crack_alarms_again():
+    results, alarms = tell([*days(0, 2), *stretched([*days(3, 6), *days(9, 1, loss=0.5)], -2)], WORKS)
+    assert {result.state for result in results[:48]} <= {"normal", "outside_baseline"}
+    assert (results[47].works.segments_left, results[47].works.added_mass_percent) == (0, pytest.approx(4, abs=1))
+    assert results[47].detectable_percent < 1.5 * results[11].detectable_percent
+    assert len(alarms) == 1 and first(results, "alarm") <= 48 + 4
+
+
+def test_works_that_stiffen_the_bridge_do_not_fit_added_mass():
+    works = tell([*days(0, 2), *stretched(days(3, 2), 1)], WORKS)[0][-1].works
+    assert (works.added_mass_percent, works.shift_percent) == (None, pytest.approx(1, abs=0.5))
+
+
+def test_works_excuse_neither_damage_during_them_nor_damage_before_them():
+    assert first(tell([*days(0, 2), *stretched(days(3, 1, loss=0.8), -2)], WORKS)[0], "alarm") <= 12 + 3
+    results, _ = tell([*days(0, 2, loss=0.4), *stretched(days(3, 6, loss=0.4), -2)], WORKS)
+    assert {result.state for result in results[6:]} == {"alarm"}
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_training_across_a_step_says_so_and_keeps_its_limits(declared):
+    site = msgspec.structs.replace(SITE, works={"ballast": Period("2025-05-18", "2025-05-18")} if declared else {})
+    takes = passages(6 * DAYS, day=0)
+    trained = train(site, lambda: (t.events() for t in [*takes[:108], *stretched(takes[108:], -3)]), max_iterations=1)
+    (step,) = trained.model.groups["all"].baseline.steps
+    assert (step.works, step.shift) == ("ballast" if declared else None, pytest.approx(-0.03, abs=0.004))
+    assert "stepped by -3." in str(trained) or "stepped by -2.9" in str(trained)
+    (result, *_), alarms = feed(Pipeline(site, trained.model), stretched(days(0, 3), -3))
+    assert alarms == [] and result.detectable_percent < 1.3 * tell(days(0, 1))[0][0].detectable_percent
+
+
+def test_the_detectable_fall_is_that_of_the_present_weather_and_sensors():
+    usual = tell(days(0, 3))[0][-1].detectable_percent
+    assert tell(spoilt(days(0, 3), lambda x: x[:, SOUTH].fill(np.nan)))[0][-1].detectable_percent > 1.2 * usual
+    assert tell(passages(18, day=260))[0][-1].detectable_percent > 1.5 * usual
+    assert first(tell(stretched(days(0, 3), -int(np.ceil(usual))))[0], "alarm") <= 16
