@@ -27,8 +27,12 @@ def undeclared_step(modes: Reading, terms: Floats, times_ns: Ints, known_ns: lis
     first = _SIDE + round(np.mean(near[sizes[near] > sizes.max() / 2]))
     terms = np.column_stack([terms, np.arange(len(terms)) < first])
     fitted = fit_expectation(modes, terms)
-    lasting = _in_deviations(fitted.slopes[-1:], _medians(fitted.misfit(modes, terms)))
-    return int(times_ns[first]) if min(sizes.max(), lasting[0]) > _LEAST_STEP else None
+    step, left = fitted.slopes[-1:], _medians(fitted.misfit(modes, terms))
+    left_jumps = left[_SIDE:] - left[:-_SIDE]
+    # A slow drift would leave a jump the other way.
+    sudden = np.linalg.norm(left_jumps[min(first - _SIDE, len(left_jumps) - 1)]) < np.linalg.norm(step) / 2
+    clear = min(_in_deviations(step, left)[0], _in_deviations(step, left_jumps)[0]) > _LEAST_STEP
+    return int(times_ns[first]) if sudden and clear else None
 
 
 def as_of_the_end(

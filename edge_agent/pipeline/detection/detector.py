@@ -209,7 +209,11 @@ class Detector:
 
     def _onset_ns(self, history: History, judgement: Judgement, before: Floats | float) -> int | None:
         weighed, window = judgement.weighed, judgement.window
-        return self._windows(history).onset_ns(before, weighed.means.values[window], weighed.pulls[window])
+        # A sensor's fault in another sense may be older.
+        changed = (judgement.by_sense > judgement.by_sense.max() / 3)[self.rule.stack.sense_of].repeat(
+            self.rule.stack.shape[1]
+        )
+        return self._windows(history).onset_ns(before, weighed.means.values[window], changed * weighed.pulls[window])
 
     def _faults(self, judgement: Judgement) -> list[Fault]:
         found: dict[str, Fault] = {}

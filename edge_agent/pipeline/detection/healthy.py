@@ -21,11 +21,11 @@ _AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short
 # Unseen weather that moves all frequencies by 1 % may move each by this much more or less, and any other feature of the
 # vibration by its usual standard error.
 _UNEVEN = 0.003
-_UNSEEN_SLOPE, _UNSEEN_C, _MOST_MORE_WANDER = 0.7, 3.0, 2.0
+_UNSEEN_SLOPE, _UNSEEN_C, _MOST_UNSEEN_C, _MOST_MORE_WANDER = 0.7, 3.0, 15.0, 2.0
 _PER_UNSEEN_C = 0.0005  # of each frequency, either way: bearings and members have their own answers to heat
 _SAME_WEATHER = 0.95  # the correlation of its errors from one day to the next
 _UNEVEN_FROST = 0.12
-_MIXING_BIAS, _MIXING_GAP = 0.027, 0.2  # both of the log frequency
+_MIXING_BIAS, _MIXING_GAP = 0.023, 0.2  # both of the log frequency
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 # One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
 _TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 4.0), 15.0
@@ -150,7 +150,7 @@ class Healthy:
             if self._frosty:
                 lasting += _UNEVEN_FROST**2 * np.vecdot(doubt[2:4, 2:4] @ self.slopes[2:4], self.slopes[2:4], axis=0)
             if excess_c := conditions.excess_c(now):
-                lasting += (self._per_unseen_c * excess_c) ** 2
+                lasting += (self._per_unseen_c * min(abs(excess_c), _MOST_UNSEEN_C)) ** 2
                 more_wander += min((excess_c / _UNSEEN_C) ** 2, _MOST_MORE_WANDER)
             at = self.steady_modes
             if unseen := conditions.unseen_weather(now, values[at], variances[at], earlier):

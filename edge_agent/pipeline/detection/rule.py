@@ -16,7 +16,7 @@ from edge_agent.pipeline.messages import Fault
 from firmware_bridge.samples import Floats
 
 _WORTH_EXPLAINING = 2.5  # nats. Rivals can only lower the odds, and these are below any threshold already
-_WORTH_NAMING = 1.2  # times its usual distance, a sense may hold a fault that is no evidence on the bridge
+_WORTH_NAMING = 16.0  # as a chi-square
 _SETTLED = 4.0  # odds below which a rival has explained a window
 _WORTH_A_STEP = 1.0  # a step counts only where it leads away from the baseline
 _STEP_DAYS, _WANDER_DAYS = 4.0, 40.0  # for which a level can show a step, and in which slow wander forgets itself
@@ -52,6 +52,9 @@ class Rule:
         self.directions = damage_directions(baseline.senses, layout)
         placed = self.stack.vector(baseline.placed).reshape(-1, self.stack.size)[: None if baseline.placed else 0]
         self.likelihood = Likelihood(self.stack, self.directions, placed, baseline.calibration.spreads)
+        rows = sensor_rows(baseline, layout, self.stack, np.zeros(len(layout.channels)))
+        gains = np.unique([row.directions[0] / row.units[0] for row in rows if row.name == "gain"], axis=0)
+        self._gains = gains.T.reshape(*self.stack.shape, -1).copy()
         self._sensor_rows: dict[bytes, Rows] = {}
 
     def judge(self, means: Means, setting: Setting, lost_odds: float = 0.0) -> Judgement:
@@ -60,7 +63,7 @@ class Rule:
         own = self.likelihood.own_odds(weighed)
         found = self._explained(weighed, own, own.total, setting, False)
         window = max(found, key=lambda at: found[at].odds)
-        best, rivals = found[window], found[_NAMING_WINDOW].rivals if _NAMING_WINDOW in found else ()
+        best, rivals = found[window], _borne_out(found)
         days = abs(setting.now.t_ns - means.before.t_ns) / DAY_NS if setting.now and means.before else math.inf
         if days < _STEP_DAYS and (away := own.total > _WORTH_A_STEP).any():
             step = self.healthy.weigh_step(means, 2 * days / _WANDER_DAYS)
@@ -77,11 +80,13 @@ class Rule:
     ) -> dict[int, Explained]:
         """By window. Rivals only lower the odds, so one whose `most` is under the best so far is passed over."""
         found, standing = {}, set[tuple[str, Fault | None]]()
-        odd = (
-            weighed.squares[_NAMING_WINDOW] > _WORTH_NAMING * (weighed.freedom[_NAMING_WINDOW] + 4)
-        ).any() and not step
+        odd = not step and self._misreads(weighed)
         for at, odds in reversed(list(enumerate(most.tolist()))):
-            if odds > max(least, _WORTH_EXPLAINING) or (at == _NAMING_WINDOW and (odd or odds > _WORTH_EXPLAINING)):
+            if (
+                odds > max(least, _WORTH_EXPLAINING)
+                or (odd and at >= _NAMING_WINDOW)
+                or (at == _NAMING_WINDOW and odds > _WORTH_EXPLAINING)
+            ):
                 table = self._table(setting, weighed.means.context[at], step)
                 # What has explained a longer window is no coincidence in a shorter one.
                 known = [(row.name, row.fault) in standing for row in table.rows] if standing else False
@@ -109,6 +114,12 @@ class Rule:
         values = (means.values - (product / size).clip(0, 1) @ members.T * change) * new
         return replace(means, values=values, variances=means.variances + told[1] * (means.counts > 0), before=None)
 
+    def _misreads(self, weighed: Weighed) -> bool:
+        """Whether a gain may be wrong, which can show plainly and yet be no evidence on the bridge."""
+        pulls = weighed.pulls[_NAMING_WINDOW] @ self._gains.reshape(self.stack.size, -1)
+        strengths = np.einsum("bir,bir->r", weighed.precision[_NAMING_WINDOW] @ self._gains, self._gains)
+        return bool((pulls**2 > _WORTH_NAMING * strengths + 1e-9).any())
+
     def _table(self, setting: Setting, context: Floats, step: bool) -> Rows:
         if (key := (setting.up.round(1) + 0.0).tobytes()) not in self._sensor_rows:
             rows = list(sensor_rows(self.baseline, self._layout, self.stack, setting.up))
@@ -120,6 +131,15 @@ class Rule:
         terms = self.healthy.parts(context)[1][:-1]
         rows = list(thermometer_rows(conditions, now, terms, self.healthy.slopes[:-1], tilts, step))
         return self._sensor_rows[key] + Rows.of(rows, self.stack)
+
+
+def _borne_out(found: dict[int, Explained]) -> tuple[Rival, ...]:
+    """The rivals of the last few segments, each with its best odds in any window."""
+    every = [rival for one in found.values() for rival in one.rivals]
+    return tuple(
+        rival._replace(odds=max(other.odds for other in every if other.row.fault == rival.row.fault))
+        for rival in (found[_NAMING_WINDOW].rivals if _NAMING_WINDOW in found else ())
+    )
 
 
 def as_distance(odds: float) -> float:

@@ -12,6 +12,7 @@ from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.features.modes import ModeSet
 from edge_agent.pipeline.features.poles import Poles
 from edge_agent.pipeline.features.reading import Reading
+from edge_agent.pipeline.features.score_test import ScoreTest
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from tests.edge_agent.pipeline.bridge import SITE, START_NS
@@ -21,7 +22,10 @@ from trainer.baseline.sighting import Sighting
 from trainer.modal.identification import Modes
 
 LAYOUT, HZ = Layout.of(SITE, "all"), np.array([4.0, 9.0])
-SENSES = Senses(ModeSet(HZ, np.eye(2, 6), np.zeros((2, 6)), np.zeros(2, bool), np.ones(2, bool)))
+SENSES = Senses(
+    ModeSet(HZ, np.eye(2, 6), np.zeros((2, 6)), np.zeros(2, bool), np.ones(2, bool)),
+    ScoreTest(np.arange(6) == 2, np.eye(11)[None]),
+)
 NO_TILT = Gravity.unknown(6).tilt(LAYOUT, 0, np.zeros(6), None)
 
 
@@ -71,7 +75,7 @@ def test_a_busy_line_finds_what_a_quiet_one_cannot():
 
 def test_a_short_baseline_expects_what_it_did_not_show():
     short, year = fitted(days=3), fitted()
-    assert short.calibration.watch(0.2) > 1.1 * year.calibration.watch(0.2)
+    assert (short.scatters["modes"].wander > 10 * year.scatters["modes"].wander).all()
     assert (short.longest_misses.tolist(), year.longest_misses.tolist()) == ([1, 1], [0, 0])
 
 

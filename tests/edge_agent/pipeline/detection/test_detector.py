@@ -102,14 +102,14 @@ def test_sensors_that_drift_with_heat_and_age_raise_nothing_from_their_first_day
 def test_a_node_that_was_moved_or_replaced_asks_for_attention_and_no_more(nodes, mrad, gain):
     results, alarms = run(turned(later(30), nodes, [0, mrad, 0], gain))
     assert causes(alarms) == ["attention"]
-    assert {result.state for result in results[9:]} == {"sensor_fault"}
+    assert {result.state for result in results[12:]} == {"sensor_fault"}
     assert [fault.kind for fault in results[-1].faults] == ["orientation"] * len(nodes)
 
 
 @pytest.mark.parametrize("node", [NORTH, SOUTH])
 def test_a_node_on_its_side_asks_for_attention_and_no_more(node):
     results, alarms = run(turned(later(30), [node], [1570, 0, 0]))
-    assert ({result.state for result in results[9:]}, causes(alarms)) == ({"sensor_fault"}, ["attention"])
+    assert ({result.state for result in results[12:]}, causes(alarms)) == ({"sensor_fault"}, ["attention"])
 
 
 def test_one_node_that_leans_and_moves_more_is_a_soft_support():

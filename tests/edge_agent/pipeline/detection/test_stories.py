@@ -108,7 +108,9 @@ def test_a_crack_that_grows_calls_again_with_its_size_and_one_that_stands_does_n
         (place,) = (place for place in found.places if place.from_m - 1 < 0.4 * LENGTH_M < place.to_m + 1)
         assert place.loss_range_percent[0] <= loss_percent <= place.loss_range_percent[1] < place.loss_percent + 15
     assert all(part in again.explanation.summary.split(". ")[0] for part in ("% of the stiffness", " m, worse since"))
-    _, healed = feed(pipeline, [*days(9, 2, loss=0.5), *days(11, 4)])
+    _, healed = feed(
+        pipeline, [*days(9, 1, loss=0.5), *(replace(take, t_ns=take.t_ns + 10 * DAY_NS) for take in days(0, 4))]
+    )
     assert {(alarm.event, alarm.alarm_id) for alarm in healed} == {("cleared", one.alarm_id) for one in (raised, again)}
 
 
@@ -123,7 +125,7 @@ def test_one_gross_passage_alarms_at_once():
 
 @pytest.mark.parametrize(("nodes", "cause"), [([NORTH], "attention"), ([NORTH, SOUTH], "change")])
 def test_a_slow_lean_is_told_by_ten_mrad(nodes, cause):
-    weekly = [replace(take, t_ns=take.t_ns + at * DAY_NS) for at, take in enumerate(days(0, 4) * 1)]
+    weekly = [replace(take, t_ns=take.t_ns + at * DAY_NS) for at, take in enumerate(days(0, 4))]
     leaning = [turned([take], nodes, [at / 2, 0, 0])[0] for at, take in enumerate(weekly)]
     _, alarms = tell(leaning)
     assert {alarm.cause for alarm in alarms} == {cause}
