@@ -5,12 +5,13 @@ Samples are looked at as they arrive, so this needs no model and does not wait f
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from edge_agent.pipeline.acquisition.grid import SNAP_NS
 from edge_agent.pipeline.acquisition.peaks import (
     AROUND_S,
     FIRST_REST_S,
@@ -42,6 +43,8 @@ _IN_STEP_NS, _SILENT_NS = NS_PER_S, 3 * NS_PER_S
 # A structure rings: three of the seven samples at a peak reach this share of it, and so does a swing the other way.
 _RING_SHARE, _RING_SAMPLES = 0.3, 3
 _RING_POINTS = 64  # looked at on either side, at most
+# A strike is sudden: it is this many times the swing of a stretch that ended a little earlier. A resonance is not.
+_SUDDEN, _EARLIER_NS, _STRETCH_NS, _TICK_NS = 2.0, NS_PER_S // 2, 2 * NS_PER_S, NS_PER_S // 2
 _SHOWN_BEFORE_NS, _SHOWN_AFTER_NS = 2 * NS_PER_S, 10 * NS_PER_S
 
 
@@ -238,6 +241,9 @@ class Shocks:
         # With no segment and no quiet before it, there is nothing that a shock could stand out from.
         opening = max(round(FIRST_REST_S * found.run.rate_hz) - found.first - found.start, 0)
         beyond[self._usual[node].segments[self._layout.nodes[node]] == 0, :opening] = False
+        earlier = cache(partial(_earlier_m_s2, found.run, self._settings.peak_band_hz))
+        for sample in np.flatnonzero(beyond.any(axis=0)).tolist():
+            beyond[:, sample] &= heights[:, sample] > _SUDDEN * earlier((found.time_ns(sample) + SNAP_NS) // _TICK_NS)
         if beyond.any():
             certain[beyond] |= _rings(found, *np.nonzero(beyond))
         any_certain = np.asarray(certain.any(axis=0))
@@ -282,6 +288,17 @@ class Shocks:
                 return False
         self.state.spans_ns = [*spans_ns[-_REMEMBERED:], (t_ns, t_ns)]
         return True
+
+
+def _earlier_m_s2(run: Block, band_hz: float | None, tick: int) -> Floats:
+    """By channel, the amplitude of a steady swing. It comes from a median, so that a spike or a blow adds nothing."""
+    to_ns = tick * _TICK_NS - _EARLIER_NS
+    if not (found := swing(between(run, to_ns - _STRETCH_NS, to_ns), band_hz, to_ns - _STRETCH_NS, to_ns)):
+        return np.zeros(run.samples.shape[1])
+    values = np.ma.masked_invalid(found.m_s2)
+    sizes = np.ma.abs(values - np.ma.median(values, axis=1, keepdims=True))
+    amplitudes: Floats = np.sqrt(2) * np.ma.median(sizes, axis=1).filled(0)
+    return amplitudes
 
 
 def _rings(found: Swing, channels: Ints, samples: Ints) -> Bools:

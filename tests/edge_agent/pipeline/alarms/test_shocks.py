@@ -225,6 +225,34 @@ def test_a_blow_that_rings_down_on_one_axis_of_one_node_is_a_shock(seed):
     assert not [fault for fault in result.faults if fault.node == "north"]
 
 
+def resonance(node, hz):
+    """It builds up over 20 s, to well beyond the first limit."""
+    block = noise(node, 0, 40)
+    t = np.arange(len(block.samples)) / 64
+    block.samples[:, 2] += 8 * np.sin(2 * np.pi * hz * t) * np.sin(np.pi * np.clip((t - 5) / 35, 0, 1)) ** 2
+    return block
+
+
+@pytest.mark.parametrize(("hz", "band_hz", "packet"), [(2.1, None, 10_000), (0.9, None, 37), (7, 20, 100)])
+def test_a_resonance_is_no_shock_but_hides_neither_a_strike_nor_a_fixed_limit(hz, band_hz, packet):
+    def told(blocks, **alarms):
+        pieces = [piece for block in blocks for piece in packets(block, range(0, len(block.samples), packet))]
+        return conclude(sorted(pieces, key=lambda piece: piece.t_ns), peak_band_hz=band_hz, **alarms)[1]
+
+    blocks = [resonance(node, hz) for node in NODES]
+    assert not told(blocks)
+    assert told(blocks, peak_m_s2=6)
+    strike(blocks[0].samples, 25, [2], at=22 * 64)
+    assert parse_rfc3339(told(blocks)[0].since) // NS_PER_S == START_NS // NS_PER_S + 22
+
+
+def test_a_spike_just_before_a_strike_does_not_hide_it():
+    block = noise("north", 0, 20)
+    block.samples[540, 1] += 100
+    strike(block.samples, 8, [1], at=640)
+    assert len(conclude([block])[1]) == 1
+
+
 def test_a_model_brings_its_limit_to_a_gateway_that_has_seen_nothing():
     trained = train(site(predictor=Predictor("linear")), lambda: [take.events() for take in passages(40)]).model
     (take,) = spoilt(passages(10)[:1], lambda x: strike(x, 2.5, [1]))
