@@ -13,6 +13,7 @@ from edge_agent.pipeline import cutting
 from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.arrays import decode_array, encode_array
 from edge_agent.pipeline.cutting import Cut, Step
+from edge_agent.pipeline.detection.windows import WINDOWS
 from edge_agent.pipeline.events import DeclareWorks, Event, NodeEvent
 from edge_agent.pipeline.group import Group, GroupState, GroupView, Outcome
 from edge_agent.pipeline.measuring import Failure, Measurement, Meter
@@ -117,6 +118,8 @@ class Pipeline:
                 continue
             if saved.format == 1:
                 state.memory.history = history_of_format_1(saved.groups[name])
+            if saved.format < 3:
+                state.memory.history.unproven = WINDOWS[-1]
             outcomes += self._groups[name].restore(state, alarms_only)
         for group in self._groups.values():  # works are the whole site's, whatever its groups are now called
             for name, period_ns in works.items():

@@ -42,6 +42,8 @@ class Verdict:
 
     def update(self, t_ns: int, evidence: float, watch: float, alarm: float, may_clear: bool) -> None:
         """Neither weather nor a dead sensor undoes a change, so an alarm ends only when it `may_clear`."""
+        if math.isnan(evidence):  # which would pass no threshold, and read as normal
+            raise FloatingPointError("the evidence is not a number")
         if evidence > alarm or (self.level == "alarm" and (evidence > _RELEASE * alarm or not may_clear)):
             self.level = "alarm"
         else:
@@ -56,6 +58,8 @@ class History:
     unseen: tuple[int, float] | None = None  # when, and by how much, unseen weather last moved the frequencies
     told: Floats | None = None  # the change that the standing alarm last called about, and its variances
     since_told: int = 0  # segments
+    told_silent: bool = False  # that no mode shows any more
+    unproven: int = 0  # segments for which the windows hold too little of an earlier release's evidence to undo it
     works: Works = field(default_factory=Works)
     # Snapshots of formats 1 and 2: segments, newest first, by value, error and two lasting errors, by features.
     recent: dict[Sense, Floats] = field(default_factory=dict)
@@ -120,7 +124,13 @@ class Detector:
         if not outside and abs(unseen) > self._outside_shift:
             outside = f"all frequencies are {unseen:+.1%} off together, as in weather that the baseline never saw"
         heard = bool(np.isfinite(unallowed[self._vibration]).any() or lost_odds)
+        alarmed, silent = verdict.level == "alarm", lost_odds >= _ALL_LOST
         worse_since_ns = self._decide(judgement, setting, measured.usable, not outside and heard, history, verdict)
+        if alarmed and silent and not history.told_silent:
+            worse_since_ns = worse_since_ns or now.t_ns
+        history.told_silent = verdict.level == "alarm" and (
+            history.told_silent or bool(lost_odds and not alarmed) or silent
+        )
         # A sensor is blamed for what several segments show only while the bridge is not.
         blameless = verdict.level != "alarm" and judgement.evidence < 0.9 * self.alarm
         faults = self._faults(judgement) if blameless else []
@@ -167,6 +177,8 @@ class Detector:
         if (name := works.current(periods, t_ns, verdict.since_ns)) != works.name:
             works.finish(self.rule.healthy)
             works.name, history.windows, history.misses = name, None, None
+        if name and works.end_ns != periods[name][1]:
+            works.end_ns, works.seen = periods[name][1], []
         works.allow(residual, self.rule.healthy)
 
     def _lost_odds(self, history: History, missed: Bools, listening: Bools) -> float:
@@ -190,7 +202,8 @@ class Detector:
         if before != "alarm":
             verdict.witnesses = tuple(np.flatnonzero(usable).tolist())
         may_clear = (judged or not self.baseline.scatters) and bool(usable[list(verdict.witnesses)].all())
-        verdict.update(t_ns, judgement.evidence, self.watch, self.alarm, may_clear)
+        verdict.update(t_ns, judgement.evidence, self.watch, self.alarm, may_clear and not history.unproven)
+        history.unproven = max(history.unproven - 1, 0)
         if before != "alarm" and verdict.level not in (before, "normal"):
             verdict.since_ns = self._onset_ns(history, judgement, 0.0) or verdict.since_ns
         window, worse_since_ns, history.since_told = judgement.window, None, history.since_told + 1

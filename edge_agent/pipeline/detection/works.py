@@ -25,14 +25,15 @@ class Works:
     seen: list[Floats] = field(default_factory=list)  # values and variances of the segments since their end
     earlier: Floats | None = None  # the sum of the finished steps, and its variances
     latest: WorksStep | None = None
+    end_ns: int | None = None  # of `name`, as it was declared when `seen` began
 
     def current(self, periods: dict[str, tuple[int, int]], t_ns: int, changed_ns: int | None) -> str | None:
         """The works that may explain this segment. They never explain a change that began outside their time."""
-        for name, (start_ns, end_ns) in sorted(periods.items(), key=lambda item: -item[1][0]):
-            theirs = name == self.name or changed_ns is None or start_ns <= changed_ns <= end_ns + _BEGUN_WITHIN_NS
-            if start_ns <= t_ns:
-                return name if theirs and name not in self.done else None
-        return None
+        begun = {name: period for name, period in periods.items() if period[0] <= t_ns}
+        name = max(begun, key=lambda name: begun[name][1], default=None)  # of works that overlap, one step is learned
+        unlearned = (begun[own] for own in begun if own not in self.done and (own != self.name or self.rough))
+        theirs = changed_ns is None or any(start <= changed_ns <= end + _BEGUN_WITHIN_NS for start, end in unlearned)
+        return name if (theirs or name == self.name) and name not in self.done else None
 
     @property
     def rough(self) -> bool:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from edge_agent.pipeline.events import Acknowledge
+from edge_agent.pipeline.events import Acknowledge, DeclareWorks
 from edge_agent.pipeline.period import Period
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.pipeline.settings import Monitoring
@@ -144,6 +144,40 @@ def test_after_declared_works_one_step_is_learned_and_a_crack_alarms_again():
     assert (results[47].works.segments_left, results[47].works.added_mass_percent) == (0, pytest.approx(4, abs=1))
     assert results[47].detectable_percent < 1.5 * results[11].detectable_percent
     assert len(alarms) == 1 and first(results, "alarm") <= 48 + 4
+
+
+def test_works_within_other_works_and_works_that_overrun_raise_no_alarm():
+    takes = [*days(0, 8), *stretched(days(8, 3), -3)]
+    works = {"deck": Period("2025-06-02", "2025-06-08"), "joints": Period("2025-06-03", "2025-06-03")}
+    results, _ = tell(takes, msgspec.structs.replace(SITE, works=works))
+    assert {result.state for result in results} == {"normal"}
+
+    pipeline = Pipeline(WORKS, model())
+    feed(pipeline, takes[:36])
+    pipeline.feed([DeclareWorks("resurfacing", takes[12].t_ns, takes[50].t_ns)])
+    results, _ = feed(pipeline, takes[36:])
+    assert {result.state for result in results} == {"normal"}
+    assert results[-1].works.shift_percent == pytest.approx(-3, abs=0.3)
+
+
+def test_a_cracked_bridge_that_stops_ringing_calls_once_more():
+    def deaden(x):
+        x[:] = np.random.default_rng(1).normal(x.mean(axis=0), x.std(axis=0), x.shape)
+
+    cracked = days(0, 8, loss=0.5)
+    earlier, later = on_the_bridge(tell([*cracked[:12], *spoilt(cracked[12:], deaden)])[1])
+    assert later.follows == earlier.alarm_id
+
+
+def test_an_upgrade_does_not_end_an_alarm_on_tilt():
+    takes, pipeline = [*days(0, 2), *turned(days(2, 3), [NORTH, SOUTH], [3, 0, 0])], Pipeline(SITE)
+    assert feed(pipeline, takes[:24])[0][-1].state == "alarm"
+    saved = msgspec.msgpack.decode(pipeline.snapshot())
+    saved["format"], saved["groups"]["all"]["memory"]["history"] = 2, {}
+    pipeline = Pipeline(SITE)
+    pipeline.restore(msgspec.msgpack.encode(saved))
+    results, alarms = feed(pipeline, takes[24:])
+    assert ({result.state for result in results}, alarms) == ({"alarm"}, [])
 
 
 def test_works_that_stiffen_the_bridge_do_not_fit_added_mass():
