@@ -24,7 +24,7 @@ from firmware_bridge.samples import Bools, Floats
 from firmware_bridge.slow_channels import SlowChannel
 from trainer.baseline.archive import Timetable
 from trainer.baseline.climate import fit_conditions
-from trainer.baseline.regression import fit_expectation, fit_scatter
+from trainer.baseline.regression import fit_expectation, fit_scatter, least_digit
 from trainer.baseline.steps import as_of_the_end, undeclared_step
 
 _FOLDS, _MOST_BLOCKS, _LEAST_BLOCK = 4, 16, 40
@@ -176,7 +176,7 @@ def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, days
             expected.misfit(some, terms[used]),
             expected.errors(some),
             days[used],
-            _LEAST_WANDER * (sense != "slow"),
+            least_digit(whole.values) / 2 if sense == "slow" else _LEAST_WANDER,
         )
         scatters[sense] = unseen_wander(sense, scatter, baseline.senses, baseline.conditions)
     return replace(baseline, expectations=expectations, scatters=scatters)

@@ -36,7 +36,7 @@ def fit_expectation(readings: Reading, terms: Floats, error_model: Floats | None
     return expectation
 
 
-def fit_scatter(values: Floats, errors: Floats, days: Floats, least_wander: float) -> Scatter:
+def fit_scatter(values: Floats, errors: Floats, days: Floats, least_wander: Floats | float) -> Scatter:
     """From residuals, their standard errors and their times."""
     present, count = np.isfinite(values), len(values)
     values, usual_errors = np.nan_to_num(values), _quantiles(np.where(present, errors, np.nan), [0.5])[0]
@@ -73,6 +73,12 @@ def fit_scatter(values: Floats, errors: Floats, days: Floats, least_wander: floa
             step = wander_of(means[unbroken + lag] - means[unbroken], len(unbroken) / lag)
     sizes = np.abs(values) / np.sqrt(errors**2 + np.diag(wander))
     return Scatter(correlation, wander, usual_errors, np.sort(sizes, axis=0)[-2], daily, step)
+
+
+def least_digit(values: Floats) -> Floats:
+    """By column, the smallest step between two readings. 0 if they are all alike."""
+    steps = np.diff(np.sort(values, axis=0), axis=0)
+    return np.nan_to_num(np.min(steps, axis=0, where=steps > 0, initial=np.inf), posinf=0)
 
 
 def _design(expectation: Expectation, readings: Reading, terms: Floats) -> Floats:

@@ -10,6 +10,7 @@ from edge_agent.pipeline.messages import Alarm, Explanation, Fault, Place, Resul
 from firmware_bridge.samples import NS_PER_S, Floats, parse_rfc3339, rfc3339
 
 _TOLD_TILT_MRAD = 0.5
+_MOST_EVIDENCE = 0.5
 _SUDDEN_NS = 5 * 86400 * NS_PER_S
 _WAVEFORM_VALUES = 6000
 _WAVEFORM_CHANNELS = 6
@@ -27,7 +28,9 @@ def of_change(result: Result, since_ns: int, channels: tuple[str, ...], outgrown
     if outgrown:
         was = _size(outgrown.explanation)
         trend = f"worse since {_date(since_ns)}; the alarm of {_date(parse_rfc3339(outgrown.time))} found {was}"
-    parts = [f"The response has changed: {_size(result)}, {trend}."]
+    slow = " and ".join(f"{name} reads {result.slow[name]:.4g}" for name in channels if name in result.slow)
+    size = f"{slow}, unlike the baseline" if slow and result.senses.get("slow", 0) > _MOST_EVIDENCE else _size(result)
+    parts = [f"The response has changed: {size}, {trend}."]
     shifts = [(mode.baseline_hz, mode.shift_percent) for mode in result.modes if mode.shift_percent is not None]
     if shifts:
         # In frost all may read high, and the mode that tells is the one that stayed behind.

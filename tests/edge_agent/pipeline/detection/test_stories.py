@@ -7,12 +7,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from edge_agent.pipeline.events import Acknowledge, DeclareWorks
+from edge_agent.pipeline.events import Acknowledge, DeclareWorks, Silence
 from edge_agent.pipeline.period import Period
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.pipeline.settings import Monitoring
-from firmware_bridge.samples import NS_PER_S
-from tests.edge_agent.pipeline.bridge import EVERY_S, passages, spoilt
+from edge_agent.replay import replay
+from firmware_bridge.samples import NS_PER_S, SlowReading
+from firmware_bridge.slow_channels import SlowChannel
+from tests.edge_agent.pipeline.bridge import EVERY_S, passages, split, spoilt
 from tests.edge_agent.pipeline.detection.trained import NORTH, SOUTH, feed, first, stretched, turned
 from trainer.baseline.training import train
 from trainer.simulation.skidtrask import LENGTH_M
@@ -178,6 +180,20 @@ def test_an_upgrade_does_not_end_an_alarm_on_tilt():
     pipeline.restore(msgspec.msgpack.encode(saved))
     results, alarms = feed(pipeline, takes[24:])
     assert ({result.state for result in results}, alarms) == ({"alarm"}, [])
+
+
+def test_a_gauge_that_moves_by_its_last_digit_is_no_change_and_one_that_opens_is_named():
+    site = msgspec.structs.replace(SITE, slow={"crack": SlowChannel(role="watched")})
+
+    def events(takes, readings_mm):
+        pairs = zip(takes, readings_mm, strict=True)
+        return [[SlowReading("crack", take.t_ns, mm), *take.events(), Silence()] for take, mm in pairs]
+
+    baseline = events(passages(6 * DAYS, day=0)[-72:], [0.31 if at % 12 == 5 else 0.3 for at in range(72)])
+    trained = train(site, lambda: baseline, max_iterations=1).model
+    results, (alarm,) = split(replay(site, events(days(0, 3), [0.31] * 14 + [0.5] * 4), trained))
+    assert {result.state for result in results[:14]} == {"normal"}
+    assert alarm.explanation.summary.startswith("The response has changed: crack reads 0.5, unlike the baseline")
 
 
 def test_works_that_stiffen_the_bridge_do_not_fit_added_mass():
