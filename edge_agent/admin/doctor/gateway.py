@@ -97,5 +97,5 @@ def model(site: Site) -> Finding:
     if chosen is None and site.model:
         return Finding("warn", "model", "", f"there is none at {site.model} yet; train one, or mend `model`")
     if chosen is None:
-        return Finding("warn", "model", "", "there is none yet, so only shocks and fixed limits raise alarms")
+        return Finding("warn", "model", "", "there is none yet, so only shocks, tilt and fixed limits raise alarms")
     return Finding("pass", "model", "", f"{chosen.id} loads, and fits the site file")
