@@ -295,9 +295,9 @@ def _earlier_m_s2(run: Block, band_hz: float | None, tick: int) -> Floats:
     to_ns = tick * _TICK_NS - _EARLIER_NS
     if not (found := swing(between(run, to_ns - _STRETCH_NS, to_ns), band_hz, to_ns - _STRETCH_NS, to_ns)):
         return np.zeros(run.samples.shape[1])
-    values = np.ma.masked_invalid(found.m_s2)
-    sizes = np.ma.abs(values - np.ma.median(values, axis=1, keepdims=True))
-    amplitudes: Floats = np.sqrt(2) * np.ma.median(sizes, axis=1).filled(0)
+    values = np.nan_to_num(found.m_s2)
+    sizes = np.abs(values - np.median(values, axis=1, keepdims=True))
+    amplitudes: Floats = np.sqrt(2) * np.median(sizes, axis=1)
     return amplitudes
 
 

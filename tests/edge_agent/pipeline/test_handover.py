@@ -120,7 +120,7 @@ def failing(monkeypatch, owner, name, calls):
     monkeypatch.setattr(owner, name, fail)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(Meter, "measure"), (Detector, "examine")])
+@pytest.mark.parametrize(("owner", "name"), [(Meter, "_checked"), (Detector, "examine")])
 def test_a_failure_costs_one_segment_and_no_evidence(monkeypatch, owner, name):
     takes = later(8, loss=0.4)
     without, _ = feed(Pipeline(SITE, model()), takes[:1] + takes[2:])
@@ -134,7 +134,7 @@ def test_a_failure_costs_one_segment_and_no_evidence(monkeypatch, owner, name):
 
 def test_a_replay_goes_on_after_a_failure_and_logs_it(monkeypatch, caplog):
     chosen = model()
-    failing(monkeypatch, Meter, "measure", {0})
+    failing(monkeypatch, Meter, "_checked", {0})
     results, _ = split(replay(SITE, [take.events() for take in later()[:2]], chosen))
     assert states(results) == ["no_data", "normal"] and "Traceback" in caplog.text
 
