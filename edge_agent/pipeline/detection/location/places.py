@@ -6,6 +6,7 @@ together hold most of the probability, so mirror places that fit alike are both 
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
@@ -84,13 +85,14 @@ class Locator:
         shares = {kind: chance / totals[kind] for kind, chance in _KIND_CHANCES.items()}
         self._chances = np.concatenate([each.chances * shares[each.place.kind] for each in trials])
         self._losses = np.concatenate([each.losses for each in trials])
-        changes = {sense: np.concatenate([each.changes[sense] for each in trials]) for sense in trials[0].changes}
-        changes["tilt"] = np.concatenate([each.tilts for each in trials])
+        single = partial(np.concatenate, dtype=np.float32)  # these tables are megabytes on the gateway
+        changes = {sense: single([each.changes.pop(sense) for each in trials]) for sense in list(trials[0].changes)}
+        changes["tilt"] = single([each.tilts for each in trials])
         # What one deck models, a change on another leaves still.
         self._modelled = {
             sense: np.isfinite(rows).reshape(-1, rows.shape[-1]).any(0) for sense, rows in changes.items()
         }
-        self._changes = {sense: np.nan_to_num(rows) for sense, rows in changes.items()}
+        self._changes = {sense: np.nan_to_num(rows, copy=False) for sense, rows in changes.items()}
         # The higher a mode, the less a real deck's shape follows a beam's.
         self._orders = np.zeros(len(self._modelled.get("modes", ())))
         for deck in (signatures.deck for signatures in decks):
@@ -154,14 +156,15 @@ class Locator:
             modes.append(mode_of)
         whiten, mode_of = _block_diagonal(whitening), np.concatenate(modes)
         values = np.concatenate([mean.values for mean in means.values()]) @ whiten
-        moves = np.hstack([self._changes[sense][:, mean.measured] for sense, mean in means.items()]) @ whiten
-        whole = float(values @ values), moves @ values, np.sum(moves**2, axis=1)
+        moves = np.hstack([self._changes[sense][:, mean.measured] for sense, mean in means.items()])
+        moves, values = moves @ whiten.astype(np.float32), values.astype(np.float32)
+        whole = float(values @ values), (moves @ values).astype(float), np.vecdot(moves, moves).astype(float)
         (squares, costs), unchanged = _sized(*whole), whole[0]
         # Leaving a mode out is the same as letting its features take any value.
         for mode in sorted(set(mode_of[mode_of >= 0])):
-            free = np.linalg.qr(whiten[mode_of == mode].T).Q
+            free = np.linalg.qr(whiten[mode_of == mode].T).Q.astype(np.float32)
             part, parts, price = values @ free, moves @ free, _STRAY_MODE + free.shape[1]
-            left = whole[0] - float(part @ part), whole[1] - parts @ part, whole[2] - np.sum(parts**2, axis=1)
+            left = whole[0] - float(part @ part), whole[1] - parts @ part, whole[2] - np.vecdot(parts, parts)
             squares_left, costs_left = _sized(*left)
             squares = np.where(costs_left + price < costs, squares_left + free.shape[1], squares)
             costs, unchanged = np.minimum(costs, costs_left + price), min(unchanged, left[0] + price)

@@ -1,5 +1,6 @@
 """Model updating: the beam's properties that best give the baseline's modes, and which of its modes those are."""
 
+import random
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,20 +63,24 @@ def fit_beams(beam: Beam, mountings: list[Probes], measured: Measured, count: in
         none = np.zeros(0, int)
         return [Fit(_properties(beam, np.zeros(unknowns)), mountings[0], none, none, np.zeros(0), 0.0)] * count
     problems, fits = [_Problem(beam, probes, measured) for probes in mountings], list[tuple[Fit, Floats, _Problem]]()
-    rng = np.random.default_rng(0)
+    rng = random.Random(0)  # numpy's would add 2.5 MB to the agent
+
+    def normal(rows: int) -> Floats:
+        return np.reshape([rng.gauss() for _ in range(rows * unknowns)], (rows, unknowns))
+
     best: Floats = np.zeros(unknowns)
     for turn in range(_ROUNDS):
         # Later rounds keep half of the best fit, and so look for the kinds of mode that it has missed.
-        drawn = (rng.random((_DRAWS, unknowns)) < (0.5 if turn else 1)) & (np.arange(unknowns) < len(_PRIORS) + 2)
+        drawn = (normal(_DRAWS) < (0 if turn else np.inf)) & (np.arange(unknowns) < len(_PRIORS) + 2)
         starts = []
-        for draw in np.where(drawn, rng.normal(size=drawn.shape), best):
+        for draw in np.where(drawn, normal(_DRAWS), best):
             draw[0] = 0
             modes = _lowest_modes(beam, draw)
             starts += [(*problem.start(draw, *modes), problem) for problem in problems]
         starts.sort(key=lambda start: start[0])
         fits += [(*problem.refine(draw, 0 * draw), problem) for _, draw, problem in starts[:_STARTS]]
         fit, best, problem = min(fits, key=lambda each: each[0].cost)
-    others = [problem.refine(best, prior)[0] for prior in rng.normal(size=(count - 1, unknowns))]
+    others = [problem.refine(best, prior)[0] for prior in normal(count - 1)]
     return [fit, *(other if np.array_equal(other.paired, fit.paired) else fit for other in others)]
 
 
