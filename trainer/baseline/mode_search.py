@@ -35,7 +35,7 @@ _CLEARLY_BETTER = 1.5
 _MOSTLY = 0.9  # of the segments must be long enough for a band
 _LEAST_DAMPING, _MOST_DAMPING = 0.0015, 0.12  # less is a machine, or the rhythm of the coaches
 _CLOSE_RATIO, _LOW_SHARE = 2.2, 0.1  # between two frequencies; and of the rate, below which a fit remembers few cycles
-_MOST_POLES = 3000
+_MOST_POLES, _POLES_AT_ONCE = 3000, 100
 _FOLDABLE_SHARE = 0.42  # of the rate: where a usual anti-alias filter begins to let the far side through
 
 
@@ -170,21 +170,26 @@ def _best_bands(
 
 def _recurring(pool: _Pool) -> Iterator[_Mode]:
     single = pool.shapes.astype(np.complex64)
-    alike, apart = np.abs(single.conj() @ single.T) ** 2, np.abs(pool.log_hz - pool.log_hz[:, None])
-    near = ((alike > _CORE_MAC) & (apart < _CORE_SHIFT)).astype(np.float32)
+
+    def alike_and_apart(poles: int | slice) -> tuple[Floats, Floats]:
+        return np.abs(single[poles].conj() @ single.T) ** 2, np.abs(pool.log_hz - pool.log_hz[poles, None])
+
+    near = np.empty((len(single), len(single)), np.float32)
+    for rows in (slice(first, first + _POLES_AT_ONCE) for first in range(0, len(near), _POLES_AT_ONCE)):
+        alike, apart = alike_and_apart(rows)
+        near[rows] = (alike > _CORE_MAC) & (apart < _CORE_SHIFT)
     # Precise poles vote louder, so the clearest modes are taken first.
     votes, count = (1 / (1 + pool.errors / 0.003)).astype(np.float32), 0
     for _ in range(5 * _MOST_RECURRING):
         if count == _MOST_RECURRING or not votes.any():
             break
-        seed = np.argmax((near @ votes) * (votes > 0))
-        same = pool.one_per_segment(
-            (votes > 0) & (alike[seed] > _SAME_MAC) & (apart[seed] < _WEATHER_SHIFT), apart[seed]
-        )
+        seed = int(np.argmax((near @ votes) * (votes > 0)))
+        alike, apart = alike_and_apart(seed)
+        same = pool.one_per_segment((votes > 0) & (alike > _SAME_MAC) & (apart < _WEATHER_SHIFT), apart)
         core = same[near[seed, same] > 0]
         votes[same] = 0
         # A bridge that is frozen half the year shows each mode in two places.
-        if min(np.sum(alike[seed, same] > _CORE_MAC), 1.6 * len(core)) >= pool.least and pool.decays(core):
+        if min(int(np.sum(alike[same] > _CORE_MAC)), 1.6 * len(core)) >= pool.least and pool.decays(core):
             mode = pool.mode(core, same)
             if mode.prominence > _LEAST_PROMINENCE and pool.steady(same):
                 pool.free[same], count = False, count + 1
