@@ -26,10 +26,7 @@ from firmware_bridge.samples import Bools, Floats
 _RELEASE = 0.7  # a state is left well below where it was entered, so that it does not flicker
 _OUTSIDE_SHIFT, _OUTSIDE_WANDER = 0.01, 4.0  # a common shift past both, the second in standard deviations, is unseen
 _AUDIBLE_SHARE = 0.4  # of a mode's squared shape
-_ONE_LOST, _ALL_LOST = (
-    6.0,
-    30.0,
-)  # the odds that modes give which no longer show: a dependable one is a watch, all are an alarm
+_ONE_LOST, _ALL_LOST = 6.0, 30.0  # the odds of modes that no longer show: a dependable one is a watch, all an alarm
 _NAMING_ODDS = 7.0  # for a fault against none
 _RETOLD_SEGMENTS = 4  # after a call, its first rough figures give way to the mean of these
 
@@ -152,7 +149,13 @@ class Detector:
         if conditions and self.baseline.senses.modes:
             excused = conditions.lowest_now(now, earlier)
             detectable_percent = least_fall_percent(rule, judgement, 0, self.alarm, max(unseen - excused, 0))
-        return Finding(judgement, heard, modes, tilt.shown_mrad, faults, outside, detectable_percent, worse_since_ns)
+        # Modes that the healthy bridge also hid for this long are nothing new, and the earlier segments still count.
+        usual = history.misses is not None and bool(
+            np.any((history.misses > 0) & (history.misses <= self.baseline.longest_misses))
+        )
+        return Finding(
+            judgement, heard or usual, modes, tilt.shown_mrad, faults, outside, detectable_percent, worse_since_ns
+        )
 
     def _windows(self, history: History) -> Recent:
         if history.windows is None:
@@ -229,7 +232,7 @@ class Detector:
         return self._windows(history).onset_ns(before, weighed.means.values[window], changed * weighed.pulls[window])
 
     def _faults(self, judgement: Judgement) -> list[Fault]:
-        found: dict[str, Fault] = {}
+        found, nodes = dict[str, Fault](), self._layout.nodes
         for row, amounts, margin in judgement.rivals:
             sizes = row.units * amounts[: len(row.units)]
             size = float(sizes[0] if len(sizes) == 1 else np.linalg.norm(sizes))
@@ -238,14 +241,13 @@ class Detector:
                 # Between just two nodes there is no telling whose gain is wrong.
                 if (
                     row.name == "gain"
-                    and len(nodes := self._layout.nodes) == 2
-                    and len(nodes[row.fault.node]) in (1 if row.fault.channel else len(nodes[row.fault.node]),)
+                    and len(nodes) == 2
+                    and (not row.fault.channel or len(nodes[row.fault.node]) == 1)
                 ):
                     (other,) = nodes.keys() - {row.fault.node}
-                    found.setdefault(
-                        other, Fault(other, None, "gain", row.fault.detail.format(1 / max(1 + size, 0.01) - 1))
-                    )
-        return sorted(found.values(), key=lambda fault: list(self._layout.nodes).index(fault.node))
+                    detail = row.fault.detail.format(1 / max(1 + size, 0.01) - 1)
+                    found.setdefault(other, Fault(other, None, "gain", detail))
+        return [found[node] for node in nodes if node in found]
 
     def _told_modes(self, seen: Observation, residuals: Floats, unseen: float) -> tuple[Mode, ...]:
         modes = self.baseline.senses.modes

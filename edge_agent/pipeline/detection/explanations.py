@@ -118,7 +118,7 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         for channel, gain in parts + [(layout.channels[at], misread.gain(channels[at])) for at in columns]:
             for size, price in (0.04, 4), (0.4, 7):
                 fault = Fault(node, channel, "gain", "its vibration reads {:+.0%} beside the other sensors'")
-                yield Row("gain", price, size * gain[None], fault=fault, named_from=0.07, units=np.array([size]))
+                yield Row("gain", price, size * gain[None], fault=fault, named_from=0.1, units=np.array([size]))
         if senses.modes:
             yield Row("delay", 6, 0.1 * misread.delay(columns)[None])
         if node not in layout.triaxial or not up[columns].any():
@@ -142,7 +142,7 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
             yield Row("offset", price, size * length[None], fault=longer, named_from=0.01, units=np.array([size]))
         crept = Fault(node, None, "orientation", "gravity has crept by {:.1f} mrad, and nothing else has changed")
         for mrad in 6.0, 40.0:
-            yield Row("creep", 8, mrad * leans, fault=crept, named_from=2, units=np.full(2, mrad))
+            yield Row("creep", 5, mrad * leans, fault=crept, named_from=2, units=np.full(2, mrad))
         # A support that has softened lets the node on it lean, and move more.
         vertical = misread.gain(channels[columns].T @ up[columns] ** 2)
         for gain in (0.15, 0.35, 0.8) if senses.modes else ():

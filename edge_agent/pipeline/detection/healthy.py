@@ -21,15 +21,18 @@ _AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short
 # Unseen weather that moves all frequencies by 1 % may move each by this much more or less, and any other feature of the
 # vibration by its usual standard error.
 _UNEVEN = 0.003
+# Beyond the temperatures of the baseline: the doubt in a slope, as a share of it; the excess that doubles the wander's
+# variance; and where each stops growing.
 _UNSEEN_SLOPE, _UNSEEN_C, _MOST_UNSEEN_C, _MOST_MORE_WANDER = 0.7, 3.0, 15.0, 2.0
 _PER_UNSEEN_C = 0.0005  # of each frequency, either way: bearings and members have their own answers to heat
 _SAME_WEATHER = 0.95  # the correlation of its errors from one day to the next
-_UNEVEN_FROST = 0.12
+_UNEVEN_FROST = 0.12  # of the doubt in its effect, the share that each feature has on its own
 _MIXING_BIAS, _MIXING_GAP = 0.023, 0.2  # both of the log frequency
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
-# One segment's errors have Student's tails, the heavier the further the baseline's outliers reached.
-_TAIL_TIMES_REACH, _TAILS, _GRAVITY_REACH = 30.0, (1.5, 4.0), 15.0
-_STEP_SCALE = 1.4  # the limits allow for so few draws, but a baseline shows hundreds of steps
+_TAILS, _GRAVITY_TAIL = (1.5, 6.0), 2.0  # of one segment's errors: one more than Student's degrees of freedom
+_DRAWS_A_YEAR = 1500  # of segments; a busy line's baseline is thinned to about this
+_STEP_SCALE = 1.4  # the limits allow for few draws of the wander, but a busy line's baseline shows hundreds of steps
+_NORMAL = 1e12  # the tail of a normal law
 _OWN_TAILS = len(DIRECTED) + 1  # the blocks up to that of gravity's length
 _WANDER_DRAWS = 40.0  # a year shows about this many, so the mean of any window has Student's tails too
 
@@ -101,13 +104,14 @@ class Healthy:
         self.wander = wander.diagonal(axis1=1, axis2=2).ravel()
         self._correlation = np.where(self._eye, 1, stack.blocks({s: one.correlation for s, one in scatters.items()}))
 
-        reach = stack.vector({sense: scatter.reach for sense, scatter in scatters.items()})
-        reach[self._gravity] = _GRAVITY_REACH
-        self._own_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape)[:_OWN_TAILS].clip(1), *_TAILS)
-        self._block_tails = np.clip(_TAIL_TIMES_REACH / reach.reshape(stack.shape).max(axis=1).clip(1), *_TAILS)
-        self._block_tails[:_OWN_TAILS] = 1e12  # each of their features has a tail of its own
+        self._busy = any(one.step_wander is not None for one in scatters.values())
+        draws = _DRAWS_A_YEAR * (1 - 0.9 * shortness)
+        tails = stack.vector({sense: _tails(one.reach, draws) for sense, one in scatters.items()}, _TAILS[1])
+        tails[self._gravity] = _GRAVITY_TAIL
+        self._own_tails, self._block_tails = tails.reshape(stack.shape)[:_OWN_TAILS], tails.reshape(stack.shape).min(1)
+        self._block_tails[:_OWN_TAILS] = _NORMAL  # each of their features has a tail of its own
         self._most_tails = np.where(
-            self.learned.reshape(stack.shape).any(axis=1), _WANDER_DRAWS * (1 + 2 * shortness), 1e12
+            self.learned.reshape(stack.shape).any(axis=1), _WANDER_DRAWS * (1 + 2 * shortness), _NORMAL
         )
         scales, ones = baseline.calibration.scales, np.ones(len(WINDOWS) + 1)
         self.scales = np.column_stack([scales.get(sense, ones) for sense in self.stack.senses])  # windows by senses
@@ -212,9 +216,9 @@ class Healthy:
         precision = np.linalg.inv(np.where(both, covariance, self._eye)) * both
         pulls = (precision @ values[..., None])[..., 0]
         squares, freedom = np.vecdot(pulls, values), np.maximum(measured.sum(axis=2) - self._is_ratio, 0)
-        scales = self.scales[:windows] if drifted is None else _STEP_SCALE * self.scales[:windows].clip(1)
-        weights = scales[:, stack.sense_of]
-        tails = np.minimum(self._block_tails * counts.max(axis=2) ** 2, self._most_tails if drifted is None else 1e12)
+        sharp = self._busy and drifted is not None
+        weights = (_STEP_SCALE * self.scales.clip(1) if sharp else self.scales)[:windows, stack.sense_of]
+        tails = np.minimum(self._block_tails * counts.max(axis=2) ** 2, _NORMAL if sharp else self._most_tails)
         weights *= _tail_weights(weights * squares, freedom, tails)
         precision *= weights[..., None, None]
         pulls *= weights[..., None]
@@ -226,6 +230,14 @@ class Healthy:
             (weights * squares) @ stack.members,
             freedom @ stack.members,
         )
+
+
+def _tails(reach: Floats, segments: float) -> Floats:
+    """Those for which an outlier at this `reach` is as rare as it was: two in the baseline's `segments`."""
+    tails = np.full(len(reach), _TAILS[1])
+    for _ in range(4):
+        tails = np.clip(2 * np.log(segments / 2) / np.log1p(reach.clip(1) ** 2 / tails), *_TAILS)
+    return tails
 
 
 def _tail_weights(squares: Floats, freedom: Floats | int, tail: Floats) -> Floats:

@@ -148,7 +148,8 @@ class Likelihood:
             axes = turn.T @ directions[at]
             whitenings.append((axes, axes / (gains + np.sqrt(gains))[:, None]))
             white -= white @ axes.T @ whitenings[-1][1]
-        odds_for_change = np.logaddexp.reduce(changed) - np.logaddexp.reduce(sound)
+        # The limits were set on the healthy law alone, so a rival may lower the odds and never raise them.
+        odds_for_change = min(np.logaddexp.reduce(changed) - np.logaddexp.reduce(sound), own.total[window])
         return Explained(max(float(odds_for_change), 0.0), accounts[int(np.argmax(changed))], tuple(rivals))
 
 
