@@ -233,7 +233,8 @@ class _HeldOut:
             weighed, likelihood = rules[fold].healthy.weigh(means), rules[fold].likelihood
             along, strengths = likelihood.along(weighed.pulls)[:, -count:], likelihood.own_odds(weighed).strengths
             ratios.append(along**2 / (strengths[:, -count:] + 1e-30) / chi_square_limit(1))
-        return np.maximum(_highest(ratios), _LEAST_SPREAD) * (1 + shortness)
+        spreads: Floats = np.maximum(_highest(ratios), _LEAST_SPREAD) * (1 + shortness)
+        return spreads
 
 
 def _highest(ratios: list[Floats]) -> Floats:

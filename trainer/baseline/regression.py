@@ -78,7 +78,8 @@ def fit_scatter(values: Floats, errors: Floats, days: Floats, least_wander: Floa
 def least_digit(values: Floats) -> Floats:
     """By column, the smallest step between two readings. 0 if they are all alike."""
     steps = np.diff(np.sort(values, axis=0), axis=0)
-    return np.nan_to_num(np.min(steps, axis=0, where=steps > 0, initial=np.inf), posinf=0)
+    least: Floats = np.nan_to_num(np.min(steps, axis=0, where=steps > 0, initial=np.inf), posinf=0)
+    return least
 
 
 def _design(expectation: Expectation, readings: Reading, terms: Floats) -> Floats:

@@ -23,7 +23,8 @@ def undeclared_step(modes: Reading, terms: Floats, times_ns: Ints, known_ns: lis
     jumps = levels[_SIDE:] - levels[:-_SIDE]
     sizes = _in_deviations(jumps, jumps)
     # A median shows a step for some segments on either side of it.
-    near = np.arange(max(sizes.argmax() - _SIDE, 0), min(sizes.argmax() + _SIDE, len(sizes)))
+    peak = int(sizes.argmax())
+    near = np.arange(max(peak - _SIDE, 0), min(peak + _SIDE, len(sizes)))
     first = _SIDE + round(np.mean(near[sizes[near] > sizes.max() / 2]))
     terms = np.column_stack([terms, np.arange(len(terms)) < first])
     fitted = fit_expectation(modes, terms)
@@ -39,7 +40,8 @@ def as_of_the_end(
     readings: dict[Sense, Reading], terms: Floats, times_ns: Ints, names: dict[int, str | None]
 ) -> tuple[dict[Sense, Reading], tuple[Step, ...]]:
     """The readings that the bridge would have given as it was after the last step. `names` are by the steps' times."""
-    before, moved, shifts = (times_ns[:, None] < np.array(list(names))).astype(float), {}, np.zeros(len(names))
+    before, moved = (times_ns[:, None] < np.array(list(names))).astype(float), {}
+    shifts: Floats = np.zeros(len(names))
     for sense, reading in readings.items():
         slopes = fit_expectation(reading, np.column_stack([terms, before])).slopes[-len(names) :]
         moved[sense] = replace(reading, values=reading.values - before @ slopes)

@@ -94,8 +94,8 @@ def summarise(
     if baseline.calibration.floored:
         notes.append("The alarm's threshold is set by a floor, and not by the data, whose own tail is thinner.")
     if not modes or min(mode.detectable_percent or 100 for mode in modes) > _UNPROTECTED_PERCENT:
-        found = f"no fall of a frequency under {_UNPROTECTED_PERCENT} % would alarm" if modes else "it tracks no mode"
-        notes.append(f"This model cannot protect the bridge against a crack: {found}. It will see only gross changes.")
+        why = f"no fall of a frequency under {_UNPROTECTED_PERCENT} % would alarm" if modes else "it tracks no mode"
+        notes.append(f"This model cannot protect the bridge against a crack: {why}. It will see only gross changes.")
     assert baseline.conditions
     if baseline.conditions.coverage.shortness > 0:
         notes.append("The baseline covers less than a year, so its limits are widened. Train again on a year.")

@@ -97,6 +97,15 @@ def of_lasting(result: Result) -> Explanation:
     return explain(result, f"{_LASTING.get(result.state, _LASTING['watch'])}.")
 
 
+def of_works(result: Result) -> Explanation:
+    assert result.works
+    return explain(
+        result,
+        f"The step of the works {result.works.name} does not fit added mass, and is now taken as normal. "
+        "Check that they were meant to change the stiffness or the bearings, and did no damage.",
+    )
+
+
 def of_tilt(result: Result) -> Explanation:
     return explain(result, "A sensor has turned. Its mounting, or the part that carries it, may have moved.")
 

@@ -31,6 +31,7 @@ _CAUSES: dict[Subject, Cause] = {
     "peak": "peak",
     "tilt": "attention",
     "lasting": "attention",
+    "works": "attention",
     "slow": "peak",
 }
 
@@ -135,6 +136,10 @@ class Alarms:
         earlier = state.active["tilt"].explanation.faults if "tilt" in state.active else ()
         turned = {fault.node for fault in earlier if fault.kind == "orientation"}
         tilted = any(fault.kind == "orientation" or fault.node in turned for fault in result.faults)
+        # Damage that was done during works, and is too small to alarm, has become part of their step.
+        unfit = "works" in state.active and result.evidence is None
+        if (step := result.works) and not step.segments_left:
+            unfit = step.shift_percent is not None and step.added_mass_percent is None
         conditions: list[tuple[Subject, int | None, Callable[[], Explanation]]] = [
             (
                 "change",
@@ -143,6 +148,7 @@ class Alarms:
             ),
             ("tilt", segment.t_ns if tilted else None, lambda: explanation.of_tilt(result)),
             ("lasting", state.uneasy_since_ns if lasting else None, lambda: explanation.of_lasting(result)),
+            ("works", segment.t_ns if unfit else None, lambda: explanation.of_works(result)),
         ]
         messages = []
         for subject, since_ns, explain in conditions:

@@ -25,7 +25,7 @@ from firmware_bridge.samples import Bools, Floats
 
 _RELEASE = 0.7  # a state is left well below where it was entered, so that it does not flicker
 _OUTSIDE_SHIFT, _OUTSIDE_WANDER = 0.01, 4.0  # a common shift past both, the second in standard deviations, is unseen
-_AUDIBLE_SHARE = 0.4  # of a mode's squared shape
+_AUDIBLE_BIAS = 0.006  # a mode that missing sensors may bias by more may also go unfound for that alone
 _ONE_LOST, _ALL_LOST = 6.0, 30.0  # the odds of modes that no longer show: a dependable one is a watch, all an alarm
 _NAMING_ODDS = 7.0  # for a fault against none
 _RETOLD_SEGMENTS = 4  # after a call, its first rough figures give way to the mean of these
@@ -94,7 +94,7 @@ class Detector:
     def forget(self, history: History, node: str) -> None:
         """What a node's old mounting gave."""
         stack, own = self.rule.stack, np.isin(np.arange(len(self._layout.channels)), self._layout.nodes[node])
-        parts: dict[Sense, Floats] = {"tilt": own, "lean": own, "gravity": own[self._layout.first_columns]}
+        parts: dict[Sense, Bools] = {"tilt": own, "lean": own, "gravity": own[self._layout.first_columns]}
         moved = stack.vector(parts) + np.append(own, False)[self.rule.healthy.column_of]
         self._windows(history).forget(np.flatnonzero(moved))
 
@@ -108,7 +108,8 @@ class Detector:
     ) -> Finding:
         """Moves the memory on by one segment. It is `loaded` if its vibration is no fainter than the baseline's."""
         (gravity, history, verdict), rule, conditions = memory, self.rule, self.baseline.conditions
-        rest_m_s2, air_c = np.where(measured.usable, measured.levels.rest, np.nan), now.weather and now.weather.air_c
+        rest_m_s2 = np.where(measured.usable, measured.levels.rest, np.nan)
+        air_c = now.weather.air_c if now.weather else None
         tilt = gravity.tilt(self._layout, now.t_ns, rest_m_s2, air_c)
         residual, unseen = rule.healthy.residual(measured.sensed.readings, now, measured.usable, tilt, history.unseen)
         earlier, history.unseen, unallowed = history.unseen, (now.t_ns, unseen), residual.values.copy()
@@ -143,7 +144,7 @@ class Detector:
                 gravity.accept(np.nan_to_num(tilt.mrad))
                 history.windows = None
 
-        modes, detectable_percent = (), None
+        modes, detectable_percent = tuple[Mode, ...](), None
         if conditions and (seen := measured.sensed.seen):
             modes = self._told_modes(seen, unallowed if history.works.rough else residual.values, unseen)
         if conditions and self.baseline.senses.modes:
@@ -177,7 +178,8 @@ class Detector:
         works, conditions = history.works, self.baseline.conditions
         learned_ns = (conditions and conditions.coverage.end_ns) or 0
         periods = {name: period for name, period in periods.items() if period[1] > learned_ns}
-        if (name := works.current(periods, t_ns, verdict.since_ns)) != works.name:
+        alarmed_ns = verdict.since_ns if verdict.level == "alarm" else None
+        if (name := works.current(periods, t_ns, alarmed_ns)) != works.name:
             works.finish(self.rule.healthy)
             works.name, history.windows, history.misses = name, None, None
         if name and works.end_ns != periods[name][1]:
@@ -186,10 +188,10 @@ class Detector:
 
     def _lost_odds(self, history: History, missed: Bools, listening: Bools) -> float:
         """A mode counts as missed only while its sensors work, and the load is one that the baseline knew."""
-        if not (modes := self.baseline.senses.modes) or not missed.any():
+        if not missed.any():
             history.misses = None
             return 0.0
-        audible, longest = modes.shapes[modes.tracked] ** 2 @ listening > _AUDIBLE_SHARE, self.baseline.longest_misses
+        audible, longest = self.rule.healthy.bias_without(listening) < _AUDIBLE_BIAS, self.baseline.longest_misses
         history.misses = missed * (audible + (0.0 if history.misses is None else history.misses))
         lost = np.minimum(np.maximum(history.misses - 2 * longest - 1, 0) / (longest + 1), 1)
         return max(

@@ -116,17 +116,18 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         whole = misread.gain(channels[columns].sum(axis=0))
         parts = [(None, whole)] if len(columns) > 1 else []
         for channel, gain in parts + [(layout.channels[at], misread.gain(channels[at])) for at in columns]:
-            for size, price in (0.04, 4), (0.4, 7):
+            least = max(0.07, misread.by_weather(gain))
+            for size, price in (0.04, 4.0), (0.4, 7.0):
                 fault = Fault(node, channel, "gain", "its vibration reads {:+.0%} beside the other sensors'")
-                yield Row("gain", price, size * gain[None], fault=fault, named_from=0.1, units=np.array([size]))
+                yield Row("gain", price, size * gain[None], fault=fault, named_from=least, units=np.array([size]))
         if senses.modes:
             yield Row("delay", 6, 0.1 * misread.delay(columns)[None])
         if node not in layout.triaxial or not up[columns].any():
             continue
         turns, length = misread.turns(columns), stack.vector({"gravity": 1000 * np.eye(len(layout.nodes))[number]})
-        level, tilts = misread.gain(channels[columns].T @ (1 - up[columns] ** 2)), np.zeros((2, len(channels)))
-        tilts[:, columns] = np.linalg.svd(up[columns][None]).Vh[1:]
-        leans, tilts = stack.vector({"lean": tilts}), stack.vector({"tilt": tilts})
+        level = misread.gain(channels[columns].T @ (1 - up[columns] ** 2))
+        across = np.linalg.svd(up[columns][None]).Vh[1:] @ channels[columns]
+        leans, tilts = stack.vector({"lean": across}), stack.vector({"tilt": across})
         # Gravity hardly shows a turn about the vertical, so what the vibration shows of a turn is a row of its own.
         yield Row("axes", 4, np.vstack([turns * [[0.03], [0.03], [0.06]], 0.03 * whole]))
         yield Row("axes", 6, np.vstack([turns * [[0.2], [0.2], [1]], level]))
@@ -145,9 +146,9 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
             yield Row("creep", 5, mrad * leans, fault=crept, named_from=2, units=np.full(2, mrad))
         # A support that has softened lets the node on it lean, and move more.
         vertical = misread.gain(channels[columns].T @ up[columns] ** 2)
-        for gain in (0.15, 0.35, 0.8) if senses.modes else ():
-            directions = np.vstack([5 * tilts, gain / 3 * vertical, gain / 3 * level])
-            yield Row("support", 2, directions, gain * vertical, bridge=True)
+        for more in (0.15, 0.35, 0.8) if senses.modes else ():
+            directions = np.vstack([5 * tilts, more / 3 * vertical, more / 3 * level])
+            yield Row("support", 2, directions, more * vertical, bridge=True)
 
 
 def thermometer_rows(
@@ -188,7 +189,7 @@ class _Misreading:
     """What a sensor's errors of unit size do to the stacked residuals."""
 
     def __init__(self, baseline: Baseline, layout: Layout, stack: Stack, up: Floats) -> None:
-        self._ratios = baseline.ratios()
+        self._ratios, self._expectations = baseline.ratios(), baseline.expectations
         self._senses, self._stack, self._up, self._channels = baseline.senses, stack, up, len(layout.channels)
 
     def mixed(self, matrix: Floats) -> Floats:
@@ -200,6 +201,15 @@ class _Misreading:
 
     def gain(self, by_channel: Floats) -> Floats:
         return self.mixed(np.diag(by_channel))
+
+    def by_weather(self, gain: Floats) -> float:
+        """The most of this gain that one term of the weather gives, as at a node beside a pier on frozen ground."""
+        if "shapes" not in self._expectations:
+            return 0.0
+        shapes = self._ratios["shapes"][0]
+        moved = gain[self._stack.at["shapes"]].reshape(shapes.shape)
+        moved = (moved - shapes * np.sum(moved * shapes, axis=1, keepdims=True)).ravel()  # a shape has no size
+        return float(np.abs(self._expectations["shapes"].slopes[3:] @ moved).max(initial=0) / (moved @ moved + 1e-9))
 
     def delay(self, columns: list[int]) -> Floats:
         """What is left of a node's delay shrinks its part of each shape with the square of the frequency."""

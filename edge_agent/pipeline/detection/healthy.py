@@ -27,7 +27,7 @@ _UNSEEN_SLOPE, _UNSEEN_C, _MOST_UNSEEN_C, _MOST_MORE_WANDER = 0.7, 3.0, 15.0, 2.
 _PER_UNSEEN_C = 0.0005  # of each frequency, either way: bearings and members have their own answers to heat
 _SAME_WEATHER = 0.95  # the correlation of its errors from one day to the next
 _UNEVEN_FROST = 0.12  # of the doubt in its effect, the share that each feature has on its own
-_MIXING_BIAS, _MIXING_GAP = 0.023, 0.2  # both of the log frequency
+_MIXING_BIAS, _MIXING_GAP = 0.021, 0.12  # both of the log frequency
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 _TAILS, _GRAVITY_TAIL = (1.5, 6.0), 2.0  # of one segment's errors: one more than Student's degrees of freedom
 _DRAWS_A_YEAR = 1500  # of segments; a busy line's baseline is thinned to about this
@@ -102,6 +102,7 @@ class Healthy:
         steps = {sense: one.wander if one.step_wander is None else one.step_wander for sense, one in scatters.items()}
         self._step_wander = stack.blocks(steps)
         self.wander = wander.diagonal(axis1=1, axis2=2).ravel()
+        self.steady_wander = wander[0][np.ix_(self.steady_modes, self.steady_modes)]
         self._correlation = np.where(self._eye, 1, stack.blocks({s: one.correlation for s, one in scatters.items()}))
 
         self._busy = any(one.step_wander is not None for one in scatters.values())
@@ -147,12 +148,12 @@ class Healthy:
             unheard = (np.isnan(values) * self._ratios**2).reshape(self.stack.shape).sum(axis=1)
             lasting += _PARTIAL_BIAS**2 * unheard.repeat(self.stack.shape[1])
             if not usable.all():
-                bias = self._bias_without(usable)
+                bias = self.bias_without(usable)
                 lasting[self._modes] += bias**2
                 variances[self._modes] += bias**2
             # Frost does not reach all parts of a bridge at once.
             if self._frosty:
-                lasting += _UNEVEN_FROST**2 * np.vecdot(doubt[2:4, 2:4] @ self.slopes[2:4], self.slopes[2:4], axis=0)
+                lasting += _UNEVEN_FROST**2 * np.sum(doubt[2:4, 2:4] @ self.slopes[2:4] * self.slopes[2:4], axis=0)
             if excess_c := conditions.excess_c(now):
                 lasting += (self._per_unseen_c * min(abs(excess_c), _MOST_UNSEEN_C)) ** 2
                 more_wander += min((excess_c / _UNSEEN_C) ** 2, _MOST_MORE_WANDER)
@@ -165,7 +166,7 @@ class Healthy:
         values[self._gravity], variances[self._gravity], lasting[self._gravity] = tilt.residuals
         return Residual(values, variances, context), unseen
 
-    def _bias_without(self, usable: Bools) -> Floats:
+    def bias_without(self, usable: Bools) -> Floats:
         """By tracked mode. With fewer channels, a fit mixes it up with neighbours whose shapes now look alike."""
         if not (modes := self._baseline.senses.modes):
             return np.zeros(0)
@@ -173,7 +174,7 @@ class Healthy:
         shares = np.sum(heard**2, axis=1) + 1e-9
         gaps = np.abs(np.log(modes.frequency_hz[:, None] / modes.frequency_hz))
         mixed = (heard @ heard.T) ** 2 / np.outer(shares, shares) * np.exp(-gaps / _MIXING_GAP) * (gaps > 0)
-        bias: Floats = _MIXING_BIAS * np.sqrt(np.maximum(1 - shares, 0)) * mixed.max(axis=1, initial=0.1)
+        bias: Floats = _MIXING_BIAS * np.sqrt(np.maximum(1 / shares - 1, 0)) * mixed.max(axis=1, initial=0.17)
         return bias[modes.tracked]
 
     def parts(self, context: Floats) -> tuple[Floats, Floats, Floats, Floats]:

@@ -108,7 +108,7 @@ class Likelihood:
 
         best = float(_widened(weighed.squares[window], freedom, self._traffic).sum())
         sound, changed, accounts = [best], [best + float(own.total[window])], [own.by_sense[window]]
-        rivals, paid, prices, strengths = [], 0.0, table.prices.copy(), own.strengths[window]
+        rivals, paid, prices, strengths = list[Rival](), 0.0, table.prices.copy(), own.strengths[window]
         whitenings: list[tuple[Floats, Floats]] = []  # one for each rival that is taken as given
         while count and len(rivals) < _MOST_RIVALS:
             left = residual - means

@@ -19,7 +19,7 @@ _PATTERNS = 0.9  # the share of the directions of damage that must be found
 
 def standing(rule: Rule, changes: Changes) -> Judgement:
     """Of these changes in ordinary conditions, measured with the usual errors."""
-    healthy, counts = rule.healthy, np.outer(WINDOWS, rule.healthy.learned)
+    healthy, counts = rule.healthy, np.outer(WINDOWS, rule.healthy.learned).astype(float)
     values = np.nan_to_num(rule.stack.vector(changes)) * (counts > 0)
     variances = (healthy.usual_errors**2 + healthy.wander / WINDOWS[-1]) * (counts > 0) / counts.clip(1)
     means, level = (

@@ -8,7 +8,7 @@ from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
-from firmware_bridge.samples import Floats, Ints
+from firmware_bridge.samples import Bools, Floats, Ints
 
 # The first blocks, one each: the senses that damage moves in directions that are known beforehand.
 DIRECTED: tuple[Sense, ...] = "modes", "tilt", "lean"
@@ -41,7 +41,7 @@ class Stack:
             for number, (sense, (_, width)) in enumerate(self._sizes.items())
         }
 
-    def vector(self, parts: Mapping[Sense, Floats], fill: float = 0.0) -> Floats:
+    def vector(self, parts: Mapping[Sense, Floats | Ints | Bools], fill: float = 0.0) -> Floats:
         """The parts end in their sense's features, and may share leading axes."""
         whole = np.full((*next(iter(parts.values()), np.zeros(0)).shape[:-1], self.size), fill, float)
         for sense in parts.keys() & self.at.keys():
@@ -56,6 +56,3 @@ class Stack:
             own = np.einsum("aiaj->aij", matrix.reshape(count, width, count, width))
             found[self.sense_of == self.senses.index(sense), :width, :width] = own
         return found
-
-    def by_block(self, values: Mapping[Sense, float], default: float) -> Floats:
-        return np.array([values.get(sense, default) for sense in self.senses])[self.sense_of]

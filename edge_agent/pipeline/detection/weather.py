@@ -88,16 +88,15 @@ class Climate:
         if weather is None:
             return 0.0
         smoothed_c, ranges = weather.smoothed_c.tolist(), (self.lags, self.coldest_c.tolist(), self.warmest_c.tolist())
-        return max(
-            (smoothed_c[at] - min(max(smoothed_c[at], low), high) for at, low, high in zip(*ranges, strict=True)),
-            key=abs,
-        )
+        past_c = (smoothed_c[at] - min(max(smoothed_c[at], low), high) for at, low, high in zip(*ranges, strict=True))
+        return float(max(past_c, key=abs))
 
     def unusual(self, slow_c: Floats, t_ns: int) -> Floats:
         """Minus the log likelihood of these temperatures of the slower lag at this time of year, less its least."""
         if self.season_c is None:
             return 0 * slow_c
-        return ((slow_c - self.season_c[:3] @ season_terms(np.array(t_ns))) / self.season_c[3]) ** 2 / 2
+        deviations: Floats = (slow_c - self.season_c[:3] @ season_terms(np.array(t_ns))) / self.season_c[3]
+        return deviations**2 / 2
 
 
 def season_terms(t_ns: Ints) -> Floats:

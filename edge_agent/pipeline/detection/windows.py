@@ -74,7 +74,7 @@ class Recent:
                 self.levels[1],
             )
         measured, features = np.isfinite(residual.values), len(residual.values)
-        newest = t_ns, np.where(measured, residual.values, 0), np.where(measured, residual.variances, np.inf)
+        newest = np.array(t_ns), np.where(measured, residual.values, 0), np.where(measured, residual.variances, np.inf)
         for array, first in zip((self.times_ns, self.values, self.variances), newest, strict=True):
             array[1:], array[0] = array[:-1], first
         self.context[1:], self.context[0] = self.context[:-1] if self.count else residual.context, residual.context

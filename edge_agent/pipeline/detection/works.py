@@ -6,6 +6,7 @@ import numpy as np
 
 from edge_agent.pipeline.detection.conditions import DAY_NS
 from edge_agent.pipeline.detection.healthy import Healthy
+from edge_agent.pipeline.detection.likelihood import chi_square_limit
 from edge_agent.pipeline.detection.windows import Residual
 from edge_agent.pipeline.messages import WorksStep
 from firmware_bridge.samples import Floats
@@ -13,6 +14,7 @@ from firmware_bridge.samples import Floats
 _ROUGH_SEGMENTS, STEP_SEGMENTS = 8, 30  # after which the step is first used, and is final
 # The row of the table, which holds from the start of the works until the step is roughly known.
 _MASS_SHIFT, _MASS_DEVIATION = -0.015, 0.02  # of all log frequencies
+_UNEVEN_MASS = 0.1  # of its shift, by which each frequency may differ
 _DEVIATIONS = {"modes": 0.007, "shapes": 0.015, "rotation": 0.02, "tilt": 1.0, "lean": 1.0}
 _USUAL_ERRORS = 3.0  # for any other sense
 _BEGUN_WITHIN_NS = 7 * DAY_NS  # of their end: a change that began later is not theirs
@@ -27,12 +29,12 @@ class Works:
     latest: WorksStep | None = None
     end_ns: int | None = None  # of `name`, as it was declared when `seen` began
 
-    def current(self, periods: dict[str, tuple[int, int]], t_ns: int, changed_ns: int | None) -> str | None:
-        """The works that may explain this segment. They never explain a change that began outside their time."""
+    def current(self, periods: dict[str, tuple[int, int]], t_ns: int, alarmed_ns: int | None) -> str | None:
+        """The works that may explain this segment. They never explain an alarm that began outside their time."""
         begun = {name: period for name, period in periods.items() if period[0] <= t_ns}
         name = max(begun, key=lambda name: begun[name][1], default=None)  # of works that overlap, one step is learned
         unlearned = (begun[own] for own in begun if own not in self.done and (own != self.name or self.rough))
-        theirs = changed_ns is None or any(start <= changed_ns <= end + _BEGUN_WITHIN_NS for start, end in unlearned)
+        theirs = alarmed_ns is None or any(start <= alarmed_ns <= end + _BEGUN_WITHIN_NS for start, end in unlearned)
         return name if (theirs or name == self.name) and name not in self.done else None
 
     @property
@@ -55,7 +57,7 @@ class Works:
     def step(self, healthy: Healthy) -> Floats:
         """The Student-t mean of what was seen, and its variances. Tilt has its own reference, and no step."""
         values, variances = np.array(self.seen).swapaxes(0, 1)
-        median = np.ma.median(np.ma.masked_invalid(values), axis=0).filled(0)
+        median = np.nanmedian(np.where(np.isnan(values).all(axis=0), 0, values), axis=0)
         weights = np.nan_to_num(1 / (variances + (values - median) ** 2 / 6))
         variance = 1 / (weights.sum(axis=0) + 1 / (_deviations(healthy) ** 2 + median**2 + 1e-30))
         unheard = healthy.slopes[-1] * ~weights.any(axis=0)
@@ -69,11 +71,18 @@ class Works:
         self.seen.append(np.array([values - (0 if self.earlier is None else self.earlier[0]), variances]))
         step = self.step(healthy)
         shifts, errors = step[:, healthy.steady_modes]
-        errors = np.sqrt(errors + healthy.wander[healthy.steady_modes])
-        shift = float(np.average(shifts, weights=errors**-2)) if len(shifts) else np.nan
+        shift = (
+            float(np.average(shifts, weights=1 / (errors + healthy.steady_wander.diagonal())))
+            if len(shifts)
+            else np.nan
+        )
         # Mass that is spread evenly lowers every frequency alike, by half its share.
-        alike = np.abs(shifts - shift) < 3 * errors + abs(shift) / 3
-        mass_percent = round(100 * float(np.expm1(-2 * shift)), 1) if shift < 0 and alike.all() else None
+        covariance = healthy.steady_wander + np.diag(errors + (_UNEVEN_MASS * shift) ** 2) + shift**2
+        alike = (shifts - shift) @ np.linalg.solve(covariance, shifts - shift) < chi_square_limit(
+            max(len(shifts) - 1, 1)
+        )
+        lower = len(shifts) and shift < 2 * np.sqrt(np.mean(healthy.steady_wander) + errors.min())
+        mass_percent = round(100 * max(float(np.expm1(-2 * shift)), 0), 1) if lower and alike else None
         shift_percent = round(100 * float(np.expm1(shift)), 2) if len(shifts) else None
         self.latest = WorksStep(self.name, STEP_SEGMENTS - len(self.seen), shift_percent, mass_percent)
         if len(self.seen) == STEP_SEGMENTS:

@@ -56,16 +56,16 @@ class Predictor:
 
     def rmse(self, filtered: Floats) -> Floats:
         """By output, over the samples whose window is whole; NaN if none is."""
-        errors, done = filtered.T[self._outputs, self._lags :], 0
+        squares, count = np.zeros(len(self._outputs)), 0
         for chunk in chunks(filtered, self._lags):
             inputs = np.ascontiguousarray(chunk[self._inputs].T, np.float32)
             (prediction,) = self._session.run(None, {"samples": inputs})
-            errors[:, done : done + len(prediction)] -= prediction.T
-            done += len(prediction)
-        if done and (lost := np.logical_or.reduce(np.isnan(filtered.T)[self._used])).any():
-            broken = np.flatnonzero(~whole_windows(lost, self._lags))
-            errors[:, broken], done = 0, done - len(broken)
-        rmse: Floats = np.sqrt(np.vecdot(errors, errors).astype(float) / (done or np.nan))
+            errors = chunk[self._outputs, self._lags :] - prediction.T
+            if (lost := np.logical_or.reduce(np.isnan(chunk)[self._used])).any():
+                errors = errors[:, whole_windows(lost, self._lags)]
+            squares += np.vecdot(errors, errors)
+            count += errors.shape[1]
+        rmse: Floats = np.sqrt(squares / (count or np.nan))
         return rmse
 
 

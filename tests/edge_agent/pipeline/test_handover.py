@@ -122,7 +122,7 @@ def failing(monkeypatch, owner, name, calls):
 
 @pytest.mark.parametrize(("owner", "name"), [(Meter, "_checked"), (Detector, "examine")])
 def test_a_failure_costs_one_segment_and_no_evidence(monkeypatch, owner, name):
-    takes = later(8, loss=0.4)
+    takes = later(8, loss=0.25)
     without, _ = feed(Pipeline(SITE, model()), takes[:1] + takes[2:])
     failing(monkeypatch, owner, name, {1})
     results, _ = feed(pipeline := Pipeline(SITE, model()), takes)

@@ -201,6 +201,17 @@ def test_works_that_stiffen_the_bridge_do_not_fit_added_mass():
     assert (works.added_mass_percent, works.shift_percent) == (None, pytest.approx(1, abs=0.5))
 
 
+@pytest.mark.parametrize("loss", [0.2, 0.3, 0.4])
+def test_a_crack_that_works_hide_asks_for_attention_once_their_step_is_learned(loss):
+    _, (alarm,) = tell([*days(0, 2), *stretched(days(3, 6, loss=loss), -2)], WORKS)
+    assert alarm.cause == "attention" and "does not fit added mass" in alarm.explanation.summary
+
+
+def test_works_that_change_nothing_ask_for_nothing():
+    results, alarms = tell([*days(0, 2), *days(3, 6)], WORKS)
+    assert not alarms and results[-1].works.added_mass_percent == pytest.approx(0, abs=0.6)
+
+
 def test_works_excuse_neither_damage_during_them_nor_damage_before_them():
     assert first(tell([*days(0, 2), *stretched(days(3, 1, loss=0.8), -2)], WORKS)[0], "alarm") <= 12 + 3
     results, _ = tell([*days(0, 2, loss=0.4), *stretched(days(3, 6, loss=0.4), -2)], WORKS)
