@@ -25,7 +25,7 @@ from firmware_bridge.samples import Bools, Floats
 
 _RELEASE = 0.7  # a state is left well below where it was entered, so that it does not flicker
 _OUTSIDE_SHIFT, _OUTSIDE_WANDER = 0.01, 4.0  # a common shift past both, the second in standard deviations, is unseen
-_AUDIBLE_BIAS = 0.006  # a mode that missing sensors may bias by more may also go unfound for that alone
+_AUDIBLE_BIAS = 0.0035  # a mode that missing sensors may bias by more may also go unfound for that alone
 _ONE_LOST, _ALL_LOST = 6.0, 30.0  # the odds of modes that no longer show: a dependable one is a watch, all an alarm
 _NAMING_ODDS = 7.0  # for a fault against none
 _RETOLD_SEGMENTS = 4  # after a call, its first rough figures give way to the mean of these

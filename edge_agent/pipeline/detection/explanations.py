@@ -116,7 +116,7 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         whole = misread.gain(channels[columns].sum(axis=0))
         parts = [(None, whole)] if len(columns) > 1 else []
         for channel, gain in parts + [(layout.channels[at], misread.gain(channels[at])) for at in columns]:
-            least = max(0.07, misread.by_weather(gain))
+            least = max(0.1, misread.by_weather(gain))
             for size, price in (0.04, 4.0), (0.4, 7.0):
                 fault = Fault(node, channel, "gain", "its vibration reads {:+.0%} beside the other sensors'")
                 yield Row("gain", price, size * gain[None], fault=fault, named_from=least, units=np.array([size]))

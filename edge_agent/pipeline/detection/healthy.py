@@ -105,7 +105,7 @@ class Healthy:
         self.steady_wander = wander[0][np.ix_(self.steady_modes, self.steady_modes)]
         self._correlation = np.where(self._eye, 1, stack.blocks({s: one.correlation for s, one in scatters.items()}))
 
-        self._busy = any(one.step_wander is not None for one in scatters.values())
+        self._busy = any(one.daily_wander is not None for one in scatters.values())
         draws = _DRAWS_A_YEAR * (1 - 0.9 * shortness)
         tails = stack.vector({sense: _tails(one.reach, draws) for sense, one in scatters.items()}, _TAILS[1])
         tails[self._gravity] = _GRAVITY_TAIL
@@ -174,7 +174,7 @@ class Healthy:
         shares = np.sum(heard**2, axis=1) + 1e-9
         gaps = np.abs(np.log(modes.frequency_hz[:, None] / modes.frequency_hz))
         mixed = (heard @ heard.T) ** 2 / np.outer(shares, shares) * np.exp(-gaps / _MIXING_GAP) * (gaps > 0)
-        bias: Floats = _MIXING_BIAS * np.sqrt(np.maximum(1 / shares - 1, 0)) * mixed.max(axis=1, initial=0.17)
+        bias: Floats = _MIXING_BIAS * np.sqrt(np.maximum(1 / shares - 1, 0)) * mixed.max(axis=1, initial=0.11)
         return bias[modes.tracked]
 
     def parts(self, context: Floats) -> tuple[Floats, Floats, Floats, Floats]:

@@ -20,7 +20,7 @@ class Odds:
     """For a change of the bridge, against no change. Arrays begin with windows, or with accounts of one window."""
 
     total: Floats
-    by_sense: Floats  # with no beam model
+    by_sense: Floats
     strengths: Floats  # d' P d of each draw d, for the healthy precision P
 
 
@@ -89,6 +89,10 @@ class Likelihood:
         vibration = by_sense @ ~self._gravity
         if len(self._counts) > len(DIRECTED):
             vibration = np.logaddexp(vibration, rows[:, -1]) - np.log(2)
+            # What the beam's rows add goes to the senses that are furthest from health.
+            excess = (np.maximum(squares - freedom, 0) + 1e-9) * ~self._gravity
+            added = np.maximum(vibration - by_sense @ ~self._gravity, 0)
+            by_sense += excess * (added / excess.sum(axis=1))[:, None]
         return Odds(vibration + by_sense @ self._gravity, by_sense, strengths)
 
     def explain(self, weighed: Weighed, window: int, table: Rows, own: Odds) -> Explained:

@@ -23,7 +23,7 @@ BROKEN: frozenset[FaultKind] = frozenset({"gap", "flat", "clip", "spikes", "nois
 LEAST_NOISE_SHARE = 1e-4  # of the RMS: stands in for the noise of a coarse sensor, which has none at rest
 _LEAST_COVERAGE = 0.8
 _FRAME_S = 0.5
-_QUIET_FRAMES = 8
+_QUIET_FRAMES, _LOUD_FRAME = 8, 4.0  # the second in power, beside the middle one of those
 _CLIPPED_SAMPLES = 6
 _FEW_COUNTS = 40
 _NOISE_RATIO, _LEAST_NOISE_RATIO, _DEAF_RATIO = 5.0, 2.2, 8.0
@@ -90,8 +90,12 @@ def _frame_levels(values: Floats, rate_hz: float) -> tuple[Floats, Floats, Float
     means = np.einsum("cft->cf", quietest) / size
     quietest -= means[:, :, None]
     lines = fft.rfft(quietest * _window(size))
-    spectra = np.sort((lines.real**2 + lines.imag**2).sum(axis=1) / kept)
-    quiet = np.sqrt(np.einsum("cft,cft->c", quietest, quietest) / (kept * size))
+    # Where a lost packet has spoilt some of the few quiet frames, loud ones have taken their place.
+    squares = np.vecdot(quietest, quietest)
+    weights = ~(squares > _LOUD_FRAME * squares[:, kept // 2, None]) / 1.0
+    weights /= weights.sum(axis=1, keepdims=True)
+    spectra = np.sort(np.einsum("cf,cfl->cl", weights, lines.real**2 + lines.imag**2))
+    quiet = np.sqrt(np.vecdot(weights, squares) / size)
     return quiet, np.sqrt(spectra[:, size // 6]), means.sum(axis=1) / kept, stuck
 
 

@@ -101,6 +101,14 @@ def test_a_node_with_a_few_times_its_usual_noise_is_named_in_every_segment(times
     assert faults_in(takes) == [{("south", "noise")}] * len(takes)
 
 
+def test_a_lost_packet_among_few_quiet_frames_does_not_raise_the_noise_floor():
+    layout, x = Layout.of(SITE, "all"), gaussian(0, 1.0, (20 * 64, 6))
+    x[: 4 * 64] /= 1000
+    x[64:128, SOUTH] = np.nan
+    levels = levels_of(Segment(0, 1, 64, layout.channels, x, x, x, None, None))
+    assert levels.noise == pytest.approx(0.001, rel=0.4) and levels.quiet == pytest.approx(0.001, rel=0.2)
+
+
 def switching(mean_rows, jump_m_s2):
     return lambda z: z + jump_m_s2 * (np.cumsum(np.random.default_rng(1).random(len(z)) < 1 / mean_rows) % 2)
 
