@@ -37,7 +37,7 @@ BRIDGE: dict[Sense, Change] = {
     "predictor": Change(anyhow=0),
     "slow": Change(anyhow=2),
     "tilt": Change(2, 4),
-    "lean": Change(1, 4),
+    "lean": Change(1, 2),
     "gravity": Change(),
 }
 
@@ -165,6 +165,10 @@ def thermometer_rows(
     """
     climate = conditions.climate
     assert climate
+    if now and not now.weather:
+        # The terms are known to be unknown, but all nodes' offsets still follow one temperature.
+        yield Row("unknown weather", 0, 8 * tilt_per_c[None])
+        return
     true_c, terms = conditions.every_weather
     unusual = climate.unusual(true_c, now.t_ns) if now else 0 * true_c
     prices = unusual + np.logaddexp.reduce(-unusual) + 6

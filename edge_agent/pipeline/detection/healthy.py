@@ -212,8 +212,15 @@ class Healthy:
         # Several segments seldom err together, so the tails thin with the square of their number.
         own = np.s_[:, :_OWN_TAILS]
         normal = covariance / self.scales[:windows, stack.sense_of, None, None].clip(max=1)
-        diagonal[own] /= _tail_weights(values[own] ** 2 / diagonal[own], 1, self._own_tails * counts[own] ** 2)
+        tails = self._own_tails * counts[own] ** 2
+        kept = _tail_weights(values[own] ** 2 / diagonal[own], 1, tails)
+        diagonal[own] /= kept
         both = measured[..., None] & measured[..., None, :]
+        # Frequencies wander together, so one may also be an outlier only beside the others.
+        inverse = np.linalg.inv(np.where(both[:, 0], covariance[:, 0], self._eye))
+        given = 1 / inverse.diagonal(axis1=1, axis2=2)
+        beside = _tail_weights((inverse @ values[:, 0, :, None])[..., 0] ** 2 * given, 1, tails[:, 0])
+        diagonal[:, 0] += given * (1 / beside - 1) * kept[:, 0] ** 4
         precision = np.linalg.inv(np.where(both, covariance, self._eye)) * both
         pulls = (precision @ values[..., None])[..., 0]
         squares, freedom = np.vecdot(pulls, values), np.maximum(measured.sum(axis=2) - self._is_ratio, 0)

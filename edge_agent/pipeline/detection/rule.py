@@ -125,7 +125,7 @@ class Rule:
             rows = list(sensor_rows(self.baseline, self._layout, self.stack, setting.up))
             self._sensor_rows = {key: Rows.of(rows, self.stack)}
         conditions, now = self.baseline.conditions, setting.now
-        if not conditions or not conditions.climate or (now and not now.weather):
+        if not conditions or not conditions.climate:
             return self._sensor_rows[key]
         tilts = self.stack.vector({"tilt": np.nan_to_num(setting.mrad_per_c)})
         terms = self.healthy.parts(context)[1][:-1]
