@@ -6,11 +6,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edge_agent.pipeline.detection.baseline import Step
+from edge_agent.pipeline.detection.conditions import DAY_NS
 from edge_agent.pipeline.features.reading import Reading, Sense
 from firmware_bridge.samples import Floats, Ints
 from trainer.baseline.regression import fit_expectation
 
 _SIDE = 12  # segments on either side of a step, from which it is first judged
+_LONGEST_SPELL_NS = 42 * DAY_NS
 _LEAST_STEP = 6.0  # standard deviations, there and over the whole baseline
 
 
@@ -21,7 +23,12 @@ def undeclared_step(modes: Reading, terms: Floats, times_ns: Ints, known_ns: lis
     terms = np.column_stack([terms, times_ns[:, None] < np.array(known_ns, int)])
     levels = _medians(fit_expectation(modes, terms).misfit(modes, terms))
     jumps = levels[_SIDE:] - levels[:-_SIDE]
-    sizes = _in_deviations(jumps, jumps)
+    # Near either end, a spell of weather would look like a step for good.
+    middles_ns = times_ns[_SIDE : _SIDE + len(jumps)]
+    lasted_ns = np.minimum(middles_ns - times_ns[0], times_ns[-1] - middles_ns)
+    sizes = _in_deviations(jumps, jumps) * (lasted_ns >= min(_LONGEST_SPELL_NS, np.ptp(times_ns) // 4))
+    if not sizes.any():
+        return None
     # A median shows a step for some segments on either side of it.
     peak = int(sizes.argmax())
     near = np.arange(max(peak - _SIDE, 0), min(peak + _SIDE, len(sizes)))

@@ -235,3 +235,9 @@ def test_the_detectable_fall_is_that_of_the_present_weather_and_sensors():
     assert tell(spoilt(days(0, 3), lambda x: x[:, SOUTH].fill(np.nan)))[0][-1].detectable_percent > 1.2 * usual
     assert tell(passages(18, day=260))[0][-1].detectable_percent > 1.5 * usual
     assert first(tell(stretched(days(0, 3), -int(np.ceil(usual))))[0], "alarm") <= 16
+
+
+def test_a_cold_spell_at_the_end_of_a_baseline_is_not_taken_for_a_step():
+    takes = passages(6 * DAYS, day=0)
+    trained = train(SITE, lambda: (t.events() for t in [*takes[:-24], *stretched(takes[-24:], 3)]), max_iterations=1)
+    assert trained.model.groups["all"].baseline.steps == ()
