@@ -178,8 +178,9 @@ def thermometer_rows(
     prices = unusual + np.logaddexp.reduce(-unusual) + 6
     if now and (weather := now.weather):
         read_c = float(weather.smoothed_c[climate.lags[1]])
-        # It is sooner a little wrong than far. An error that stands makes no step, unless frost comes or goes.
-        prices += np.minimum(((true_c - read_c) / 6) ** 2 / 2, 3)
+        # It is sooner a little wrong than far, and the sun or a cabinet makes it read high.
+        prices += np.minimum(((true_c - read_c) / 6) ** 2 / 2, 3) - 2 * (true_c < read_c)
+        # An error that stands makes no step, unless frost comes or goes.
         if step:
             mild = np.minimum(true_c, read_c) > (-np.inf if climate.frost_c is None else climate.frost_c + 4)
             prices += 10 * mild
