@@ -108,7 +108,11 @@ def test_a_worker_that_is_killed_loses_nothing(two_cores):
     assert lines(replay(SITE, read(), model())) == live(to_the_end(batches(passages(50)[:16])))
 
 
-def test_ctrl_c_ends_the_workers(two_cores, capfd):
+def test_ctrl_c_ends_the_workers(two_cores, capfd, request):
+    # A shell starts its background jobs with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def read():
         yield from batches(passages(50)[:6])
         for process in (*multiprocessing.active_children(), multiprocessing.current_process()):
