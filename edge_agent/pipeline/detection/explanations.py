@@ -18,7 +18,6 @@ from edge_agent.pipeline.messages import Fault
 from firmware_bridge.samples import Bools, Floats
 
 MOST_DIRECTIONS = 4
-_CLEAR_MODES = 3  # the lowest
 _DRAWS, _TILT_DRAWS = 256, 72
 
 
@@ -113,9 +112,10 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
     if senses.modes and len(layout.nodes) == 1:
         alike = stack.vector({"modes": np.ones((1, len(senses.modes.tracked_hz)))})
         yield Row("clock", 2, 0.002 * alike)  # its rate is measured from its time stamps, so little is left
-    # Higher modes crowd each other, and one may be taken for its neighbour for days. Damage moves lower ones too.
-    for alone in np.eye(len(senses.modes.tracked_hz))[_CLEAR_MODES:] if senses.modes else ():
-        yield Row("mispaired", 4, stack.vector({"modes": 0.08 * alone[None]}))
+    # Near half the rate, aliases crowd the modes, and one may be taken for another for days.
+    if senses.modes and not (foldable := senses.modes.foldable[senses.modes.tracked]).all():
+        for alone in np.eye(len(foldable))[foldable]:
+            yield Row("mispaired", 4, stack.vector({"modes": 0.08 * alone[None]}))
     for number, (node, columns) in enumerate(layout.nodes.items()):
         whole = misread.gain(channels[columns].sum(axis=0))
         parts = [(None, whole)] if len(columns) > 1 else []
