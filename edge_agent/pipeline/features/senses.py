@@ -50,9 +50,7 @@ class Senses:
         yield
         if predictor:
             sizes["predictor"] = LAGS * len(predictor.whitening)
-            # It stands in for the modes, and adds nothing beside them.
-            blank = Reading.missing(sizes["predictor"])
-            found["predictor"] = blank if modes else attempt(lambda: predictor.measure(segment, usable))
+            found["predictor"] = attempt(lambda: predictor.measure(segment, usable))
         if rotation:
             sizes["rotation"] = len(rotation.shape)
             found["rotation"] = attempt(lambda: rotation.measure(vibration, trusted)) if vibration else None

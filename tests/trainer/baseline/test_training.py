@@ -116,3 +116,12 @@ def test_a_sample_of_the_archive_is_bounded_and_even(length):
     assert min(length, 32) <= len(sample.items) <= 64
     assert len(set(np.diff(sample.items))) == 1
     assert length - sample.items[-1] <= sample.items[1]
+
+
+def test_the_predictor_is_learned_also_where_modes_are_found_and_then_dropped(monkeypatch):
+    monkeypatch.setattr("trainer.baseline.calibration._MOST_SCATTER", 0)
+    trained = train(SITE, lambda: (take.events() for take in passages(60, day=0)), max_iterations=1).model
+    assert trained.groups["all"].baseline.senses.modes is None
+    for loss, state in (0, "normal"), (0.95, "alarm"):
+        results, _ = split(replay(SITE, [take.events() for take in passages(20, loss=loss)], trained))
+        assert results[-1].state == state
