@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from edge_agent.pipeline.detection.conditions import DAY_NS
 from edge_agent.pipeline.events import DeclareWorks
 from edge_agent.pipeline.messages import WorksStep
 from edge_agent.pipeline.period import Period
 from firmware_bridge.errors import InputError
 from firmware_bridge.samples import NS_PER_S
 
-_DAY_NS = 86400 * NS_PER_S
-_LATEST_NS = 84_000 * _DAY_NS  # the year 2199
+_LATEST_NS = 84_000 * DAY_NS  # the year 2199
 _MOST_LETTERS = 64
-_TOLD_FOR_NS = 30 * _DAY_NS  # after their end, if no step has been learned
+_TOLD_FOR_NS = 30 * DAY_NS  # after their end, if no step has been learned
 
 
 def works_of(name: str, since: str, until: str, place: str = "") -> DeclareWorks:
@@ -30,7 +30,7 @@ def check_works(works: DeclareWorks) -> None:
 
 
 def period_words(start_ns: int, end_ns: int) -> str:
-    whole_days = not (start_ns % _DAY_NS or end_ns % _DAY_NS)
+    whole_days = not (start_ns % DAY_NS or end_ns % DAY_NS)
     start, end = (datetime.fromtimestamp(t_ns // NS_PER_S, UTC) for t_ns in (start_ns, end_ns - whole_days))
     form = "%b %Y" if whole_days else "%b %Y, %H:%M UTC"
     return f"from {start.day} {start:{form}} until {end.day} {end:{form}}"

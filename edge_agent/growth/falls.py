@@ -7,10 +7,9 @@ import math
 from dataclasses import dataclass, field
 from statistics import median
 
+from edge_agent.pipeline.detection.conditions import DAY_NS
 from edge_agent.pipeline.messages import Result
-from firmware_bridge.samples import NS_PER_S
 
-_DAY_NS = 86400 * NS_PER_S
 _COLDEST_DAY = 20  # of the year, in the north
 # Of a log frequency: what a hot spell, the way from midwinter to midsummer, and a thaw may each take off.
 _SPELL, _SEASONS, _THAW = 0.025, 0.04, 0.2
@@ -21,7 +20,7 @@ _SAME_MODE = 0.15  # between two models' log frequencies
 
 def warmth(t_ns: int, south: bool) -> float:
     """From -1 in midwinter to 1 in midsummer."""
-    return math.cos(2 * math.pi * (t_ns / _DAY_NS - _COLDEST_DAY) / 365.2425) * (1 if south else -1)
+    return math.cos(2 * math.pi * (t_ns / DAY_NS - _COLDEST_DAY) / 365.2425) * (1 if south else -1)
 
 
 @dataclass

@@ -136,6 +136,10 @@ class Group:
         """How much more input it takes, at the least, before a message can come of what has begun."""
         return 0.0 if self._shocks.state.loud_ns else self.acquisition.least_s_left
 
+    @property
+    def works(self) -> dict[str, tuple[int, int]]:
+        return self._scorer.memory.works
+
     def declare_works(self, works: DeclareWorks) -> None:
         self._scorer.declare_works(works)
 

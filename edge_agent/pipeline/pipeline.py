@@ -93,7 +93,7 @@ class Pipeline:
     @property
     def works(self) -> dict[str, tuple[int, int]]:
         """Those that were declared by a command: start and end, by name."""
-        return dict(next(iter(self._groups.values())).state.memory.works)
+        return dict(next(iter(self._groups.values())).works)
 
     def views(self) -> dict[str, GroupView]:
         return {name: group.view() for name, group in self._groups.items()}

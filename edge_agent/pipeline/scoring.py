@@ -136,6 +136,9 @@ class Scorer:
 
     def unscored(self, segment: Segment, reason: str) -> Result:
         """Of a segment on which Spanward itself failed, so it reads none of the samples."""
+        return self._result_of(segment, Facts(self.memory.verdict.level, judged=False), reason=reason)
+
+    def _result_of(self, segment: Segment, facts: Facts, **fields: Any) -> Result:
         site, group, model = self._site.site, self._layout.group, self.memory.model
         return Result(
             site=site,
@@ -145,9 +148,9 @@ class Scorer:
             end=rfc3339(segment.end_ns),
             clock=_clock(segment),
             model=model,
-            state=state_of(Facts(self.memory.verdict.level, judged=False)),
-            reason=reason,
+            state=state_of(facts),
             temperature=segment.temperature,
+            **fields,
         )
 
     def _measure_mountings(self, segment: Segment, group: GroupModel) -> None:
@@ -178,7 +181,7 @@ class Scorer:
         rmse: dict[int, float] | None = None,
         **fields: Any,
     ) -> Result:
-        site, group, model = self._site.site, self._layout.group, self.memory.model
+        model = self.memory.model
         outside = bool(model and (fields.get("outside") or fields.get("reason")))
         tilt_mrad = finding.tilt_mrad if finding else np.full(len(segment.channels), np.nan)
         if finding:
@@ -188,18 +191,11 @@ class Scorer:
         elif finding and any(row.name == "thermometer" for row, *_ in finding.judgement.rivals):
             fields["thermometer"] = "wrong"
         by_channel = zip(segment.channels, levels.rms.tolist(), tilt_mrad.round(2).tolist(), strict=True)
-        return Result(
-            site=site,
-            group=group,
-            id=message_id(site, group, "result", model, segment.t_ns, segment.era),
-            start=rfc3339(segment.t_ns),
-            end=rfc3339(segment.end_ns),
-            clock=_clock(segment),
-            model=model,
-            state=state_of(Facts(self.memory.verdict.level, judged, bool(faults), outside, bool(model))),
+        return self._result_of(
+            segment,
+            Facts(self.memory.verdict.level, judged, bool(faults), outside, bool(model)),
             faults=faults,
             coverage=round(float(np.mean(levels.coverage)), 4),
-            temperature=segment.temperature,
             channels={
                 name: ChannelLevels(None, figures(rms), figures((rmse or {}).get(column, math.nan)), figures(mrad))
                 for column, (name, rms, mrad) in enumerate(by_channel)
