@@ -44,7 +44,8 @@ def make_image(image, megabytes=128):
 
 
 def copy_image(image, copy):
-    run("cp", "--sparse=always", image, copy)
+    """Into a new file. An unmount may finish late, and until then `mount` gives the old file its old contents."""
+    run("cp", "--sparse=always", "--remove-destination", image, copy)
 
 
 @contextmanager
