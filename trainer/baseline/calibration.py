@@ -58,10 +58,10 @@ def fit_baseline(
     site: Monitoring,
     gravity_m_s2: Floats,
     timetable: Timetable,
-) -> Baseline:
+) -> Baseline | None:
     """The `timetable` has all segments, of which the examples may be a part.
 
-    A sense that the site cannot support is left out.
+    A sense that the site cannot support is left out. None if that leaves no modes, and the predictor was not measured.
     """
     readings = {sense: _stacked(examples, sense) for sense in examples[0].readings}
     times_ns = np.array([example.now.t_ns for example in examples])
@@ -83,6 +83,8 @@ def fit_baseline(
     if senses.modes:
         senses = replace(senses, predictor=None)
         readings.pop("predictor", None)
+    elif senses.predictor and "predictor" not in readings:
+        return None
     if senses.rotation and not np.median(readings["rotation"].errors) < _MOST_ROTATION_ERROR:
         senses = replace(senses, rotation=None)
         del readings["rotation"]

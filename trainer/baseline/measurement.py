@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.measuring import Meter, too_short
 from edge_agent.pipeline.settings import Monitoring
-from firmware_bridge.samples import Floats, Ints
+from firmware_bridge.samples import Bools, Floats, Ints
 from trainer.baseline.archive import Timetable
 from trainer.baseline.calibration import Example
 from trainer.baseline.passes import EvenSample, Refilter
@@ -50,10 +51,12 @@ class Measurement:
         self._examples_ns = set(
             starts_ns[in_runs(starts_ns, min(_MOST_EXAMPLES, _MOST_VALUES // shape_values))].tolist()
         )
-        self._sensors_only, self._all_senses = (
-            Meter(site, layout, self.sensors),
-            Meter(site, layout, self.sensors, senses),
+        self._sensors_only = Meter(site, layout, self.sensors)
+        # The predictor only stands in for the modes, so it waits until calibration has dropped them all.
+        self._all_senses = Meter(
+            site, layout, self.sensors, replace(senses, predictor=None) if senses.modes else senses
         )
+        self._taken: dict[tuple[int, int], tuple[Example, Bools]] = {}  # by time and lap, with the usable channels
         self._weather: Weather | None = None
         self._errors = EvenSample[list[Floats]](
             _MOST_ERRORS, 0 if survey.rejected else survey.found - len(learnt_from_ns)
@@ -90,6 +93,7 @@ class Measurement:
             now = Circumstances(segment.t_ns, weather, segment.slow)
             quiet_share = float(np.min(levels.quiet / levels.rms.clip(1e-12)))
             self.examples.append(Example(now, measured.sensed.readings, tilt, quiet_share))
+            self._taken[segment.t_ns, segment.lap] = self.examples[-1], measured.usable
         self.gravity.follow(segment.t_ns, rest_m_s2, air_c, tilt, standing=False)
         if segment.t_ns not in self._learnt_from_ns and self._errors.wants():
             self._errors.add(self._predictors.rmse(self._refilter.filtered(segment)))
@@ -97,6 +101,13 @@ class Measurement:
         self.loads = [min(self.loads[0], load), max(self.loads[1], load)]
         self.peaks = learn_peaks(self._site, layout, self.peaks, segment, sound)
         self._times_ns.extend((segment.t_ns, segment.end_ns))
+
+    def add_predictor(self, segment: Segment) -> None:
+        """To the segment's example, if it gave one."""
+        if taken := self._taken.get((segment.t_ns, segment.lap)):
+            example, usable = taken
+            sensed = Senses(predictor=self.senses.predictor).measure(segment, self._layout, usable, usable)
+            example.readings.update(sensed.readings)
 
     @property
     def times_ns(self) -> Ints:

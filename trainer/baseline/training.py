@@ -1,4 +1,4 @@
-"""Trains a model in two passes over the archive, so that memory does not grow with its length."""
+"""Trains a model in a few passes over the archive, so that memory does not grow with its length."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -136,14 +136,25 @@ def _train(
             measurements[group].take(segment, result)
             progress("Measuring segments", done := done + 1, found)
 
-    groups, summaries = {}, {}
+    def calibrate(group: str) -> GroupModel | None:
+        modes_named = bool(settings.group_modes_hz(group))
+        return _group_model(site, layouts[group], fitted[group], measurements[group], modes_named)
+
+    calibrated = {}
     for done, (group, measured) in enumerate(measurements.items()):
         progress("Calibrating", done, len(layouts))
-        survey, layout = surveys[group], layouts[group]
-        check_enough(site, group, survey, len(measured.examples), measured.rejected)
-        named_hz = settings.group_modes_hz(group)
-        model = groups[group] = _group_model(site, layout, fitted[group], measured, bool(named_hz))
-        modes = model.baseline.senses.modes
+        check_enough(site, group, surveys[group], len(measured.examples), measured.rejected)
+        calibrated[group] = calibrate(group)
+    for group, segment in () if all(calibrated.values()) else archive:
+        if not calibrated[group]:
+            measurements[group].add_predictor(segment)
+
+    groups, summaries = {}, {}
+    for group, measured in measurements.items():
+        survey, layout, named_hz = surveys[group], layouts[group], settings.group_modes_hz(group)
+        model = calibrated[group] or calibrate(group)
+        assert model
+        groups[group], modes = model, model.baseline.senses.modes
         untracked = candidates[group].untracked(group, named_hz, modes)
         choice = Choice(periods.record(survey.left_out), survey.faulty, candidates[group].identified_hz, untracked)
         summaries[group] = summarise(site, layout, model, survey.found, measured, choice)
@@ -164,7 +175,8 @@ def _sound_predictor(settings: Predictor, layout: Layout, survey: Survey) -> Pre
 
 def _group_model(
     site: Monitoring, layout: Layout, fitted: list[Fitted], measured: Measurement, modes_named: bool
-) -> GroupModel:
+) -> GroupModel | None:
+    """None if it takes the predictor's sense, which has yet to be measured."""
     predictors = tuple(error_baseline(one, measured.errors(number), layout) for number, one in enumerate(fitted))
     sensors = replace(measured.sensors, least_load=measured.loads[0], most_load=measured.loads[1])
     # The examples hold only the named modes. The others stay in the model to claim their own poles.
@@ -174,6 +186,8 @@ def _group_model(
     forced = site.segments.mode == "capture" and not modes_named
     examples = measured.examples if forced else [replace(one, quiet_share=0.0) for one in measured.examples]
     baseline = fit_baseline(examples, senses, layout, site, sensors.mean, measured.timetable)
+    if not baseline:
+        return None
     if candidates and (reliable := baseline.senses.modes):
         modes = replace(candidates, tracked=np.isin(candidates.frequency_hz, reliable.tracked_hz))
         baseline = replace(baseline, senses=replace(baseline.senses, modes=modes))
