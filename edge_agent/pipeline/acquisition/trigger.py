@@ -51,9 +51,10 @@ class Trigger:
         return loudness
 
     def _floor(self) -> Floats:
-        ranked = np.sort(self.state.powers[: self.state.frames], axis=0)
-        if self.state.frames >= _MEMORY_FRAMES and ranked[-1].max() > 0:  # none is missing
-            return np.array(ranked[int(_MEMORY_FRAMES * _QUIET_QUANTILE)], np.float64)
+        if (powers := self.state.powers).max() > 0:  # none is missing
+            rank = int(_MEMORY_FRAMES * _QUIET_QUANTILE)
+            return np.partition(powers, rank, axis=0)[rank].astype(np.float64)
+        ranked = np.sort(powers[: self.state.frames], axis=0)
         lost = np.isnan(ranked)  # sorted last
         heard = np.where(lost[-1], lost.argmax(axis=0), len(ranked))
         # In the first seconds the lowest frame is luck, so the quantile starts at the median.

@@ -21,12 +21,6 @@ def attempt(compute: Callable[[], Result]) -> Result | None:
 
 def attempting(steps: Steps[Result]) -> Steps[Result | None]:
     try:
-        while True:
-            with np.errstate(all="ignore"):
-                next(steps)
-            yield
-    except StopIteration as end:
-        result: Result = end.value
-        return result
+        return (yield from steps)
     except _FAILURES:
         return None

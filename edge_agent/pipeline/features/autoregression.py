@@ -22,22 +22,21 @@ _SWELL, _ENDING = 10, 1 / 3  # times the power, and share of the segment
 _PLAIN_LOAD = 1e-4  # of weight
 _DITHER = 1e-5
 _HELD_ROWS = 8  # that share a weight in a long segment
-_CHUNK_ROWS = 1600  # that stay in the processor's cache
-_LONG_ROWS, ENOUGH_ROWS = 5000, 1000  # for weights and standard errors; the last fit uses every row
+_CHUNK_ROWS = 2400  # that stay in the processor's cache
+_LONG_ROWS, _ENOUGH_ROWS = 5000, 1000  # for weights and standard errors; the last fit uses every row
 
 
 @dataclass(frozen=True)
 class Autoregression:
     """The states are the past samples, oldest first and channel by channel."""
 
-    rows: Floats  # the states and the sample that follows them, by rows
+    rows: Floats  # the states and the sample that follows them, by every `step`th row
+    step: int
+    samples: Floats  # channels by rows
     normal: Floats  # the matrix of the normal equations
     coefficients: Floats  # channels by states
     weights: Floats  # by row
     energies: Floats
-
-    def errors(self, rows: Floats) -> Floats:
-        return _errors(rows, self.coefficients)
 
 
 def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> Autoregression:
@@ -53,13 +52,14 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
     rows = rows.reshape((lags + 1) * width, -1)
     energies = np.einsum("ij,ij->j", rows[-width:], rows[-width:])
     loud = _FORCED_POWER * _quantile(_running_mean(energies, _SHORTEST_FORCED + 1), 10)
-    long = len(energies) > _LONG_ROWS
+    long, step = len(energies) > _LONG_ROWS, max(len(energies) // _ENOUGH_ROWS, 1)
+    thinned = np.ascontiguousarray(rows[:, ::step])
 
     def reweighted(weights: Floats, states: int) -> Floats:
-        step = len(weights) // ENOUGH_ROWS if long else 1
         recent = rows if long else rows[-(math.ceil(states / width) + 1) * width :]
-        _, coefficients = _fit(_gram(recent[:, ::step], weights[::step]), width)
-        return _without_forced(_weights(_errors(recent, coefficients)), energies, loud)
+        _, coefficients = _fit(_gram(thinned, weights[::step]) if long else _gram(recent, weights), width)
+        errors = recent[-width:] - coefficients.astype(np.float32) @ recent[:-width]
+        return _without_forced(_weights(errors), energies, loud)
 
     weights, change = np.ones(len(energies), np.float32), 1e-30
     for refit in range(_MOST_LONG_REFITS if long else _MOST_REFITS):
@@ -76,11 +76,11 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
     if not long and weights[0] > 0.5:
         weights = _closed(weights)
     if long:
-        weights = np.minimum.reduceat(weights, np.arange(0, len(weights), _HELD_ROWS)).repeat(_HELD_ROWS)[
-            : len(weights)
-        ]
+        weights = _running(np.minimum, np.append(weights, weights[-1:].repeat(_HELD_ROWS - 1)), _HELD_ROWS)
+        weights = weights[::_HELD_ROWS].repeat(_HELD_ROWS)[: len(energies)]
     gram = _gram_by_shifts(rows, width, weights, whole) if long else _gram(rows, weights)
-    return Autoregression(rows, *_fit(gram, width), weights, energies)
+    # All rows of a long segment are too many to stay in the processor's cache until their next turn.
+    return Autoregression(thinned, step, rows[-width:].copy(), *_fit(gram, width), weights, energies)
 
 
 def _swells(weights: Floats, energies: Floats, loud: float) -> bool:
@@ -135,23 +135,20 @@ def _gram_by_shifts(rows: Floats, width: int, weights: Floats, whole: Bools) -> 
 def _fit(gram: Floats, width: int) -> tuple[Floats, Floats]:
     states = len(gram) - width
     # As faint noise would, this stops a very clean signal from splitting a mode into several poles.
-    gram.flat[:: len(gram) + 1] += _DITHER * gram.trace() / len(gram) + 1e-30
+    diagonal = gram.ravel()[:: len(gram) + 1]
+    diagonal += _DITHER * diagonal.sum() / len(gram) + 1e-30
     normal = gram[:states, :states]
     return normal, np.linalg.solve(normal, gram[:states, states:]).T
-
-
-def _errors(rows: Floats, coefficients: Floats) -> Floats:
-    width = len(coefficients)
-    return rows[-width:] - coefficients.astype(np.float32) @ rows[:-width]
 
 
 def _weights(errors: Floats) -> Floats:
     # Few channels need more rows for a steady estimate of the error's power.
     span = max(_SMOOTHING_ROWS, 24 // len(errors) | 1)
+    span = min(span, 2 * errors.shape[1] + 1)
     power = _running_mean(np.einsum("ij,ij->j", errors, errors), span)
     floor = _LOAD_POWER * _quantile(power, 7) + 1e-9 * float(power.max()) + 1e-30
     # The least weight keeps float32 clear of the subnormal numbers, which are slow.
-    ratio = np.maximum(floor / np.maximum(_running_maximum(power, span), floor), 1e-4)
+    ratio = np.maximum(floor / np.maximum(_running(np.maximum, _mirrored(power, span), span), floor), 1e-4)
     weights: Floats = ratio * ratio * ratio
     return weights
 
@@ -181,13 +178,14 @@ def _mirrored(values: Floats, span: int) -> Floats:
 def _running_mean(values: Floats, span: int) -> Floats:
     padded = _mirrored(values, span)
     span = len(padded) - len(values) + 1
-    return np.correlate(padded, np.ones(span, np.float32)) / span
+    return _running(np.add, padded, span) / span
 
 
-def _running_maximum(values: Floats, span: int) -> Floats:
-    most = _mirrored(values, span)
-    reach = 1
-    while left := len(most) - len(values):
-        step = min(reach, left)
-        most, reach = np.maximum(most[:-step], most[step:]), reach + step
-    return most
+def _running(join: np.ufunc, values: Floats, span: int) -> Floats:
+    """Of each `span` values in a row. It doubles its reach, and takes one more value for each binary 1 of the span."""
+    joined, reach = values, 1
+    for digit in f"{span:b}"[1:]:
+        joined, reach = join(joined[:-reach], joined[reach:]), 2 * reach
+        if digit == "1":
+            joined, reach = join(joined[:-1], values[reach:]), reach + 1
+    return joined

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_agent.pipeline.features.autoregression import ENOUGH_ROWS, Autoregression, fit_autoregression
+from edge_agent.pipeline.features.autoregression import Autoregression, fit_autoregression
 from edge_agent.pipeline.features.ring_down import Complexes, Roots, sharpen
 from edge_agent.pipeline.features.steps import Steps, at_once
 from edge_agent.pipeline.features.vibration import Vibration
@@ -75,7 +75,7 @@ def finding_poles(
     yield
     if (rows := _ring_down(fit.weights, fit.energies)).stop:
         ticks = whole.nonzero()[0][rows]
-        roots = sharpen(fit.rows[-width:, rows], ticks - ticks[0], roots, 2 * np.pi * close_hz / vibration.rate_hz)
+        roots = sharpen(fit.samples[:, rows], ticks - ticks[0], roots, 2 * np.pi * close_hz / vibration.rate_hz)
     yield
     exponents, error, amplitude_m_s2, shapes = roots
     rad_per_sample = np.abs(exponents)
@@ -143,9 +143,11 @@ def _eigenmodes(fit: Autoregression, order: int) -> tuple[Complexes, Complexes, 
         known += more
     if order < states:
         now, then = samples[states:-width], samples[states + width :]
-        spread = now @ fit.normal @ now.T
         # Two steps of subspace iteration, from a fixed start.
-        strongest = np.linalg.qr(spread @ (spread @ _START[:ahead, :order])).Q.T
+        strongest = _START[:ahead, :order]
+        for _ in range(2):
+            strongest = now @ (fit.normal @ (now.T @ strongest))
+        strongest = np.linalg.qr(strongest).Q.T
         now, then = strongest @ now, strongest @ then
     else:
         now, then = samples[:states], samples[width : states + width]
@@ -168,17 +170,18 @@ def _errors_and_amplitudes(
 ) -> tuple[Floats, Floats]:
     """How far each row moves each frequency; the squares add up to its variance (White's sandwich)."""
     (width, states), count = fit.coefficients.shape, len(exponents)
-    step = max(len(fit.weights) // ENOUGH_ROWS, 1)
-    rows, weights = np.ascontiguousarray(fit.rows[:, ::step]), fit.weights[::step]
+    rows, weights = fit.rows, fit.weights[:: fit.step]
     slopes = dual / (np.exp(exponents) * np.abs(exponents))[:, None]
-    parts = np.concatenate([slopes.real, slopes.imag, left.real, left.imag], dtype=np.float32) @ rows[:states]
-    kicks = np.concatenate([left.imag[:, -width:], left.real[:, -width:]], dtype=np.float32) @ fit.errors(rows)
+    parts = np.concatenate([slopes.real, slopes.imag, left.real, left.imag, fit.coefficients], dtype=np.float32)
+    parts = parts @ rows[:states]
+    errors = rows[states:] - parts[-width:]
+    kicks = np.concatenate([left.imag[:, -width:], left.real[:, -width:]], dtype=np.float32) @ errors
     kicks *= parts[: 2 * count]
     pulls = kicks[:count] + kicks[count:]
-    powers = np.square(parts[2 * count :], out=kicks)
+    powers = np.square(parts[2 * count : -width], out=kicks)
     powers = powers[:count] + powers[count:]
     amplitude_m_s2 = 2 * np.sqrt(powers**2 @ weights / (powers @ weights + 1e-30), dtype=float)
-    return np.sqrt(step * (pulls**2 @ weights**2), dtype=float), amplitude_m_s2
+    return np.sqrt(fit.step * (pulls**2 @ weights**2), dtype=float), amplitude_m_s2
 
 
 def _ring_down(weights: Floats, energies: Floats) -> slice:

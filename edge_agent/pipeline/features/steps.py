@@ -7,6 +7,8 @@ the time. The work on one segment is a generator that yields between its steps, 
 from collections.abc import Callable, Generator, Sequence
 from typing import ParamSpec, TypeVar
 
+import numpy as np
+
 Given = ParamSpec("Given")
 Result = TypeVar("Result")
 Steps = Generator[None, None, Result]
@@ -14,6 +16,7 @@ Steps = Generator[None, None, Result]
 _MOST_AT_ONCE = 24  # each holds its intermediate arrays meanwhile
 
 
+@np.errstate(all="ignore")  # an odd segment gives NaN, or fails
 def in_turns(tasks: Sequence[Steps[Result]]) -> list[Result]:
     results: dict[int, Result] = {}
     for first in range(0, len(tasks), _MOST_AT_ONCE):

@@ -58,11 +58,12 @@ class Predictor:
         """By output, over the samples whose window is whole; NaN if none is."""
         squares, count = np.zeros(len(self._outputs)), 0
         for chunk in chunks(filtered, self._lags):
-            inputs = np.ascontiguousarray(chunk[self._inputs].T, np.float32)
+            inputs = np.stack([chunk[column] for column in self._inputs], axis=1, dtype=np.float32)
             (prediction,) = self._session.run(None, {"samples": inputs})
-            errors = chunk[self._outputs, self._lags :] - prediction.T
-            if (lost := np.logical_or.reduce(np.isnan(chunk)[self._used])).any():
-                errors = errors[:, whole_windows(lost, self._lags)]
+            errors = chunk[self._outputs, self._lags :]
+            errors -= prediction.T
+            if np.isnan(chunk.max()):
+                errors = errors[:, whole_windows(np.isnan(chunk)[self._used].any(axis=0), self._lags)]
             squares += np.vecdot(errors, errors)
             count += errors.shape[1]
         rmse: Floats = np.sqrt(squares / (count or np.nan))
@@ -78,8 +79,7 @@ def chunks(filtered: Floats, lags: int) -> Iterator[Floats]:
 
 def whole_windows(lost: Bools, lags: int) -> Bools:
     """Along the last axis, which windows of `lags` + 1 samples hold no lost one."""
-    windows = lost.shape[-1] - lags
-    broken = lost[..., lags:].copy()
-    for lag in range(lags):
-        broken |= lost[..., lag : lag + windows]
+    broken, reach = lost, 0
+    while step := min(reach + 1, lags - reach):
+        broken, reach = broken[..., :-step] | broken[..., step:], reach + step
     return ~broken

@@ -109,7 +109,8 @@ def test_a_long_segment_with_knocks_and_gaps_gets_the_exact_normal_equations():
     rng = np.random.default_rng(0)
     loads = rng.normal(size=(3, 7680)) * np.where(rng.random(7680) < 0.005, 30, 1)
     series = np.ascontiguousarray(response(loads, rng, 0.1).T, np.float32)
-    fit = fit_autoregression(series, 12, whole_windows(rng.random(7680) < 0.004, 12), 20)
-    states = fit.rows[: len(fit.normal)].astype(float)
+    whole = whole_windows(rng.random(7680) < 0.004, 12)
+    fit = fit_autoregression(series, 12, whole, 20)
+    states = np.vstack([series[:, lag : lag + len(whole)] for lag in range(12)])[:, whole].astype(float)
     assert 0.05 < np.mean(fit.weights < 1) < 0.9
     np.testing.assert_allclose(fit.normal, states * fit.weights @ states.T, atol=2e-5 * fit.normal.max())
