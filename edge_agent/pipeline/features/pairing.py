@@ -60,11 +60,12 @@ def pair(
     for at in bounds.argsort() if costs.size else ():
         if bounds[at] > least - _WORTHWHILE:
             break
-        cost, pairs = _in_order(by_common[at], unlike, before_hz, after_hz)
+        cost, pairs = _in_order(by_common[at], unlike, before_hz, after_hz, least - priors[at])
         if priors[at] + cost < least:
             least, best = priors[at] + cost, pairs
     if _BREAK + np.fmin(costs + _SPARED, 0).min(axis=1, initial=0).sum() < least - _WORTHWHILE and costs.size:
-        cost, pairs = _in_order(np.fmin(costs + _after_a_break(shifts, far_doubt), 0), unlike, before_hz, after_hz)
+        broken = np.fmin(costs + _after_a_break(shifts, far_doubt), 0)
+        cost, pairs = _in_order(broken, unlike, before_hz, after_hz, least - _BREAK)
         # The surest of the fallen modes must show the break by itself.
         doubts = np.broadcast_to(far_doubt, shifts.shape)[pairs][shifts[pairs] < -_FAR * _OWN_SHIFT]
         if len(doubts) and _BREAK + cost + (1 - _BROKEN_DOUBT) * doubts.min() < least:
@@ -81,19 +82,27 @@ def _after_a_break(shifts: Floats, far_doubt: Floats | float) -> Floats:
     return least
 
 
-def _in_order(costs: Floats, unlike: Floats, before_hz: Floats, after_hz: Floats) -> tuple[float, tuple[Ints, Ints]]:
-    """The cheapest pairs, and their cost, in which no two modes of like shape have passed each other."""
+def _in_order(
+    costs: Floats, unlike: Floats, before_hz: Floats, after_hz: Floats, limit: float
+) -> tuple[float, tuple[Ints, Ints]]:
+    """The cheapest pairs, and their cost, in which no two modes of like shape have passed each other.
+
+    No pairs, at an infinite cost, if they cannot cost less than `limit`.
+    """
     cost, before, after = _assigned(costs)
-    while True:
+    while cost < limit:
+        from_hz, to_hz = before_hz[before], after_hz[after]
+        if not (passed := (from_hz[:, None] < from_hz) & (to_hz[:, None] > to_hz)).any():
+            return cost, (before, after)
         among = unlike[before][:, after]
         swapping = among - among.diagonal()
-        passed = (before_hz[before, None] < before_hz[before]) & (after_hz[after, None] > after_hz[after])
         if not (crossed := passed & (swapping + swapping.T < _LIKE_SHAPES)).any():
             return cost, (before, after)
         choices = [costs.copy(), costs.copy()]
         for without, at in zip(choices, np.argwhere(crossed)[0], strict=True):
             without[before[at], after[at]] = 0
         (cost, before, after), costs = min(((_assigned(each), each) for each in choices), key=lambda one: one[0][0])
+    return np.inf, (before[:0], after[:0])
 
 
 def _assigned(costs: Floats) -> tuple[float, Ints, Ints]:
