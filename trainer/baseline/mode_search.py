@@ -21,10 +21,13 @@ _MOST_RECURRING = 10
 _LEAST_SHARE = 0.3  # of segments in which a mode must show
 _SELDOM = f"under {_LEAST_SHARE * 100:.0f} % of single segments show them clearly"
 _FLAT = "they hardly stand above the spectrum of a single segment"
+_NEIGHBOUR = "one segment cannot tell them from a neighbour of like shape"
 _WANDERING = "they are weak, and wander from one segment to the next"
 _CORE_SHIFT, _CORE_MAC = 0.025, 0.9
 _SAME_MAC = 0.7
 _WEATHER_SHIFT = 0.15  # of the log frequency
+_LOADED_UNLIKENESS = 0.02  # by which load or frost takes a shape's modal assurance criterion short of 1
+_BESIDE_SHARE = 0.1  # of segments; in fewer, a second pole may be the mode split in two
 _LEAST_PROMINENCE = 3
 _FAINT, _VAGUE = 0.05, 0.009  # of the strongest pole's amplitude, and of the frequency
 _PEAK_HALF_WIDTHS = 3
@@ -77,6 +80,13 @@ class _Pool:
         chosen = chosen[np.argsort(apart[chosen] + self.errors[chosen])]
         return chosen[np.unique(self.segment[chosen], return_index=True)[1]]
 
+    def left_near(self, mode: _Mode, shift: float) -> Ints:
+        """The poles of its shape that no mode has taken, within `shift` of its log frequency; one per segment."""
+        apart = np.abs(self.log_hz - np.log(mode.frequency_hz))
+        return self.one_per_segment(
+            self.free & (apart < shift) & (mac(mode.shape[None], self.shapes)[0] > _SAME_MAC), apart
+        )
+
     def decays(self, poles: Ints) -> bool:
         return bool(np.median(self.dampings[poles]) > _LEAST_DAMPING)
 
@@ -106,18 +116,18 @@ def find_modes(
     modes: list[_Mode] = []
     for mode in sorted(recurring, key=lambda one: -one.amplitude_m_s2):
         modes += [] if any(_echoes(mode, other) for other in modes) else [mode]
-    refused, faint = {}, []
+    refused, seldom, neighbours = {}, [], []
     for at in np.argsort(-identified.prominence):
-        hz = float(identified.frequency_hz[at])
-        if reason := _join(modes, hz, identified.shapes[at], pool, rate_hz):
-            refused[hz] = reason
-            # Now and then such a mode does show, and would be taken for a tracked one that has moved far.
-            faint += [_Mode(hz, identified.shapes[at], 0.0, identified.damping_ratio[at])] * (
-                reason in (_SELDOM, _FLAT)
-            )
+        one = _Mode(float(identified.frequency_hz[at]), identified.shapes[at], 0.0, identified.damping_ratio[at])
+        if reason := _join(modes, one, pool, rate_hz):
+            refused[one.frequency_hz] = reason
+            seldom += [one] * (reason in (_SELDOM, _FLAT))
+            neighbours += [one] * (reason == _NEIGHBOUR and _stands_apart(one, modes, pool))
     refused |= {mode.frequency_hz: _WANDERING for mode in modes if _wanders(mode, modes)}
     ringing = max((rate_hz / (2 * np.pi * one.frequency_hz * one.damping_ratio) for one in modes), default=MOST_LAGS)
-    modes += faint
+    order = min(max(2 * len(modes + seldom) + _SPARE_ORDER, _LEAST_ORDER), FULL_ORDER)
+    # Now and then these do show, and would be taken for a tracked mode that has moved.
+    modes += seldom + neighbours
     modes.sort(key=lambda mode: mode.frequency_hz)
     shapes = np.zeros((len(modes), len(sound)), complex)
     shapes[:, sound] = np.reshape([mode.shape for mode in modes], (-1, sound.sum()))
@@ -125,7 +135,6 @@ def find_modes(
     found_hz = np.array([mode.frequency_hz for mode in modes])
     foldable, tracked = found_hz > _FOLDABLE_SHARE * rate_hz, ~np.isin(found_hz, list(refused))
     habits = Habits(*(np.array([getattr(mode, field.name) for mode in modes]) for field in fields(Habits)))
-    order = min(max(2 * len(modes) + _SPARE_ORDER, _LEAST_ORDER), FULL_ORDER)
     found = ModeSet(found_hz, parts[:, 0], parts[:, 1], foldable, tracked, round(ringing), order, decimations, habits)
     found = replace(found, close_hz=_close_hz(found, rate_hz / decimations[-1]))
     return Candidates(found, tuple(identified.frequency_hz.tolist()), refused)
@@ -196,24 +205,20 @@ def _recurring(pool: _Pool) -> Iterator[_Mode]:
                 yield mode
 
 
-def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz: float) -> str | None:
+def _join(modes: list[_Mode], identified: _Mode, pool: _Pool, rate_hz: float) -> str | None:
     """Adds an identified mode, unless it is there already. Or says why it cannot be tracked."""
+    hz, shape = identified.frequency_hz, identified.shape
     shifts = np.abs(np.log([mode.frequency_hz / hz for mode in modes]))
     alike = mac(shape[None], np.reshape([mode.shape for mode in modes], (-1, len(shape))))[0] > _SAME_MAC
     if (alike & (shifts < _CORE_SHIFT)).any():
         return None
     if (alike & (shifts < _WEATHER_SHIFT)).any():
-        return "one segment cannot tell them from a neighbour of like shape"
+        return _NEIGHBOUR
     if hz > _FOLDABLE_SHARE * rate_hz:
         return "they are so near half the sampling rate that they may be aliases"
-    apart = np.abs(pool.log_hz - np.log(hz))
-    own = pool.one_per_segment(
-        pool.free & (apart < _CORE_SHIFT) & (mac(shape[None], pool.shapes)[0] > _SAME_MAC), apart
-    )
-    if len(own) < pool.least:
+    if len(own := pool.left_near(identified, _CORE_SHIFT)) < pool.least:
         return _SELDOM
-    around = pool.free & (apart < _WEATHER_SHIFT) & (mac(shape[None], pool.shapes)[0] > _SAME_MAC)
-    if not pool.steady(pool.one_per_segment(around, apart)):
+    if not pool.steady(pool.left_near(identified, _WEATHER_SHIFT)):
         return "they differ from one segment to the next, like the rhythm of a load"
     if not pool.decays(own):
         return "they hardly decay, like a machine or the rhythm of coaches"
@@ -226,6 +231,17 @@ def _join(modes: list[_Mode], hz: float, shape: Complexes, pool: _Pool, rate_hz:
     modes.append(mode)
     pool.free[own] = False
     return None
+
+
+def _stands_apart(neighbour: _Mode, modes: list[_Mode], pool: _Pool) -> bool:
+    """Whether it is a mode of its own: it has another shape, or shows in the same segments as the mode beside it.
+
+    Otherwise it is that mode under load or frost, and would claim its pole when damage takes it there.
+    """
+    near = [mode for mode in modes if abs(np.log(mode.frequency_hz / neighbour.frequency_hz)) < _WEATHER_SHIFT]
+    unlike = 1 - mac(neighbour.shape[None], np.array([mode.shape for mode in near]))[0]
+    other_shape = (unlike > np.maximum(_LOADED_UNLIKENESS, [2 * mode.unlikeness for mode in near])).all()
+    return bool(other_shape or len(pool.left_near(neighbour, _CORE_SHIFT)) >= _BESIDE_SHARE * pool.segments)
 
 
 def _echoes(mode: _Mode, other: _Mode) -> bool:

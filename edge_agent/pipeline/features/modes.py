@@ -18,6 +18,7 @@ from firmware_bridge.samples import Bools, Floats, Ints
 MOST_ERROR = 0.02
 _LEAST_MAC = 0.6
 _MISSING = 10.0  # the cost of leaving a mode unpaired
+_SELDOM = 1.0  # less, for a mode that most segments lack
 _UNKNOWN_HABITS = np.array([[0.003], [0.3], [0.9]])  # error, strength and presence of a clear mode
 _CLAIM = 3.0  # the cost of leaving the strongest pole to no mode
 _HOME_SHIFT, _SHARP_ERROR = 0.02, 0.005  # of the frequency, for a pole that stands just where its mode was
@@ -121,6 +122,8 @@ def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: 
     # With few channels any stray pole has the right shape. Strength must then decide, and a faint mode says little.
     blind, faintness = 1 / max(int(trusted.sum()), 1) ** 2, -np.log(strength + 1e-9)
     missing = _MISSING - blind * np.minimum(1.5 * faintness + 6 * (1 - presence), 7.5)
+    if modes.habits:  # a mode too seldom seen to have habits gives way to one that has them
+        missing -= _SELDOM * np.isnan(habits.error)[:, None]
     # By how many factors of e each pole is weaker and vaguer than this mode's often are.
     unreal = np.log(np.maximum(strength / 2 / strengths, 1) * np.maximum(poles.error / 2 / error, 1))
     # Strong poles are seldom strays. Nor is a sharp one just where a mode was, however weak beside a walker's rhythm.

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from edge_agent.pipeline.features.modes import observe
+from edge_agent.pipeline.features.modes import match, observe
+from edge_agent.pipeline.features.poles import Poles
 from edge_agent.pipeline.features.vibration import Vibration
 from edge_agent.pipeline.layout import Layout
 from trainer.baseline.mode_search import find_modes
 from trainer.baseline.sighting import Sighting
-from trainer.modal.identification import identify
+from trainer.modal.identification import Modes, identify
 
 
 def learned(records, rate_hz):
@@ -68,3 +69,36 @@ def test_walkers_near_the_first_mode_are_not_taken_for_it(seed):
     tracked_hz, measure = learned([crossing(hz) for _ in range(40)], 64)
     assert tracked_hz == pytest.approx(hz, rel=0.01)
     assert np.nanmedian([measure(crossing(0.95 * hz)) for _ in range(5)], axis=0) == pytest.approx(0.95 * hz, rel=0.01)
+
+
+def with_a_neighbour(hz, unlikeness, beside_share):
+    """The tracked frequencies, by those of a segment's poles. Only the identification lists the neighbour at `hz`."""
+    layout, every = Layout("all", tuple("abcd"), {"node": [0, 1, 2, 3]}), np.ones(4, bool)
+    shapes = np.vstack([np.eye(4)[:3], [0, np.sqrt(1 - unlikeness), 0, np.sqrt(unlikeness)]]) + 0j
+    usual_hz = np.array([4.0, 7.0, 12.0, hz])
+
+    def poles(shown, hz=usual_hz):
+        return Poles(np.array(hz), *np.outer([0.01, 0.001, 1], np.ones(4)), shapes)[np.array(shown)]
+
+    shown = [[0, 1, 2, 3] if at < 20 * beside_share else [0, 1, 2] for at in range(20)]
+    sightings = [Sighting({1: poles(each)}, dict.fromkeys(usual_hz, 20.0)) for each in shown]
+    identified = Modes(usual_hz, *np.full((4, 4), 0.01), shapes, 0 * shapes.real)
+    modes = find_modes(sightings, identified, layout, every, 64).modes
+
+    def given(*segment):
+        found, at = match(poles(*segment), layout, modes, every, every)
+        return poles(*segment).frequency_hz[at[modes.tracked[found]]].tolist()
+
+    return given
+
+
+@pytest.mark.parametrize("hz", [6.4, 6.7, 7.4])
+@pytest.mark.parametrize(("unlikeness", "beside_share"), [(0.05, 0), (0.005, 0.2)])
+def test_a_neighbour_of_like_shape_claims_its_own_pole(hz, unlikeness, beside_share):
+    given = with_a_neighbour(hz, unlikeness, beside_share)
+    assert given([0, 2, 3]) == [4, 12]
+    assert given([0, 1, 2], [3.8, 6.65, 11.4, hz]) == [3.8, 6.65, 11.4]
+
+
+def test_a_mode_is_followed_to_where_heavy_loads_have_shown_it():
+    assert with_a_neighbour(6.7, 0.005, 0)([0, 2, 3]) == [4, 6.7, 12]
