@@ -1,4 +1,7 @@
-"""The memory allocator, for a process that works through an archive."""
+"""The memory allocator and the garbage collector, for a process that works through an archive."""
+
+import atexit
+import gc
 
 import numpy as np
 
@@ -9,3 +12,9 @@ def keep_freed_memory() -> None:
     Once a block this large has been freed, it keeps twice as much: see M_MMAP_THRESHOLD in mallopt(3).
     """
     np.empty(31 << 20, np.uint8)
+
+
+def collect_seldom() -> None:
+    """For a process of Spanward's own. The pipeline leaves next to no cycles, and none needs collecting at the end."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)

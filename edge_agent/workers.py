@@ -15,13 +15,14 @@ from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from multiprocessing import resource_tracker
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any, Generic, TypeVar
 
-from edge_agent.heap import keep_freed_memory
+from edge_agent.heap import collect_seldom, keep_freed_memory
 from edge_agent.pipeline.acquisition.segments import Segment
 
 Item = TypeVar("Item")
@@ -29,6 +30,7 @@ Found = TypeVar("Found")
 Measure = Callable[[Sequence[Segment]], list[Found]]  # has no memory, and can be pickled
 
 START_AFTER_S = 0.1  # of measuring; with reading and deciding, a worker takes about as long to start
+_LONG_BYTES = 1 << 24  # of samples, which take about a second
 _MOST_WORKERS = 5  # the caller's own part of the work keeps no more than these busy
 _LOT_VALUES, _LOT_ITEMS = 1 << 18, 32  # a lot is some tens of milliseconds of work, and a few megabytes
 _LOTS_PER_WORKER = 3
@@ -57,13 +59,27 @@ class Job(Generic[Item, Found]):
 def measured(jobs: Iterable[Job[Item, Found]]) -> Iterator[tuple[Item, list[Found]]]:
     """Each item in order, with what was found in each of its segments. Takes some megabytes of them ahead."""
     ahead: deque[tuple[_Lot[Item], Future[list[list[Found]]]]] = deque()
-    with closing(_Workers()) as workers:
+    with closing(_waiting.pop() if _waiting else _Workers()) as workers:
         for lot in _lots(jobs):
             ahead.append((lot, workers.start(lot)))
             while ahead and (ahead[0][1].done() or len(ahead) > 2 * workers.room):
                 yield from _finish(*ahead.popleft())
         while ahead:
             yield from _finish(*ahead.popleft())
+
+
+@contextmanager
+def started_for(recordings: Iterable[Path]) -> Iterator[None]:
+    """If these files are long, the workers of the next `measured` start now, while the caller is still importing."""
+    with closing(_Workers()) as workers:
+        with suppress(OSError):  # reading will say what is wrong with a file
+            if sum(path.stat().st_size for path in recordings) > _LONG_BYTES:
+                workers.open()
+        _waiting.append(workers)
+        try:
+            yield
+        finally:
+            _waiting.clear()
 
 
 def lean(segment: Segment) -> Segment:
@@ -135,10 +151,14 @@ class _Workers:
         before_s, started_s = self._measuring_s, time.thread_time()
         future.set_result(lot.measure())
         self._measuring_s += time.thread_time() - started_s
-        if before_s <= START_AFTER_S < self._measuring_s and (count := min(cores() - 1, _MOST_WORKERS)):
+        if before_s <= START_AFTER_S < self._measuring_s and not self._pool:
+            self.open()
+        return future
+
+    def open(self) -> None:
+        if count := min(cores() - 1, _MOST_WORKERS):
             with suppress(OSError):  # no more processes are allowed, or there is no shared memory or temporary folder
                 self._open(count)
-        return future
 
     def _open(self, count: int) -> None:
         files = (NamedTemporaryFile(prefix="spanward-") for _ in range(count * _LOTS_PER_WORKER))  # noqa: SIM115
@@ -147,6 +167,9 @@ class _Workers:
         self._pool = self._closing.enter_context(_pool(count))
         with _ctrl_c_held_back():
             self._trays = dict.fromkeys(trays, self._pool.submit(int))
+
+
+_waiting: list[_Workers] = []  # for the next call of `measured`
 
 
 def _pool(count: int) -> Executor:
@@ -196,6 +219,8 @@ def _removed_on_sigterm(files: Sequence[IO[bytes]]) -> Iterator[None]:
 def _prepare_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is left to the caller, who ends the workers
     keep_freed_memory()
+    collect_seldom()
+    import_module("edge_agent.pipeline.measuring")  # or the first lots would wait for it, and their caller with them
 
 
 _unpickled = cache(pickle.loads)  # so that a worker opens each graph once

@@ -41,12 +41,13 @@ def command(
     import msgspec
 
     import spanward
+    from edge_agent import heap, workers
 
-    site = spanward.load_site(site_file)
     if to_broker or to_port:
         from edge_agent.recorded import read_batches
         from firmware_bridge.virtual.player import play_site
 
+        site = spanward.load_site(site_file)
         batches = read_batches(site, recordings, reading)
         play_site(
             batches,
@@ -60,5 +61,7 @@ def command(
             announce=click.echo,
         )
         return
-    for message in spanward.replay(site, recordings, model, **vars(reading)):
-        sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
+    heap.collect_seldom()
+    with workers.started_for(recordings):
+        for message in spanward.replay(spanward.load_site(site_file), recordings, model, **vars(reading)):
+            sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")

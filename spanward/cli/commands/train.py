@@ -43,12 +43,14 @@ def command(
     A recording is a file, a folder of them, or the state folder of an agent that has been learning.
     """
     import spanward
+    from edge_agent.heap import collect_seldom
     from edge_agent.storage.model_folder import check_destination
     from spanward.cli.progress import stage_bars
 
     periods = {name: (start, end) for name, start, end in leave_out}
     if len(periods) < len(leave_out):
         raise click.BadParameter("two periods have the same name; give each its own", param_hint="--leave-out")
+    collect_seldom()
     site = spanward.load_site(site_file)
     check_destination(out, replace)
     with stage_bars() as progress:
