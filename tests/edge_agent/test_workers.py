@@ -180,6 +180,26 @@ def test_a_short_recording_starts_no_workers(monkeypatch):
     assert list(replay(SITE, batches(passages(50)[:3]), model()))
 
 
+@pytest.mark.parametrize(("size", "early"), [(1 << 10, 0), (1 << 25, 1)])
+def test_the_workers_of_a_long_recording_start_before_it_is_read(two_cores, monkeypatch, tmp_path, size, early):
+    monkeypatch.setattr(workers, "START_AFTER_S", 1e9)
+    with (recording := tmp_path / "recording").open("wb") as file:
+        file.truncate(size)
+    events = batches(passages(50)[:6])
+    with workers.started_for([recording]):
+        assert len(multiprocessing.active_children()) == early
+        assert lines(replay(SITE, events, model())) == live(events)
+    assert bool(two_cores) == early
+
+
+def test_workers_that_were_started_early_end_if_the_command_fails_first(two_cores, monkeypatch):
+    monkeypatch.setattr(workers, "_LONG_BYTES", -1)
+    with pytest.raises(InputError), workers.started_for([]):
+        assert multiprocessing.active_children()
+        raise InputError("a bad site file")
+    assert not multiprocessing.active_children()
+
+
 def test_a_plain_install_has_no_loky_and_uses_one_core(monkeypatch):
     monkeypatch.setitem(sys.modules, "loky", None)
     monkeypatch.setattr(workers, "START_AFTER_S", 0)

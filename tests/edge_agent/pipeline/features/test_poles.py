@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from edge_agent.pipeline.features import poles as fitting
-from edge_agent.pipeline.features.autoregression import fit_autoregression
+from edge_agent.pipeline.features.autoregression import _running, fit_autoregression
 from edge_agent.pipeline.features.vibration import Vibration
 from edge_agent.pipeline.prediction.predictor import whole_windows
 
@@ -103,6 +103,14 @@ def test_decimation_is_scipys_and_a_lost_packet_stays_lost(factor):
     samples[960:1008, 1] = np.nan
     lost = Vibration.of(samples, 64).decimated(factor).lost
     assert lost[1, 960 // factor : 1008 // factor].all() and not lost[0].any() and lost[1].mean() < 0.1
+
+
+@pytest.mark.parametrize("span", [1, 2, 7, 8, 13, 65])
+def test_a_running_sum_or_extreme_takes_each_value_of_its_span_once(span):
+    values = np.random.default_rng(span).normal(size=200)
+    for join in np.add, np.maximum, np.minimum:
+        expected = [join.reduce(values[at : at + span]) for at in range(201 - span)]
+        np.testing.assert_allclose(_running(join, values, span), expected)
 
 
 def test_a_long_segment_with_knocks_and_gaps_gets_the_exact_normal_equations():
