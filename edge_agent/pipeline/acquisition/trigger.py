@@ -52,8 +52,8 @@ class Trigger:
 
     def _floor(self) -> Floats:
         if (powers := self.state.powers).max() > 0:  # none is missing
-            rank = int(_MEMORY_FRAMES * _QUIET_QUANTILE)
-            return np.partition(powers, rank, axis=0)[rank].astype(np.float64)
+            quiet = int(_MEMORY_FRAMES * _QUIET_QUANTILE)
+            return np.array(np.partition(powers, quiet, axis=0)[quiet], np.float64)
         ranked = np.sort(powers[: self.state.frames], axis=0)
         lost = np.isnan(ranked)  # sorted last
         heard = np.where(lost[-1], lost.argmax(axis=0), len(ranked))

@@ -172,8 +172,8 @@ def _errors_and_amplitudes(
     (width, states), count = fit.coefficients.shape, len(exponents)
     rows, weights = fit.rows, fit.weights[:: fit.step]
     slopes = dual / (np.exp(exponents) * np.abs(exponents))[:, None]
-    parts = np.concatenate([slopes.real, slopes.imag, left.real, left.imag, fit.coefficients], dtype=np.float32)
-    parts = parts @ rows[:states]
+    readers = np.concatenate([slopes.real, slopes.imag, left.real, left.imag, fit.coefficients], dtype=np.float32)
+    parts = readers @ rows[:states]
     errors = rows[states:] - parts[-width:]
     kicks = np.concatenate([left.imag[:, -width:], left.real[:, -width:]], dtype=np.float32) @ errors
     kicks *= parts[: 2 * count]

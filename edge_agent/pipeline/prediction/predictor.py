@@ -63,7 +63,7 @@ class Predictor:
             errors = chunk[self._outputs, self._lags :]
             errors -= prediction.T
             if np.isnan(chunk.max()):
-                errors = errors[:, whole_windows(np.isnan(chunk)[self._used].any(axis=0), self._lags)]
+                errors = errors[:, whole_windows(np.logical_or.reduce(np.isnan(chunk[self._used])), self._lags)]
             squares += np.vecdot(errors, errors)
             count += errors.shape[1]
         rmse: Floats = np.sqrt(squares / (count or np.nan))
