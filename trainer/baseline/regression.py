@@ -76,10 +76,11 @@ def fit_scatter(values: Floats, errors: Floats, days: Floats, least_wander: Floa
 
 
 def least_digit(values: Floats) -> Floats:
-    """By column, the smallest step between two readings. 0 if they are all alike."""
-    steps = np.diff(np.sort(values, axis=0), axis=0)
-    least: Floats = np.nan_to_num(np.min(steps, axis=0, where=steps > 0, initial=np.inf), posinf=0)
-    return least
+    """By column, the smallest step between two readings. If they are all alike, their last decimal place."""
+    steps = np.diff(ranked := np.sort(values, axis=0), axis=0)
+    decimals = [len(np.format_float_positional(np.float32(value)).partition(".")[2]) for value in ranked[0]]
+    least = np.min(steps, axis=0, where=steps > 0, initial=np.inf)
+    return np.where(np.isfinite(least), least, 0.1 ** np.array(decimals))
 
 
 def _design(expectation: Expectation, readings: Reading, terms: Floats) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from edge_agent.pipeline.detection.baseline import Baseline
-from edge_agent.pipeline.detection.conditions import Circumstances
+from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances
 from edge_agent.pipeline.detection.rule import Judgement, Rule, Setting
 from edge_agent.pipeline.detection.sensitivity import least_fall_percent
 from edge_agent.pipeline.detection.stack import DIRECTED
@@ -28,6 +28,7 @@ _OUTSIDE_SHIFT, _OUTSIDE_WANDER = 0.01, 4.0  # a common shift past both, the sec
 _AUDIBLE_BIAS = 0.0035  # a mode that missing sensors may bias by more may also go unfound for that alone
 _ONE_LOST, _ALL_LOST = 6.0, 30.0  # the odds of modes that no longer show: a dependable one is a watch, all an alarm
 _NAMING_ODDS = 7.0  # for a fault against none
+_HIDDEN_DAYS = 14.0
 _RETOLD_SEGMENTS = 4  # after a call, its first rough figures give way to the mean of these
 
 
@@ -54,6 +55,7 @@ class History:
     misses: Floats | None = None  # by mode, the segments in a row that have not shown it
     unseen: tuple[int, float] | None = None  # when, and by how much, unseen weather last moved the frequencies
     told: Floats | None = None  # the change that the standing alarm last called about, and its variances
+    faded_ns: int | None = None  # when that alarm ended, if wander may only be hiding its change
     since_told: int = 0  # segments
     told_silent: bool = False  # that no mode shows any more
     unproven: int = 0  # segments for which the windows hold too little of an earlier release's evidence to undo it
@@ -143,6 +145,8 @@ class Detector:
             if was_rough and not history.works.rough:
                 gravity.accept(np.nan_to_num(tilt.mrad))
                 history.windows = None
+        elif earlier and verdict.level != "alarm" and not outside:
+            history.works.settle(judgement.weighed.means.values[-1], abs(now.t_ns - earlier[0]) / DAY_NS, rule.healthy)
 
         modes, detectable_percent = tuple[Mode, ...](), None
         if conditions and (seen := measured.sensed.seen):
@@ -193,9 +197,11 @@ class Detector:
             return 0.0
         audible, longest = self.rule.healthy.bias_without(listening) < _AUDIBLE_BIAS, self.baseline.longest_misses
         history.misses = missed * (audible + (0.0 if history.misses is None else history.misses))
-        lost = np.minimum(np.maximum(history.misses - 2 * longest - 1, 0) / (longest + 1), 1)
+        # An alias comes and goes with the least change of its true frequency.
+        counted = steady if len(steady := self.rule.healthy.steady_modes) else self._modes
+        lost = np.clip((history.misses - 2 * longest - 1) / (longest + 1), 0, 1)[counted]
         return max(
-            float(lost.sum()) / len(lost) * _ALL_LOST, float(np.max(lost / np.maximum(longest / 2, 1))) * _ONE_LOST
+            float(lost.mean()) * _ALL_LOST, float(np.max(lost / np.maximum(longest[counted] / 2, 1))) * _ONE_LOST
         )
 
     def _decide(
@@ -213,8 +219,10 @@ class Detector:
             verdict.since_ns = self._onset_ns(history, judgement, 0.0) or verdict.since_ns
         window, worse_since_ns, history.since_told = judgement.window, None, history.since_told + 1
         if verdict.level != "alarm":
-            history.told = None
+            self._doubt_the_recovery(judgement, t_ns, history, verdict)
             return None
+        if history.faded_ns is not None:
+            history.told = history.faded_ns = None
         if history.told is not None:
             further = self.rule.judge(self.rule.beyond(judgement, history.told), setting)
             if further.evidence > self.alarm:
@@ -224,6 +232,15 @@ class Detector:
         if history.told is None or worse_since_ns:
             history.told, history.since_told = np.array([means.values[window], means.variances[window]]), 0
         return worse_since_ns
+
+    def _doubt_the_recovery(self, judgement: Judgement, t_ns: int, history: History, verdict: Verdict) -> None:
+        """Cracks do not heal, but wander can hide a small one for a while. A change that is plainly gone is gone."""
+        history.faded_ns = history.faded_ns or t_ns
+        doubted = history.told is not None and abs(t_ns - history.faded_ns) < _HIDDEN_DAYS * DAY_NS
+        if doubted and self.rule.short_of(judgement, history.told) < self.alarm:
+            verdict.level, verdict.since_ns = "watch", verdict.since_ns or history.faded_ns
+        else:
+            history.told = history.faded_ns = None
 
     def _onset_ns(self, history: History, judgement: Judgement, before: Floats | float) -> int | None:
         weighed, window = judgement.weighed, judgement.window

@@ -184,8 +184,10 @@ def thermometer_rows(
         if step:
             mild = np.minimum(true_c, read_c) > (-np.inf if climate.frost_c is None else climate.frost_c + 4)
             prices += 10 * mild
-        # A reading that has leapt, or is unlikely for the season, is suspect.
-        prices = np.maximum(prices - weather.leap - float(climate.unusual(np.array(read_c), now.t_ns)), unusual + 4)
+        # A reading is suspect if it has leapt, or is unlikely for the season, above all for weeks on end.
+        lasting = np.maximum(climate.month_too_warm(weather) * np.sign(read_c - true_c), 0) ** 2 / 2
+        suspect = weather.leap + np.maximum(climate.unusual(np.array(read_c), now.t_ns), lasting - 1)
+        prices = np.maximum(prices - suspect, unusual + np.minimum(4, np.maximum(8 - lasting, 1)))
     thermal = terms.shape[2]
     moves = (terms - read[:thermal]) @ slopes[:thermal]
     for at in np.argsort(prices)[:10]:

@@ -114,6 +114,12 @@ class Rule:
         values = (means.values - (product / size).clip(0, 1) @ members.T * change) * new
         return replace(means, values=values, variances=means.variances + told[1] * (means.counts > 0), before=None)
 
+    def short_of(self, judgement: Judgement, told: Floats) -> float:
+        """By how many standard deviations the longest window falls short of a change that was told."""
+        weighed = judgement.weighed
+        pull = (weighed.precision[-1] @ told[0].reshape(*self.stack.shape, 1)).ravel()
+        return float(pull @ (told[0] - weighed.means.values[-1]) / np.sqrt(pull @ told[0] + 1e-30))
+
     def _misreads(self, weighed: Weighed) -> bool:
         """Whether a gain may be wrong, which can show plainly and yet be no evidence on the bridge."""
         pulls = weighed.pulls[_NAMING_WINDOW] @ self._gains.reshape(self.stack.size, -1)

@@ -1,7 +1,7 @@
 """The deck's temperature and frost, inferred from the air's: the deck lags by hours, and frost by days."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from firmware_bridge.samples import NS_PER_S, Floats, Ints
 LAGS_H = np.array([2.0, 6.0, 18.0, 36.0, 72.0])
 _FRESH_H, _STUCK_H = 6, 24
 _LEAP_C, _USUAL_LEAP, _MOST_LEAP, _LEAP_H = 1.0, 2.0, 20.0, 720.0
+_MONTH_H, _MONTH_SCATTER = 480.0, 0.6  # the memory of a month's mean, and its scatter as a share of a few days'
 _HOUR_NS = 3600 * NS_PER_S
 # How far the deck may be from the smoothed air, and how much further while the past is unknown.
 _DOUBT_C, _BLIND_DOUBT_C = 0.7, 4.0
@@ -24,6 +25,7 @@ class Weather:
     unseen: Floats  # the share of each that stands on hours without a reading
     changed_ns: int | None = None  # when the reading last did
     leap: float = 0.0  # how unlikely the reading's fastest change of the last weeks was, in nats
+    month: Floats = field(default_factory=lambda: np.zeros(4))  # running means of the reading and of `season_terms`
 
 
 def follow(weather: Weather | None, t_ns: int, air_c: float) -> Weather:
@@ -37,7 +39,9 @@ def follow(weather: Weather | None, t_ns: int, air_c: float) -> Weather:
     unseen = kept * weather.unseen + (1 - kept) * min(max((hours - 12) / 48, 0), 1)
     leap = min(((air_c - weather.air_c) / (_LEAP_C + _LEAP_C * math.sqrt(hours))) ** 2 / 2, _MOST_LEAP)
     leap = max(leap - _USUAL_LEAP, weather.leap * math.exp(-hours / _LEAP_H))
-    return Weather(t_ns, air_c, smoothed_c, unseen, weather.changed_ns if air_c == weather.air_c else t_ns, leap)
+    month = weather.month + min(hours, 12) / _MONTH_H * (np.array([air_c, *season_terms(t_ns)]) - weather.month)
+    changed_ns = weather.changed_ns if air_c == weather.air_c else t_ns
+    return Weather(t_ns, air_c, smoothed_c, unseen, changed_ns, leap, month)
 
 
 def fresh(weather: Weather | None, t_ns: int) -> Weather | None:
@@ -95,10 +99,16 @@ class Climate:
         """Minus the log likelihood of these temperatures of the slower lag at this time of year, less its least."""
         if self.season_c is None:
             return 0 * slow_c
-        deviations: Floats = (slow_c - self.season_c[:3] @ season_terms(np.array(t_ns))) / self.season_c[3]
+        deviations: Floats = (slow_c - self.season_c[:3] @ season_terms(t_ns)) / self.season_c[3]
         return deviations**2 / 2
 
+    def month_too_warm(self, weather: Weather) -> float:
+        """In standard deviations. Weather is seldom warm or cold for a month on end, and a wrong thermometer is."""
+        if self.season_c is None:
+            return 0.0
+        return float((weather.month[0] - self.season_c[:3] @ weather.month[1:]) / (_MONTH_SCATTER * self.season_c[3]))
 
-def season_terms(t_ns: Ints) -> Floats:
+
+def season_terms(t_ns: Ints | int) -> Floats:
     turn = 2 * np.pi * t_ns / (365.2425 * 24 * _HOUR_NS)
-    return np.array([np.ones_like(turn), np.cos(turn), np.sin(turn)])
+    return np.array([0 * turn + 1, np.cos(turn), np.sin(turn)])

@@ -17,6 +17,7 @@ _MASS_SHIFT, _MASS_DEVIATION = -0.015, 0.02  # of all log frequencies
 _UNEVEN_MASS = 0.1  # of its shift, by which each frequency may differ
 _DEVIATIONS = {"modes": 0.007, "shapes": 0.015, "rotation": 0.02, "tilt": 1.0, "lean": 1.0}
 _USUAL_ERRORS = 3.0  # for any other sense
+_DRAW_DAYS, _SETTLING_DAYS = 20.0, 100.0  # that give one draw of the slow wander, and over which a step is settled
 _BEGUN_WITHIN_NS = 7 * DAY_NS  # of their end: a change that began later is not theirs
 
 
@@ -28,6 +29,8 @@ class Works:
     earlier: Floats | None = None  # the sum of the finished steps, and its variances
     latest: WorksStep | None = None
     end_ns: int | None = None  # of `name`, as it was declared when `seen` began
+    settled_days: float = 0.0  # since the last step was finished
+    settled_shift: float = 0.0  # of all log frequencies, by which it has since been corrected
 
     def current(self, periods: dict[str, tuple[int, int]], t_ns: int, alarmed_ns: int | None) -> str | None:
         """The works that may explain this segment. They never explain an alarm that began outside their time."""
@@ -44,11 +47,13 @@ class Works:
     def allow(self, residual: Residual, healthy: Healthy) -> None:
         """Takes the steps off a residual, in place, and adds what is not known of them to its context."""
         (lasting, _, doubt, more_wander), stack = healthy.parts(residual.context), healthy.stack
-        for step in self.earlier, self.step(healthy) if self.name and not self.rough else None:
+        latest = self.step(healthy) if self.name and not self.rough else None
+        for step, days in (self.earlier, self.settled_days), (latest, 0.0):
             if step is not None:
                 residual.values[:] -= step[0]
                 lasting += step[1]
-                more_wander += 1  # a step holds the wander of the days in which it was learned
+                # A step holds the wander of the days in which it was learned.
+                more_wander += 0.5 + 0.5 * _DRAW_DAYS / (_DRAW_DAYS + days)
         if self.rough:
             residual.values[stack.at["modes"]] -= _MASS_SHIFT
             doubt[-1, -1] += _MASS_DEVIATION**2
@@ -88,9 +93,24 @@ class Works:
         if len(self.seen) == STEP_SEGMENTS:
             self.finish(healthy)
 
+    def settle(self, shifts: Floats, days: float, healthy: Healthy) -> None:
+        """Averages that wander out of a finished step, but only in all frequencies alike and within its own size.
+
+        `shifts` are the recent mean residuals, and `days` have passed since the segment before.
+        """
+        if self.earlier is None or self.name or self.settled_days >= _SETTLING_DAYS or not len(healthy.steady_modes):
+            return
+        self.settled_days += (days := min(days, 1))
+        most = 2 * np.sqrt(np.mean(healthy.steady_wander))
+        shift = np.median(shifts[healthy.steady_modes]) * days / (_DRAW_DAYS + self.settled_days)
+        shift = np.clip(self.settled_shift + shift, -most, most) - self.settled_shift
+        self.earlier[0, healthy.steady_modes] += shift
+        self.settled_shift += float(shift)
+
     def finish(self, healthy: Healthy) -> None:
         if self.name and not self.rough:
             self.earlier = self.step(healthy) + (0 if self.earlier is None else self.earlier)
+            self.settled_days = self.settled_shift = 0.0
         self.done, self.name, self.seen = [*self.done, *filter(None, [self.name])], None, []
 
 

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from edge_agent.pipeline.detection.weather import Climate, follow, season_terms
 from edge_agent.pipeline.events import Acknowledge, DeclareWorks, Silence
 from edge_agent.pipeline.period import Period
 from edge_agent.pipeline.pipeline import Pipeline
@@ -116,6 +117,45 @@ def test_a_crack_that_grows_calls_again_with_its_size_and_one_that_stands_does_n
     assert {(alarm.event, alarm.alarm_id) for alarm in healed} == {("cleared", one.alarm_id) for one in (raised, again)}
 
 
+@pytest.mark.parametrize(("fall_percent", "after"), [(1.1, "watch"), (4, "normal")])
+def test_a_small_change_that_fades_is_watched_for_a_fortnight_and_a_large_one_that_goes_is_gone(fall_percent, after):
+    takes = [*days(0, 2), *stretched(days(2, 4), -fall_percent), *days(6, 4)]
+    later = [replace(take, t_ns=take.t_ns + 14 * DAY_NS) for take in days(10, 1)]
+    results, _ = tell([*takes, *later])
+    assert [results[at].state for at in (35, 59)] == ["alarm", after]
+    assert results[-1].state in ("normal", "outside_baseline")
+
+
+def test_a_step_that_was_learned_on_a_swing_of_the_wander_settles():
+    def shift_percent(results):
+        return np.median([mode.shift_percent for result in results for mode in result.modes if mode.shift_percent])
+
+    # The works lower the frequencies by 2 %, and in the days after them the wander hides a quarter of that.
+    learning, one_day = days(3, 5), days(0, 1)
+    later = [replace(take, t_ns=take.t_ns + (9 + day) * DAY_NS) for day in range(20) for take in one_day]
+    results, alarms = tell([*days(0, 2), *stretched(learning, -1.5), *stretched(later, -2)], WORKS)
+    assert (
+        not alarms
+        and shift_percent(results[54:60]) < -0.25
+        and shift_percent(results[-6:]) > 0.75 * shift_percent(results[54:60])
+    )
+
+
+def test_a_thermometer_that_has_read_high_for_weeks_is_suspect_and_a_warm_spell_is_not():
+    season_c = np.array([10, -8, -3, 3.0])
+    climate = Climate((1, 3), None, 1.0, np.zeros(2), np.zeros(2), np.zeros(2), np.zeros((2, 2)), season_c)
+
+    def deviations(days_high):
+        weather = None
+        for t_ns in range(19_000 * DAY_NS, 19_060 * DAY_NS, DAY_NS // 4):
+            high = t_ns >= (19_060 - days_high) * DAY_NS
+            weather = follow(weather, t_ns, season_c[:3] @ season_terms(t_ns) + 8 * high)
+        return climate.month_too_warm(weather)
+
+    assert deviations(0) == pytest.approx(0, abs=1e-6)
+    assert deviations(4) < 1 and deviations(50) > 4
+
+
 def test_a_second_kind_of_change_calls_again():
     _, (crack, lean) = tell([*days(0, 2), *days(2, 2, 0.6), *turned(days(4, 1, 0.6), [NORTH, SOUTH], [5, 0, 0])])
     assert (lean.cause, lean.follows) == ("change", crack.alarm_id)
@@ -182,18 +222,21 @@ def test_an_upgrade_does_not_end_an_alarm_on_tilt():
     assert ({result.state for result in results}, alarms) == ({"alarm"}, [])
 
 
-def test_a_gauge_that_moves_by_its_last_digit_is_no_change_and_one_that_opens_is_named():
+@pytest.mark.parametrize(("at_times_mm", "opened_mm"), [(0.31, 0.5), (0.3, 1.5)], ids=["flickering", "constant"])
+def test_a_gauge_that_moves_by_its_last_digit_is_no_change_and_one_that_opens_is_named(at_times_mm, opened_mm):
     site = msgspec.structs.replace(SITE, slow={"crack": SlowChannel(role="watched")})
 
     def events(takes, readings_mm):
         pairs = zip(takes, readings_mm, strict=True)
         return [[SlowReading("crack", take.t_ns, mm), *take.events(), Silence()] for take, mm in pairs]
 
-    baseline = events(passages(6 * DAYS, day=0)[-72:], [0.31 if at % 12 == 5 else 0.3 for at in range(72)])
+    baseline = events(passages(6 * DAYS, day=0)[-72:], [at_times_mm if at % 12 == 5 else 0.3 for at in range(72)])
     trained = train(site, lambda: baseline, max_iterations=1).model
-    results, (alarm,) = split(replay(site, events(days(0, 3), [0.31] * 14 + [0.5] * 4), trained))
+    results, (alarm,) = split(replay(site, events(days(0, 3), [0.31] * 14 + [opened_mm] * 4), trained))
     assert {result.state for result in results[:14]} == {"normal"}
-    assert alarm.explanation.summary.startswith("The response has changed: crack reads 0.5, unlike the baseline")
+    assert alarm.explanation.summary.startswith(
+        f"The response has changed: crack reads {opened_mm}, unlike the baseline"
+    )
 
 
 def test_works_that_stiffen_the_bridge_do_not_fit_added_mass():

@@ -46,7 +46,7 @@ def stretched(takes, percent):
     """Every frequency moves by this much."""
 
     def stretch(samples):
-        moved = signal.resample_poly(samples, 100, 100 + percent, axis=0, padtype="mean")
+        moved = signal.resample_poly(samples, 1000, round(1000 + 10 * percent), axis=0, padtype="mean")
         rest = np.random.default_rng(0).normal(samples[:256].mean(axis=0), 0.0014, samples.shape)
         return np.concatenate([moved, rest]).astype(np.float32)[: max(len(moved), len(samples))]
 
