@@ -7,7 +7,7 @@ import numpy as np
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import DAY_NS
 
-_WINDOWS = [0, 0, 1, 2, 2]  # the old one that stands in for each of today's
+_WINDOWS = [0, 0, 1, 2, 2, 2]  # the old one that stands in for each of today's
 _CAUTION = 0.7  # its scales were for distances that knew how the modes' shapes go together
 
 

@@ -37,7 +37,7 @@ _LEAST_PRESENCE = 0.3
 _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
 _MOST_ROTATION_ERROR = 0.1
 _STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
-_LEAST_NARROWING, _LEAST_SPREAD, _SCALED_SEGMENTS = 0.3, np.array([[1.5], [1.5], [1], [0.8], [0.5]]), 400
+_LEAST_NARROWING, _LEAST_SPREAD, _SCALED_SEGMENTS = 0.3, np.array([[1.5], [1.5], [1], [0.9], [0.8], [0.5]]), 400
 _CHANCE_PEAK = 4.0  # of a stretch, once the wander that a short baseline did not show has come
 # Of the Gumbel law. A chi-square's is 2, but a year gives only some 25 draws of the wander from which to know its size.
 _LEAST_TAIL = 3.2

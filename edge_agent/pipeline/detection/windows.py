@@ -6,7 +6,7 @@ import numpy as np
 
 from firmware_bridge.samples import NS_PER_S, Floats, Ints
 
-WINDOWS = 1, 2, 4, 16  # segments. On a line that gives more than these in a day, the day is one more window
+WINDOWS = 1, 2, 4, 8, 16  # segments. On a line that gives more than these in a day, the day is one more window
 _DAY_PARTS, _PART_NS = 8, 3 * 3600 * NS_PER_S
 _USUAL_SQUARE = 3.0  # of a feature about the median, in variances: beyond it the whole segment is odd
 _FREEDOM = 6.0  # of the t law by which a segment that is far from its window's median loses weight
