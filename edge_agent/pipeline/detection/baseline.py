@@ -35,8 +35,8 @@ class Calibration:
         return math.sqrt(self.location + self.scale * math.log1p(self.stretches_per_year / false_per_year))
 
     def watch(self, false_per_year: float) -> float:
-        """Where about one stretch in six reaches."""
-        return min(math.sqrt(self.location + 1.85 * self.scale), 0.9 * self.alarm(false_per_year))
+        """Where about one stretch in ten reaches."""
+        return min(math.sqrt(self.location + 2.25 * self.scale), 0.9 * self.alarm(false_per_year))
 
 
 @dataclass(frozen=True)
