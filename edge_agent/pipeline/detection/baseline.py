@@ -14,6 +14,7 @@ from firmware_bridge.samples import Floats, Ints
 
 # A year's wander of all frequencies together (half as much again with no thermometer), of each, and of a ratio.
 _TOGETHER, _EACH, _RATIO = 0.005, 0.0012, 0.002
+_SLOWEST = 0.0015  # of all frequencies together, over months. Even a year's fit takes that for the seasons
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,9 @@ def unseen_wander(sense: Sense, scatter: Scatter, senses: Senses, conditions: Co
         unseen = together**2 + np.diag(np.where(senses.modes.foldable[senses.modes.tracked], together, _EACH) ** 2)
     else:
         unseen = scatter.usual_noise + (_RATIO * (sense in senses.ratios())) ** 2 * np.eye(len(scatter.wander))
+    slowest = _SLOWEST**2 * (sense == "modes")
     wander, daily = (
-        shown if shown is None else (1 + 2 * shortness) * shown + shortness**2 * unseen
+        shown if shown is None else (1 + 2 * shortness) * shown + shortness**2 * unseen + slowest
         for shown in (scatter.wander, scatter.daily_wander)
     )
     assert wander is not None

@@ -112,10 +112,10 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
     if senses.modes and len(layout.nodes) == 1:
         alike = stack.vector({"modes": np.ones((1, len(senses.modes.tracked_hz)))})
         yield Row("clock", 2, 0.002 * alike)  # its rate is measured from its time stamps, so little is left
-    # Near half the rate, aliases crowd the modes, and one may be taken for another for days.
+    # A neighbour's pole may be taken for a mode for days. Damage raises no higher mode alone, but an alias may fall.
     if senses.modes and not (foldable := senses.modes.foldable[senses.modes.tracked]).all():
-        for alone in np.eye(len(foldable))[foldable]:
-            yield Row("mispaired", 4, stack.vector({"modes": 0.08 * alone[None]}))
+        for alone, either_way in zip(stack.vector({"modes": np.eye(len(foldable))})[1:], foldable[1:], strict=True):
+            yield Row("mispaired", 4, (0.08 if either_way else 0.015) * alone[None], 0.04 * alone * (not either_way))
     for number, (node, columns) in enumerate(layout.nodes.items()):
         whole = misread.gain(channels[columns].sum(axis=0))
         parts = [(None, whole)] if len(columns) > 1 else []
@@ -175,12 +175,13 @@ def thermometer_rows(
         return
     true_c, terms = conditions.every_weather
     unusual = climate.unusual(true_c, now.t_ns) if now else 0 * true_c
-    prices = unusual + np.logaddexp.reduce(-unusual) + 6
+    prices, errors_c = unusual + np.logaddexp.reduce(-unusual) + 6, 0 * true_c
     if now and (weather := now.weather):
         read_c = float(weather.smoothed_c[climate.lags[1]])
+        errors_c = true_c - read_c
         # It is sooner a little wrong than far, and the sun or a cabinet makes it read high.
-        prices += np.minimum(((true_c - read_c) / 6) ** 2 / 2, 3) - 2 * (true_c < read_c)
-        # An error that stands makes no step, unless frost comes or goes.
+        prices += np.minimum(((true_c - read_c) / 6) ** 2 / 2, 3) - (2 if step else 4) * (true_c < read_c)
+        # An error that stands makes no step, unless frost comes or goes. So a seized bearing still shows as one.
         if step:
             mild = np.minimum(true_c, read_c) > (-np.inf if climate.frost_c is None else climate.frost_c + 4)
             prices += 10 * mild
@@ -191,9 +192,10 @@ def thermometer_rows(
     thermal = terms.shape[2]
     moves = (terms - read[:thermal]) @ slopes[:thermal]
     for at in np.argsort(prices)[:10]:
-        mean, *others = moves[at]
-        directions = np.array([*(other - mean for other in others), 0.15 * mean, 8 * tilt_per_c])
-        yield Row("thermometer", prices[at], directions, mean)
+        mean, others = moves[at, 0], moves[at, 1:]
+        # The nodes' offsets show all of a new error, and none of one that their reference has taken up.
+        tilts, doubt = errors_c[at] / 2 * tilt_per_c, np.hypot(errors_c[at] / 2.5, 2) * tilt_per_c
+        yield Row("thermometer", prices[at], np.array([*(others - mean), 0.15 * mean, doubt]), mean + tilts)
 
 
 class _Misreading:

@@ -113,6 +113,7 @@ class Likelihood:
         best = float(_widened(weighed.squares[window], freedom, self._traffic).sum())
         sound, changed, accounts = [best], [best + float(own.total[window])], [own.by_sense[window]]
         rivals, paid, prices, strengths = list[Rival](), 0.0, table.prices.copy(), own.strengths[window]
+        most = own.total[window]
         whitenings: list[tuple[Floats, Floats]] = []  # one for each rival that is taken as given
         while count and len(rivals) < _MOST_RIVALS:
             left = residual - means
@@ -136,7 +137,9 @@ class Likelihood:
             along = self.along(probes).reshape(len(top), 1 + MOST_DIRECTIONS, -1)
             weakened = strengths - np.sum(along[:, 1:] ** 2, axis=1)
             odds = self._odds(squares[top], freedom, along[:, 0], weakened, self._spreads[window])
-            changed += (fits[top] + odds.total).tolist()
+            # The limits were set on the healthy law alone, so a rival may lower the odds and never raise them.
+            totals = np.minimum(odds.total, most)
+            changed += (fits[top] + totals).tolist()
             accounts += list(odds.by_sense)
             fits[table.bridge] = -np.inf
             sound += fits[top].tolist()
@@ -144,7 +147,7 @@ class Likelihood:
                 break
             at = int(top[number := fits[top].argmax()])
             rivals.append(Rival(table.rows[at], amounts[at, :, 0], float(fits[at]) - best))
-            best, paid, strengths = float(fits[at]), float(costs[at]), weakened[number]
+            best, paid, strengths, most = float(fits[at]), float(costs[at]), weakened[number], totals[number]
             prices[table.means.any(axis=1) & table.means[at].any()] = np.inf  # two means would add up
             # Whiten again, for a covariance that includes this row: (I + D'D) to the power -1/2.
             residual -= means[at]
@@ -152,7 +155,6 @@ class Likelihood:
             axes = turn.T @ directions[at]
             whitenings.append((axes, axes / (gains + np.sqrt(gains))[:, None]))
             white -= white @ axes.T @ whitenings[-1][1]
-        # The limits were set on the healthy law alone, so a rival may lower the odds and never raise them.
         odds_for_change = min(np.logaddexp.reduce(changed) - np.logaddexp.reduce(sound), own.total[window])
         return Explained(max(float(odds_for_change), 0.0), accounts[int(np.argmax(changed))], tuple(rivals))
 

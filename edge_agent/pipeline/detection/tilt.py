@@ -15,7 +15,7 @@ from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 
 _FOLLOW_DAYS, _LEARN_DAYS = 4.0, 60.0  # memories of the reference, and of its slope and scatter
-_MOST_HELD_DAYS = 20.0
+_JUDGING_DAYS, _MOST_HELD_DAYS = 2.0, 20.0
 _FAR = 16.0  # as a chi-square
 _LEAST_MRAD = 0.08
 _PER_C_MRAD = 0.5  # what temperature may do to an axis before that has been learnt
@@ -65,6 +65,7 @@ class Gravity:
     unwatched: Floats = field(
         default_factory=lambda: np.zeros(1)
     )  # days of a pause that the reference has yet to make up
+    resumed_day: float = 0.0  # when that pause ended
 
     @classmethod
     def unknown(cls, channels: int) -> "Gravity":
@@ -148,7 +149,9 @@ class Gravity:
         gap, warming, miss, error, slope, _ = tilt.compared
         # After a pause every reference would leap to the first reading, before the rule has had time to judge it.
         pause = np.where(np.isfinite(miss), np.maximum(gap - 1, 0), 0) + self.unwatched
-        held = (tilt.far & standing) | ((pause > 1) & (tilt.far.any() & (standing | (gap > 1))))
+        self.resumed_day = self.resumed_day if self.unwatched.any() else t_ns / DAY_NS
+        doubtful = t_ns / DAY_NS - self.resumed_day < _JUDGING_DAYS and np.nansum((miss / error) ** 2 - 1) > 0
+        held = (tilt.far & standing) | ((pause > 1) & (doubtful or (tilt.far.any() and standing)))
         self.last_day = np.where(np.isfinite(rest_m_s2), t_ns / DAY_NS, self.last_day)
         taken = np.isfinite(miss) & ~held
         ages = held & (~tilt.far | ((pause < _MOST_HELD_DAYS) & (not alarm)))  # the offsets drift on meanwhile
