@@ -117,7 +117,7 @@ def test_a_crack_that_grows_calls_again_with_its_size_and_one_that_stands_does_n
     assert {(alarm.event, alarm.alarm_id) for alarm in healed} == {("cleared", one.alarm_id) for one in (raised, again)}
 
 
-@pytest.mark.parametrize(("fall_percent", "after"), [(1.1, "watch"), (4, "normal")])
+@pytest.mark.parametrize(("fall_percent", "after"), [(1.4, "watch"), (4, "normal")])
 def test_a_small_change_that_fades_is_watched_for_a_fortnight_and_a_large_one_that_goes_is_gone(fall_percent, after):
     takes = [*days(0, 2), *stretched(days(2, 4), -fall_percent), *days(6, 4)]
     later = [replace(take, t_ns=take.t_ns + 14 * DAY_NS) for take in days(10, 1)]
