@@ -75,7 +75,8 @@ def best_further_node(site: Monitoring, model: Model) -> NodePlace | None:
 def _decks(site: Monitoring, model: Model) -> Iterator[tuple[Detector, Signatures]]:
     for name, group in model.groups.items():
         layout = Layout.of(site, name)
-        for deck in signatures_of(site, layout, group.baseline.senses, group.sensors.mean):
+        beams = group.baseline.beams.fitting(site, layout, group.baseline.senses.modes, group.sensors.mean)
+        for deck in signatures_of(beams.best, layout, group.baseline.senses):
             if len(deck.deck.modes):
                 yield detector_for(site, layout, group), deck
 

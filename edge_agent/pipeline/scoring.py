@@ -12,7 +12,7 @@ from edge_agent.pipeline.acquisition.segments import Segment
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Circumstances
 from edge_agent.pipeline.detection.detector import Detector, Finding, History, Verdict
-from edge_agent.pipeline.detection.location.places import Locator, beams_to_try, means_of
+from edge_agent.pipeline.detection.location.places import Locator, means_of
 from edge_agent.pipeline.detection.location.signatures import signatures_of
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.detection.weather import Weather, follow, fresh
@@ -229,9 +229,9 @@ class Scorer:
         """Made when it is first needed, which on most bridges is seldom."""
         if not (group := self._group):
             return None
-        site, senses = self._site, group.baseline.senses
-        decks = signatures_of(site, self._layout, senses, group.sensors.mean, beams_to_try(site, senses))
-        return Locator(decks) if decks else None
+        senses = group.baseline.senses
+        decks = group.baseline.beams.fitting(self._site, self._layout, senses.modes, group.sensors.mean).decks
+        return Locator(signatures_of(decks, self._layout, senses)) if decks else None
 
 
 def detector_for(site: Monitoring, layout: Layout, group: GroupModel | None) -> Detector:

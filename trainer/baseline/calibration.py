@@ -11,6 +11,7 @@ from edge_agent.pipeline.detection.conditions import DAY_NS, Circumstances, Cond
 from edge_agent.pipeline.detection.expectation import Scatter
 from edge_agent.pipeline.detection.healthy import Healthy
 from edge_agent.pipeline.detection.likelihood import chi_square_limit
+from edge_agent.pipeline.detection.location.decks import Beams
 from edge_agent.pipeline.detection.location.signatures import signatures_of
 from edge_agent.pipeline.detection.location.trials import placed_directions
 from edge_agent.pipeline.detection.rule import Rule, Setting
@@ -91,9 +92,10 @@ def fit_baseline(
     longest = _longest_runs(np.isnan(readings["modes"].values)) if senses.modes else np.zeros(0)
     longest = np.maximum(longest, _UNSEEN_MISSES * conditions.coverage.shortness)
     days, everything = times_ns / DAY_NS, np.ones(len(terms), bool)
-    placed = placed_directions(signatures_of(site, layout, senses, gravity_m_s2)) if senses.modes else {}
+    beams = Beams().fitting(site, layout, senses.modes, gravity_m_s2) if senses.modes else Beams()
+    placed = placed_directions(signatures_of(beams.best, layout, senses))
     baseline = _fit(
-        Baseline(senses, conditions, longest_misses=longest, placed=placed, steps=steps),
+        Baseline(senses, conditions, longest_misses=longest, placed=placed, steps=steps, beams=beams),
         readings,
         terms,
         days,

@@ -7,6 +7,7 @@ import numpy as np
 
 from edge_agent.pipeline.detection.conditions import Conditions
 from edge_agent.pipeline.detection.expectation import Expectation, Scatter
+from edge_agent.pipeline.detection.location.decks import Beams
 from edge_agent.pipeline.detection.tilt import Gravity
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
@@ -64,6 +65,7 @@ class Baseline:
     # What a change at each place of the beam does, by sense: places by features. Empty without the bridge's geometry.
     placed: dict[Sense, Floats] = field(default_factory=dict)
     steps: tuple[Step, ...] = ()
+    beams: Beams = field(default_factory=Beams)
 
     def ratios(self) -> dict[Sense, tuple[Floats, Ints]]:
         """As `Senses.ratios`, with the shapes that the baseline's segments gave."""

@@ -1,7 +1,9 @@
 """The decks that one group's nodes stand on, each with a beam fitted to the baseline."""
 
+import math
 from dataclasses import astuple, dataclass, replace
 
+import msgspec
 import numpy as np
 
 from edge_agent.pipeline.detection.location.beam import ACROSS, ALONG, UP, Beam, Probes
@@ -13,6 +15,7 @@ from edge_agent.pipeline.settings import Monitoring, Structure
 from firmware_bridge.samples import GRAVITY_M_S2, Floats, Ints
 
 MOST_SPANS = 8  # in one beam: the cost of fitting grows with the fourth power
+_BEAMS, _MOST_BEAMS = 24, 12  # the first is over the number of modes and of spans
 _ELEMENTS_PER_SPAN = 4  # enough for a span's first three modes of each kind
 
 
@@ -23,6 +26,28 @@ class Deck:
     columns: Ints  # of the group's channels, by probe
     modes: Ints  # the tracked modes that the beam has, in the order of `fit.partners`
     fit: Fit
+
+
+@dataclass(frozen=True)
+class Beams:
+    """Few modes leave much of a beam open, and that decides where a gross change seems to be, so there are several."""
+
+    geometry: str = ""  # that they were fitted for: the site file's may be corrected after training
+    decks: tuple[Deck, ...] = ()
+    per_deck: int = 1
+
+    @property
+    def best(self) -> tuple[Deck, ...]:
+        return self.decks[:: self.per_deck]
+
+    def fitting(self, site: Monitoring, layout: Layout, modes: ModeSet | None, mean_m_s2: Floats) -> "Beams":
+        """These, if they are of the site's geometry, and otherwise new ones."""
+        nodes = {name: (site.nodes[name].at_m, site.nodes[name].across_m) for name in layout.nodes}
+        if (geometry := msgspec.json.encode([site.structure, nodes]).decode()) == self.geometry:
+            return self
+        known = len(modes.tracked_hz) * len(site.structure.spans_m) if modes and site.structure else 0
+        count = min(math.ceil(_BEAMS / known), _MOST_BEAMS) if known else 1
+        return Beams(geometry, tuple(fit_decks(site, layout, modes, mean_m_s2, count)), count)
 
 
 def fit_decks(site: Monitoring, layout: Layout, modes: ModeSet | None, mean_m_s2: Floats, beams: int = 1) -> list[Deck]:

@@ -18,22 +18,22 @@ from edge_agent.pipeline.detection.location.trials import trials_of
 from edge_agent.pipeline.detection.rule import Judgement
 from edge_agent.pipeline.detection.stack import Stack
 from edge_agent.pipeline.features.reading import Sense
-from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.messages import Place, PlaceKind
-from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Bools, Floats, Ints
 
 _KIND_CHANCES: dict[PlaceKind, float] = {"stiffness": 0.5, "support": 0.25, "bearing": 0.25}
 # The beam's error, as a share of the measured change: of a feature, and of those that it goes with.
 _MODEL_ERROR = 0.07
-_BEAMS = 24  # for one span with one mode
 _SIZE_ERROR = 0.25  # between the sizes that are tried
 _LOSS_ERROR, _SIZED_TRIALS = 0.2, 200  # of the log flexibility that a beam gives
 _QUANTILES = np.array([NormalDist().inv_cdf((step + 0.5) / 31) for step in range(31)])
 _FADED_TILT = 2.0  # times its error: the reference takes up a tilt of a few standard deviations
-_STRAY_MODE = 40.0  # as a chi-square, the price of supposing that one mode was taken for another pole
-_LEAST_GAIN = 6.0  # as a chi-square, by which a change must fit better than none
-_MOST_MISFIT = 1.5  # times what chance gives: beyond it, nothing fits
+_TAILS, _REWEIGHTINGS = 4.0, 3  # Student's degrees of freedom, and the steps that fit a size under them
+_LEAST_GAIN = 8.0  # in -2 log likelihood, by which a change must fit better than none
+_MOST_MISFIT = 1.5  # times what chance gives: beyond it, the tilt or a part of the vibration does not fit
+# Costs are divided by a doubt. The healthy covariance is wide, to prevent false alarms, so a faint change is placed
+# better than it says. The beam errs alike in many features, so a plain one, of this gain or more, is placed worse.
+_LEAST_DOUBT, _PLAIN_GAIN = 0.7, 40.0
 _HELD = 0.9  # of the probability
 _ALIKE = 0.8  # a place this nearly as likely as the last one taken, such as its mirror image, is taken too
 _WIDEST = 0.5  # of the modelled length: places that cover more tell nothing
@@ -65,12 +65,12 @@ def means_of(stack: Stack, judgement: Judgement) -> dict[Sense, Mean]:
 
 @dataclass(frozen=True)
 class _Misfit:
-    """Of some senses. Both arrays are by trial."""
+    """Of some senses. The arrays are by trial."""
 
-    squares: Floats
+    squares: Floats  # as a chi-square, or what stands for it under Student's tails
     costs: Floats  # -2 log likelihood
     unchanged: float  # the squares if nothing had changed
-    freedom: int
+    fits: Bools
     sizes: Floats | None = None  # the factor on each trial's size that fits best, and its standard error
 
 
@@ -111,11 +111,9 @@ class Locator:
         costs = np.sum([misfit.costs for misfit in misfits], axis=0)
         best = costs.argmin()
         gain = sum(misfit.unchanged - misfit.squares[best] for misfit in misfits)
-        if gain < _LEAST_GAIN or any(
-            misfit.squares[best] > _MOST_MISFIT * chi_square_limit(misfit.freedom) for misfit in misfits
-        ):
+        if gain < _LEAST_GAIN or not all(misfit.fits[best] for misfit in misfits):
             return ()
-        by_trial = self._chances * np.exp((costs[best] - costs) / 2)
+        by_trial = self._chances * np.exp((costs[best] - costs) / (2 * math.hypot(_LEAST_DOUBT, gain / _PLAIN_GAIN)))
         chances = np.bincount(self._place_of, by_trial)
         ranked = np.sort(chances)[::-1]
         least = ranked[np.searchsorted(np.cumsum(ranked), _HELD * chances.sum())]
@@ -145,32 +143,38 @@ class Locator:
         return replace(place, loss_percent=round(middle), loss_range_percent=(math.floor(low), math.ceil(high)))
 
     def _of_vibration(self, means: dict[Sense, Mean]) -> _Misfit:
-        whitening, modes = [], []
-        for sense, mean in means.items():
-            features = np.flatnonzero(mean.measured)
-            mode_of = {"modes": features, "shapes": features // self._channels}.get(sense, np.full(len(features), -1))
-            errors = _model_errors(mean.values, mode_of if sense == "shapes" else 0 * features)
-            if sense == "shapes":
-                errors *= np.sqrt(1 + self._orders[mode_of])
-            whitening.append(np.linalg.inv(np.linalg.cholesky(mean.covariance + np.diag(errors**2))).T)
-            modes.append(mode_of)
-        whiten, mode_of = _block_diagonal(whitening), np.concatenate(modes)
-        values = np.concatenate([mean.values for mean in means.values()]) @ whiten
-        moves = np.hstack([self._changes[sense][:, mean.measured] for sense, mean in means.items()])
-        moves, values = moves @ whiten.astype(np.float32), values.astype(np.float32)
-        whole = float(values @ values), (moves @ values).astype(float), np.vecdot(moves, moves).astype(float)
-        (squares, costs), unchanged = _sized(*whole), whole[0]
-        # Leaving a mode out is the same as letting its features take any value.
-        for mode in sorted(set(mode_of[mode_of >= 0])):
-            free = np.linalg.qr(whiten[mode_of == mode].T).Q.astype(np.float32)
-            part, parts, price = values @ free, moves @ free, _STRAY_MODE + free.shape[1]
-            left = whole[0] - float(part @ part), whole[1] - parts @ part, whole[2] - np.vecdot(parts, parts)
-            squares_left, costs_left = _sized(*left)
-            squares = np.where(costs_left + price < costs, squares_left + free.shape[1], squares)
-            costs, unchanged = np.minimum(costs, costs_left + price), min(unchanged, left[0] + price)
-        precision = whole[2] + _SIZE_ERROR**-2
-        sizes = np.array([(whole[1] + _SIZE_ERROR**-2) / precision, precision**-0.5])
-        return _Misfit(squares, costs, float(unchanged), len(values), sizes)
+        """Each frequency, each shape and the rotation is a part with Student's tails, so a wrong one counts little."""
+        by_sense = [self._inner_products(sense, mean) for sense, mean in means.items()]
+        counts, measured, products, modelled = (np.vstack(each) for each in zip(*by_sense, strict=True))
+        squares = np.maximum(measured - 2 * products + modelled, 0)  # rounding can take it below
+        for _ in range(_REWEIGHTINGS):
+            weights = (_TAILS + counts) / (_TAILS + squares)
+            precision = np.sum(weights * modelled, axis=0) + _SIZE_ERROR**-2
+            size = (np.sum(weights * products, axis=0) + _SIZE_ERROR**-2) / precision
+            squares = np.maximum(measured - size * (2 * products - size * modelled), 0)
+        misfit = (_student(squares, counts) + ((size - 1) / _SIZE_ERROR) ** 2).astype(float)
+        costs, unchanged = misfit + np.log(precision * _SIZE_ERROR**2), float(_student(measured, counts)[0])
+        # A place and a size can be found for any two parts. Of the others, half may have been misread.
+        strays = np.count_nonzero(squares > _MOST_MISFIT * chi_square_limit(counts), axis=0)
+        fits = 2 * strays <= max(len(counts) - 2, 0)
+        return _Misfit(misfit, costs, unchanged, fits, np.array([size, precision**-0.5]))
+
+    def _inner_products(self, sense: Sense, mean: Mean) -> tuple[Floats, Floats, Floats, Floats]:
+        """Parts by 1 or by trials: the number of features, and whitened measured^2, measured x trial and trial^2."""
+        features = np.flatnonzero(mean.measured)
+        parts = {"modes": features, "shapes": features // self._channels}.get(sense, 0 * features)
+        errors = _model_errors(mean.values, parts if sense == "shapes" else 0 * features)
+        if sense == "shapes":
+            errors *= np.sqrt(1 + self._orders[parts])
+        # Of all whitenings, the symmetric one mixes the parts least.
+        variances, axes = np.linalg.eigh(mean.covariance + np.diag(errors**2))
+        whiten = axes / np.sqrt(variances) @ axes.T
+        members = (parts == np.flatnonzero(np.bincount(parts))[:, None]).astype(np.float32)
+        values = (mean.values @ whiten).astype(np.float32)
+        moves = whiten.astype(np.float32) @ self._changes[sense][:, features].T
+        products = members * values @ moves
+        moves *= moves
+        return members.sum(axis=1, keepdims=True), members @ values[:, None] ** 2, products, members @ moves
 
     def _of_tilt(self, mean: Mean) -> _Misfit:
         together = np.zeros(len(mean.values), int)
@@ -178,13 +182,8 @@ class Locator:
         values, patterns = mean.values / errors, self._changes["tilt"][:, :, mean.measured] / errors
         spread, pull = np.eye(2) + patterns @ patterns.swapaxes(1, 2), patterns @ values
         squares = values @ values - np.sum(pull * np.linalg.solve(spread, pull[:, :, None])[:, :, 0], axis=1)
-        return _Misfit(squares, squares + np.log(np.linalg.det(spread)), float(values @ values), len(values))
-
-
-def beams_to_try(site: Monitoring, senses: Senses) -> int:
-    """Few modes leave much of a beam open, and that decides where a gross change seems to be."""
-    modes, spans = len(senses.modes.tracked_hz) if senses.modes else 0, site.structure.spans_m if site.structure else ()
-    return math.ceil(_BEAMS / max(modes * len(spans), 1)) if modes else 1
+        fits = squares <= _MOST_MISFIT * chi_square_limit(len(values))
+        return _Misfit(squares, squares + np.log(np.linalg.det(spread)), float(values @ values), fits)
 
 
 def _narrowed(mean: Mean, modelled: Bools) -> Mean:
@@ -198,15 +197,10 @@ def _model_errors(values: Floats, sets: Ints) -> Floats:
     return errors
 
 
-def _sized(measured: float, products: Floats, modelled: Floats) -> tuple[Floats, Floats]:
-    """Squares and costs of trials whose size may be a little off, from the inner products of whitened changes."""
-    spread = 1 + _SIZE_ERROR**2 * modelled
-    squares = measured - 2 * products + modelled - _SIZE_ERROR**2 * (products - modelled) ** 2 / spread
-    return squares, squares + np.log(spread)
-
-
-def _block_diagonal(blocks: list[Floats]) -> Floats:
-    return np.block([[a if a is b else np.zeros((len(a), len(b))) for b in blocks] for a in blocks])
+def _student(squares: Floats, counts: Floats) -> Floats:
+    """By trial, -2 log likelihood of parts with these squared distances and numbers of features."""
+    costs: Floats = (_TAILS + counts[:, 0]) @ np.log1p(squares / _TAILS)
+    return costs
 
 
 def _joined(likely: list[tuple[Place, float]]) -> tuple[Place, ...]:

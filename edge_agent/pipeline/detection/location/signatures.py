@@ -4,23 +4,23 @@ Such a change alters a few springs, so Woodbury's identity gives the new flexibi
 that in the space of the lowest old ones, and one step of inverse iteration puts the kink into their shapes.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
 from edge_agent.pipeline.detection.location.beam import UP, Beam, Probes
-from edge_agent.pipeline.detection.location.decks import Deck, fit_decks
+from edge_agent.pipeline.detection.location.decks import Deck
 from edge_agent.pipeline.detection.location.updating import folded
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import GRAVITY_M_S2, Floats
 
 ELEMENTS_PER_SPAN = 20
 _OTHER_LOSS = 0.5  # a section loses this share as much in torsion and sway as in vertical bending
 _SPARE_MODES = 8
+_LEAST_COSINE = 0.3  # between a changed shape and the old one
 _LOAD_LENGTHS = 0.15, 0.25, 0.4, 0.7, 1.5  # standard deviations, in longest spans
 _LANES, _LANE_SPREADS = np.linspace(-0.8, 0.8, 33), (0, 0.2, 0.4, 0.7)  # in half widths
 _LEAST_ROTATION_MAC = 0.9
@@ -114,7 +114,10 @@ class Signatures:
         inverses, weights = np.take_along_axis(inverses, heirs, 1), np.take_along_axis(weights, heirs[:, None], 2)
         shapes = ((rows[:, :kept] * flexible - rows @ bent.T @ softening @ low) @ weights).swapaxes(1, 2)
         own, usual = shapes[:, :, : len(deck.columns)], modes.shapes[modes.tracked][deck.modes][:, deck.columns]
-        scales = np.sum(own[0] * usual, axis=1) / np.sum(own * own[0], axis=2)
+        # A shape that has turned nearly at right angles to the old one would have no bound at this scale.
+        along, lengths = np.sum(own * own[0], axis=2), np.linalg.norm(own, axis=2)
+        along = np.copysign(np.maximum(np.abs(along), _LEAST_COSINE * lengths * lengths[0]), along)
+        scales = np.sum(own[0] * usual, axis=1) / along
         return 1 / np.sqrt(inverses.clip(1e-12)) / (2 * np.pi), shapes * scales[:, :, None]
 
     def sag(self, springs: Springs, gains: Floats) -> Floats:
@@ -157,22 +160,19 @@ class Signatures:
         if (usual := self._usual_rotation) @ usual < _LEAST_ROTATION_MAC:
             return None
         best, found, beam = _LEAST_ROTATION_MAC, None, self.beam
+        lanes = (_LANES[:, None, None] + np.outer(_LANE_SPREADS, [-1, 1])).reshape(-1, 2)
+        # A load in lane y tilts by centre + y edge, so products of its tilts are sums of four, with these weights.
+        weights = np.sum(lanes[:, :, None] ** [0, 1, 1, 2], axis=1)
         for length_m in np.array(_LOAD_LENGTHS) * beam.longest_m:
             centres_m = np.arange(beam.supports_m[0] - length_m, beam.supports_m[-1] + length_m, length_m / 2)
             centre, edge = np.exp(-0.5 * ((centres_m[:, None] - self.middles_m) / length_m) ** 2) @ self._line_loads
             tilts = np.array([centre, edge]) @ (self._slope / self._squares).T
-            for lane, spread in product(_LANES, _LANE_SPREADS):
-                lanes = np.array([[1, lane - spread], [1, lane + spread]])
-                both = np.tensordot(lanes, tilts, 1).reshape(-1, len(usual))
-                shares = both.T @ (both @ usual)
-                if (mac := (shares @ usual) ** 2 / (shares @ shares + 1e-300) / (usual @ usual)) > best:
-                    best, found = mac, np.vstack([centre + at * edge for _, at in lanes]).T
+            shares = weights @ np.einsum("atp,bt->abp", tilts, tilts @ usual).reshape(4, -1)
+            macs = (shares @ usual) ** 2 / (np.vecdot(shares, shares) + 1e-300) / (usual @ usual)
+            if macs.max() > best:
+                best, found = macs.max(), np.vstack([centre + at * edge for at in lanes[macs.argmax()]]).T
         return found
 
 
-def signatures_of(
-    site: Monitoring, layout: Layout, senses: Senses, gravity_m_s2: Floats, beams: int = 1
-) -> list[Signatures]:
-    """Of each deck that the group's nodes stand on."""
-    decks = fit_decks(site, layout, senses.modes, gravity_m_s2, beams)
+def signatures_of(decks: Iterable[Deck], layout: Layout, senses: Senses) -> list[Signatures]:
     return [Signatures(deck, senses, len(layout.channels)) for deck in decks]

@@ -7,10 +7,11 @@ import msgspec
 import numpy as np
 import pytest
 
+from edge_agent.pipeline.arrays import decode_array, encode_array
 from edge_agent.pipeline.detection.location.beam import Beam
-from edge_agent.pipeline.detection.location.decks import fit_decks
-from edge_agent.pipeline.detection.location.places import Locator, Mean, beams_to_try
-from edge_agent.pipeline.detection.location.signatures import Signatures
+from edge_agent.pipeline.detection.location.decks import Beams, fit_decks
+from edge_agent.pipeline.detection.location.places import Locator, Mean
+from edge_agent.pipeline.detection.location.signatures import Signatures, signatures_of
 from edge_agent.pipeline.features.modes import ModeSet
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
@@ -48,6 +49,10 @@ def sines(mounting="level"):
 
 def decks_of(site, modes, mounting="level"):
     return fit_decks(site, Layout.of(site, "all"), modes, as_read(np.tile([0, 0, 9.8], (3, 1)), mounting))
+
+
+def beams_of(site, modes, stored=None):
+    return (stored or Beams()).fitting(site, Layout.of(site, "all"), modes, np.tile([0, 0, 9.8], 3))
 
 
 @cache
@@ -134,10 +139,57 @@ def test_there_is_no_beam_without_geometry_that_it_can_take(site):
 def test_the_beams_that_one_mode_allows_agree_on_it_and_differ_in_what_it_leaves_open():
     site, every = site_of(NODES_M.tolist(), spans_m=[SPAN_M], width_m=6), sines()
     first = replace(every, tracked=np.array([True, False, False]))
-    count = beams_to_try(site, Senses(first))
-    decks = fit_decks(site, Layout.of(site, "all"), first, np.tile([0, 0, 9.8], 3), count)
+    decks = beams_of(site, first).decks
     beam = Beam(decks[0].supports_m, 3.0, 4)
     hz = [np.sqrt(beam.modes(deck.fit.properties)[0][deck.fit.partners[0]]) / (2 * np.pi) for deck in decks]
-    assert len(decks) == count > beams_to_try(site, Senses(every))
+    assert len(decks) > len(beams_of(site, every).decks)
     np.testing.assert_allclose(hz, 3.0, rtol=0.03)
-    assert np.std(np.log([deck.fit.properties.torsion for deck in decks])) > 0.8
+    assert np.std(np.log([deck.fit.properties.torsion for deck in decks])) > np.log(4) / 2  # half that of the prior
+
+
+def test_stored_beams_serve_until_the_geometry_is_corrected():
+    site = site_of(NODES_M.tolist(), spans_m=[SPAN_M], width_m=6)
+    fitted = beams_of(site, sines())
+    stored = msgspec.json.decode(msgspec.json.encode(fitted, enc_hook=encode_array), type=Beams, dec_hook=decode_array)
+    assert beams_of(site, sines(), stored) is stored
+    before, after = (
+        Locator(signatures_of(beams.best, Layout.of(site, "all"), Senses(sines()))).places(cracked(8.3))
+        for beams in (fitted, stored)
+    )
+    assert after == before != ()
+    (moved,) = beams_of(site_of([6.0, 17.0, 24.0], spans_m=[SPAN_M], width_m=6), sines(), stored).best
+    (longer,) = beams_of(site_of(NODES_M.tolist(), spans_m=[31], width_m=6), sines(), stored).best
+    assert moved.fit.probes.at_m.max() == 24 and longer.supports_m[-1] == 31
+    assert beams_of(site_of(NODES_M.tolist()), sines(), stored).decks == ()
+
+
+def kinked(at_m, loss):
+    """The frequencies and shapes of a pinned beam with a hinge on a spring, by Ritz's method in 200 sines."""
+    orders = np.arange(1, 201)
+    moments = np.sin(np.pi * orders * at_m / SPAN_M) / orders**2
+    inverses, weights = np.linalg.eigh(np.diag(orders**-4.0) + 0.1 * loss / (1 - loss) * np.outer(moments, moments))
+    angles, weights = np.pi * orders[:, None] * NODES_M / SPAN_M, weights[:, :-4:-1].T
+    slopes, usual = weights * np.pi * orders / SPAN_M @ np.cos(angles), sines().shapes
+    shapes = as_read(np.stack([-0.8 * slopes, 0 * slopes, weights @ np.sin(angles)], axis=-1), "level")
+    turns = shapes / np.vecdot(shapes, usual)[:, None] - usual
+    return -np.log(inverses[:-4:-1] * ORDERS[:, 0] ** 4) / 2, turns
+
+
+@pytest.mark.parametrize("loss", [0.6, 0.8, 0.95])
+@pytest.mark.parametrize("misread", [(), (2,), (1, 2)], ids=["none", "one shape", "two shapes"])
+def test_a_gross_crack_is_placed_and_sized_though_shapes_are_misread(loss, misread):
+    shifts, turns = kinked(11.2, loss)
+    turns[list(misread)] = np.random.default_rng(0).normal(0, 0.2, (len(misread), 9))
+    places = locator().places({"modes": measured(shifts, 1e-3), "shapes": measured(turns.ravel(), 0.005)})
+    assert holds(places[:1], 11.2)
+    low, high = places[0].loss_range_percent
+    assert low <= 100 * loss <= high and abs(places[0].loss_percent - 100 * loss) <= 10
+
+
+def test_no_trial_turns_a_shape_without_bound():
+    """A gross loss can leave a mode's shape at right angles to the old one, at the nodes."""
+    (deck,) = decks_of(site_of(NODES_M.tolist(), spans_m=[SPAN_M], width_m=6), sines())
+    on_the_support = replace(deck.fit, probes=replace(deck.fit.probes, at_m=np.zeros(9)))
+    signatures = Signatures(replace(deck, fit=on_the_support), Senses(sines()), 9)
+    losses = np.random.default_rng(0).uniform(0.5, 1, (500, 2))
+    assert np.abs(signatures.changes(signatures.support(0), -losses)["shapes"]).max() < 3.5
