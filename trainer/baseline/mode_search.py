@@ -38,6 +38,7 @@ _CLEARLY_BETTER = 1.5
 _MOSTLY = 0.9  # of the segments must be long enough for a band
 _LEAST_DAMPING, _MOST_DAMPING = 0.0015, 0.12  # less is a machine, or the rhythm of the coaches
 _CLOSE_RATIO, _LOW_SHARE = 2.2, 0.1  # between two frequencies; and of the rate, below which a fit remembers few cycles
+_CLOSE_MAC = 0.5  # more alike than not; as they near each other their shapes mix, and grow more so
 _MOST_POLES, _POLES_AT_ONCE = 3000, 100
 _FOLDABLE_SHARE = 0.42  # of the rate: where a usual anti-alias filter begins to let the far side through
 
@@ -121,6 +122,7 @@ def find_modes(
         one = _Mode(float(identified.frequency_hz[at]), identified.shapes[at], 0.0, identified.damping_ratio[at])
         if reason := _join(modes, one, pool, rate_hz):
             refused[one.frequency_hz] = reason
+            one = one._replace(presence=(len(pool.left_near(one, _CORE_SHIFT)) + 1) / (pool.segments + 1))
             seldom += [one] * (reason in (_SELDOM, _FLAT))
             neighbours += [one] * (reason == _NEIGHBOUR and _stands_apart(one, modes, pool))
     refused |= {mode.frequency_hz: _WANDERING for mode in modes if _wanders(mode, modes)}
@@ -141,10 +143,11 @@ def find_modes(
 
 
 def _close_hz(modes: ModeSet, rate_hz: float) -> float:
-    """Damage may bring a mode down onto a lower one of like shape."""
+    """Damage may bring a mode down onto a lower one of like shape. Failing such a pair, the likest is at risk."""
     hz, shapes = modes.tracked_hz, modes.shapes[modes.tracked]
-    above = (hz[:, None] > hz) & (hz[:, None] < _CLOSE_RATIO * hz) & ((shapes @ shapes.T) ** 2 > _SAME_MAC)
-    return float(hz.max(initial=0, where=above.any(axis=1) & (hz < _LOW_SHARE * rate_hz)))
+    above = (hz[:, None] > hz) & (hz[:, None] < np.minimum(_CLOSE_RATIO * hz, _LOW_SHARE * rate_hz))
+    alike = ((shapes @ shapes.T) ** 2).max(axis=1, initial=0, where=above)
+    return float(hz.max(initial=0, where=alike >= np.clip(alike.max(initial=0), _CLOSE_MAC, _SAME_MAC)))
 
 
 def _best_bands(

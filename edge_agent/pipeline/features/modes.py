@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_agent.pipeline.features.attempt import attempting
-from edge_agent.pipeline.features.pairing import pair
+from edge_agent.pipeline.features.pairing import damping_misfit, pair
 from edge_agent.pipeline.features.poles import FULL_ORDER, MOST_LAGS, Poles, poles_in_bands
 from edge_agent.pipeline.features.ring_down import Complexes
 from edge_agent.pipeline.features.shapes import Spectrum
@@ -18,9 +18,10 @@ from firmware_bridge.samples import Bools, Floats, Ints
 MOST_ERROR = 0.02
 _LEAST_MAC = 0.6
 _MISSING = 10.0  # the cost of leaving a mode unpaired
-_SELDOM = 1.0  # less, for a mode that most segments lack
+_SELDOM = 0.5  # less, for each factor e by which the segments that show it are fewer than all
 _UNKNOWN_HABITS = np.array([[0.003], [0.3], [0.9]])  # error, strength and presence of a clear mode
 _CLAIM = 3.0  # the cost of leaving the strongest pole to no mode
+_SHARP_CLAIM = 2 / 3  # of that, for a sharp pole with a mode's damping, wherever it is
 _HOME_SHIFT, _SHARP_ERROR = 0.02, 0.005  # of the frequency, for a pole that stands just where its mode was
 _RISE, _MOST_FROST = 20.0, 0.2  # the cost of each unit of log frequency by which a mode rises further than in frost
 _ODD, _BENT = 2.0, 0.8  # of cost; and the angle by which damage turns a shape, for each unit of log frequency
@@ -122,14 +123,16 @@ def match(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: 
     # With few channels any stray pole has the right shape. Strength must then decide, and a faint mode says little.
     blind, faintness = 1 / max(int(trusted.sum()), 1) ** 2, -np.log(strength + 1e-9)
     missing = _MISSING - blind * np.minimum(1.5 * faintness + 6 * (1 - presence), 7.5)
-    if modes.habits:  # a mode too seldom seen to have habits gives way to one that has them
-        missing -= _SELDOM * np.isnan(habits.error)[:, None]
+    missing += _SELDOM * (1 - blind) * np.log(presence)  # so a mode that is seldom seen gives way to a dependable one
     # By how many factors of e each pole is weaker and vaguer than this mode's often are.
     unreal = np.log(np.maximum(strength / 2 / strengths, 1) * np.maximum(poles.error / 2 / error, 1))
-    # Strong poles are seldom strays. Nor is a sharp one just where a mode was, however weak beside a walker's rhythm.
-    at_home = mac / (1 + np.square((shifts / _HOME_SHIFT) ** 2) + np.square((poles.error / _SHARP_ERROR) ** 2))
+    # Strong poles are seldom strays. Nor is a sharp one that dies away as a mode did, least of all just where that
+    # mode was, however weak it is beside a walker's rhythm.
+    blur = 1 + (poles.error / _SHARP_ERROR) ** 4 + damping_misfit(habits.damping_ratio, poles.damping_ratio) ** 2
+    at_home = mac / (blur + np.square((shifts / _HOME_SHIFT) ** 2))
+    claim = np.maximum(np.maximum(strengths * (1 - vague), _SHARP_CLAIM / blur) * mac, at_home)
     doubt = 2 * (1 - mac) + vague + (0.7 + 3 * blind) * unreal * (1 - at_home)
-    doubt += _RISE * np.maximum(shifts - _MOST_FROST, 0) - _CLAIM * np.maximum(strengths * (1 - vague) * mac, at_home)
+    doubt += _RISE * np.maximum(shifts - _MOST_FROST, 0) - _CLAIM * claim
     # A mode that often hides leaves room for a stray pole. And with a phase for each node, bending and torsion look
     # alike, so a far pole gets no excuse of a skewed clock.
     far_doubt = 6 * (1 - mac) + 1.5 * unreal + 5 * vague + 6 * (1 - presence)

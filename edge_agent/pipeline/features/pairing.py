@@ -13,13 +13,15 @@ MISSING = 9.0  # the cost of leaving a mode unpaired
 _COMMON_SHIFT, _OWN_SHIFT = 0.03, 0.015  # usual sizes, of the log frequency
 _UNEVENNESS = 0.2, 0.02  # of a common shift, by which the modes differ: after damage or frost, or a softening of all
 _FAR = 4.0  # times a mode's usual shift
-_BREAK, _SPARED, _STRUCK = 2.5, 0.6, 2.0  # the costs of a break, and then of a mode that stays and of one that falls
+_RISING = 1.5  # the cost of a mode that rises by itself, which is rarer than a fall
+_BREAK, _STRUCK = 2.5, 2.0  # the costs of a break, and then of each mode that falls
 _DEEPEST_FALL = 0.5  # of the log frequency; beyond it they grow rare
 _BROKEN_DOUBT = 0.3  # of `far_doubt`, which is left after a break
 _WORTHWHILE = 0.5  # of cost, which another common shift must be able to save
 _SHAPE = 10.0  # for each factor e that the modal assurance criterion falls short of 1
 _DAMPING_SPREAD = 0.7  # of its logarithm
 _LIKE_SHAPES = 2.0  # of cost; shapes that differ by less cannot vouch for a change of order
+_PASSING, _NEIGHBOURS = 0.25, 0.1  # the cost of such a change; and the gap, of the log frequency, at which it doubles
 
 
 def pair(
@@ -32,18 +34,19 @@ def pair(
     missing: Floats | float = MISSING,
     far_doubt: Floats | float = 0.0,
     oddness: Floats | float = 0.0,
+    break_doubt: float = 0.0,
 ) -> tuple[Ints, Ints]:
     """The indices of the pairs in each set, in the order of the first.
 
     `mac` is the modal assurance criterion, before by after. A damping ratio may be NaN. `doubt` is any further cost of
     each pair, such as that of a pole that may be no mode, and `missing` may be given for each mode before.
-    `far_doubt` counts only where a mode would have moved far by itself. `oddness` adds to the cost of unlike shapes.
+    `far_doubt` counts only where a mode would have moved far by itself. `oddness` adds to the cost of unlike shapes,
+    and `break_doubt` to that of a break.
     """
     shifts = np.log(after_hz / before_hz[:, None])
     unlike = -_SHAPE * np.log(np.fmax(mac, 1e-9)) + oddness
-    dampings = np.log(np.maximum(after_damping, 1e-3) / np.maximum(before_damping, 1e-3)[:, None]) / _DAMPING_SPREAD
     # Against leaving the mode unpaired, so only a negative cost makes a pair.
-    costs = unlike + np.log1p(np.fmax(dampings**2, 0)) + doubt - np.reshape(missing, (-1, 1))
+    costs = unlike + np.log1p(damping_misfit(before_damping, after_damping)) + doubt - np.reshape(missing, (-1, 1))
     tried = sorted({0.0, *np.rint(shifts[costs < 0] / _OWN_SHIFT).tolist()})
     hypotheses = [(step, each) for step in tried for each in _UNEVENNESS[: 1 + (abs(step) > _FAR)]]
     steps, unevenness = np.array(hypotheses).T[:, :, None, None]
@@ -52,7 +55,8 @@ def pair(
     own = ((shifts - common) / _OWN_SHIFT) ** 2 / spread
     # With few modes, a common shift is little more than one mode's own.
     alone = own + (common / _OWN_SHIFT / max(len(before_hz), 1) ** 2) ** 2
-    by_common = np.fmin(costs + np.log(spread) / 2 + np.log1p(own) + far_doubt * alone / (alone + _FAR**2), 0)
+    far = far_doubt * alone / (alone + _FAR**2) + _RISING * (shifts > common) * own / (own + _FAR**2)
+    by_common = np.fmin(costs + np.log(spread) / 2 + np.log1p(own) + far, 0)
     # An even shift is the rarer, by as much as it would favour a single mode.
     priors = np.log((1 + (common / _COMMON_SHIFT) ** 2) * np.sqrt(uneven / spread)).ravel()
     bounds = priors + by_common.min(axis=2, initial=0).sum(axis=1)
@@ -63,20 +67,28 @@ def pair(
         cost, pairs = _in_order(by_common[at], unlike, before_hz, after_hz, least - priors[at])
         if priors[at] + cost < least:
             least, best = priors[at] + cost, pairs
-    if _BREAK + np.fmin(costs + _SPARED, 0).min(axis=1, initial=0).sum() < least - _WORTHWHILE and costs.size:
+    breaking = _BREAK + break_doubt
+    if breaking + costs.min(axis=1, initial=0).sum() < least - _WORTHWHILE and costs.size:
         broken = np.fmin(costs + _after_a_break(shifts, far_doubt), 0)
-        cost, pairs = _in_order(broken, unlike, before_hz, after_hz, least - _BREAK)
+        cost, pairs = _in_order(broken, unlike, before_hz, after_hz, least - breaking)
         # The surest of the fallen modes must show the break by itself.
         doubts = np.broadcast_to(far_doubt, shifts.shape)[pairs][shifts[pairs] < -_FAR * _OWN_SHIFT]
-        if len(doubts) and _BREAK + cost + (1 - _BROKEN_DOUBT) * doubts.min() < least:
+        if len(doubts) and breaking + cost + (1 - _BROKEN_DOUBT) * doubts.min() < least:
             best = pairs
     return best
+
+
+def damping_misfit(before: Floats, after: Floats) -> Floats:
+    """Before by after: the square of the change in damping, in units of its usual spread. 0 if either is NaN."""
+    changes = np.log(np.maximum(after, 1e-3) / np.maximum(before, 1e-3)[:, None]) / _DAMPING_SPREAD
+    misfit: Floats = np.fmax(changes**2, 0)
+    return misfit
 
 
 def _after_a_break(shifts: Floats, far_doubt: Floats | float) -> Floats:
     """The cost of each shift if each mode either stays or falls by any amount."""
     squares = shifts**2
-    stays = _SPARED + np.log1p(squares / _COMMON_SHIFT**2) + far_doubt * squares / (squares + (_FAR * _OWN_SHIFT) ** 2)
+    stays = np.log1p(squares / _COMMON_SHIFT**2) + far_doubt * squares / (squares + (_FAR * _OWN_SHIFT) ** 2)
     falls = _STRUCK + np.log1p(np.square((2 * shifts / _DEEPEST_FALL + 1) ** 2)) + _BROKEN_DOUBT * far_doubt
     least: Floats = np.minimum(stays, falls, out=stays, where=shifts < 0)
     return least
@@ -85,24 +97,29 @@ def _after_a_break(shifts: Floats, far_doubt: Floats | float) -> Floats:
 def _in_order(
     costs: Floats, unlike: Floats, before_hz: Floats, after_hz: Floats, limit: float
 ) -> tuple[float, tuple[Ints, Ints]]:
-    """The cheapest pairs, and their cost, in which no two modes of like shape have passed each other.
+    """The cheapest pairs, and their cost, if modes of like shape must pay for passing each other.
 
+    Close neighbours move together and so keep their order, but a mode from further off may fall past one that stays.
     No pairs, at an infinite cost, if they cannot cost less than `limit`.
     """
     cost, before, after = _assigned(costs)
+    best = np.inf, (before[:0], after[:0])
     while cost < limit:
         from_hz, to_hz = before_hz[before], after_hz[after]
         if not (passed := (from_hz[:, None] < from_hz) & (to_hz[:, None] > to_hz)).any():
             return cost, (before, after)
         among = unlike[before][:, after]
         swapping = among - among.diagonal()
-        if not (crossed := passed & (swapping + swapping.T < _LIKE_SHAPES)).any():
+        if not len(crossed := np.argwhere(passed & (swapping + swapping.T < _LIKE_SHAPES))):
             return cost, (before, after)
+        gaps = np.diff(np.log(from_hz[crossed])).ravel()
+        if (total := cost + _PASSING * np.sum(1 + (_NEIGHBOURS / gaps) ** 2)) < limit:
+            limit, best = total, (total, (before, after))
         choices = [costs.copy(), costs.copy()]
-        for without, at in zip(choices, np.argwhere(crossed)[0], strict=True):
+        for without, at in zip(choices, crossed[gaps.argmin()], strict=True):
             without[before[at], after[at]] = 0
         (cost, before, after), costs = min(((_assigned(each), each) for each in choices), key=lambda one: one[0][0])
-    return np.inf, (before[:0], after[:0])
+    return best
 
 
 def _assigned(costs: Floats) -> tuple[float, Ints, Ints]:

@@ -102,3 +102,17 @@ def test_a_neighbour_of_like_shape_claims_its_own_pole(hz, unlikeness, beside_sh
 
 def test_a_mode_is_followed_to_where_heavy_loads_have_shown_it():
     assert with_a_neighbour(6.7, 0.005, 0)([0, 2, 3]) == [4, 6.7, 12]
+
+
+@pytest.mark.parametrize(
+    ("lower_mac", "upper_mac", "close_hz"), [(0.9, 0.8, 5.7), (0.9, 0.55, 3.3), (0.6, 0.52, 3.3), (0.3, 0.2, 0)]
+)
+def test_the_likest_low_modes_get_a_closer_look(lower_mac, upper_mac, close_hz):
+    hz, turns = np.array([2.1, 3.3, 5.7]), np.cumsum(np.arccos(np.sqrt([1, lower_mac, upper_mac])))
+    shapes = np.transpose([np.cos(turns), np.sin(turns)]) + 0j
+    sightings = [
+        Sighting({1: Poles(hz, *np.outer([0.01, 0.001, 1], np.ones(3)), shapes)}, dict.fromkeys(hz, 20.0))
+    ] * 20
+    identified = Modes(hz, *np.full((4, 3), 0.01), shapes, 0 * shapes.real)
+    modes = find_modes(sightings, identified, Layout("all", ("a", "b"), {"node": [0, 1]}), np.ones(2, bool), 64).modes
+    assert modes.close_hz == pytest.approx(close_hz)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from edge_agent.pipeline.features.modes import Habits, ModeSet, observe
-from edge_agent.pipeline.features.poles import find_poles
+from edge_agent.pipeline.features.modes import Habits, ModeSet, match, observe
+from edge_agent.pipeline.features.poles import Poles, find_poles
 from edge_agent.pipeline.features.vibration import Vibration
 from edge_agent.pipeline.layout import Layout
 from tests.edge_agent.pipeline.bridge import SITE
@@ -69,3 +69,38 @@ def test_a_walker_is_not_taken_for_free_vibration(pace_hz):
     samples = np.outer(response(force, 2.1, 0.006), [0.75, 1]) + 1e-3 * rng.normal(size=(len(t), 2))
     poles = find_poles(Vibration.of(samples, RATE_HZ).decimated(4))
     assert poles.frequency_hz[poles.amplitude_m_s2.argmax()] == pytest.approx(2.1, rel=0.015)
+
+
+def given(fallen_hz, fallen_shape, strength, others=0, damping=0.012):
+    """What sway at 2.85 Hz and bending at 3.9 Hz are given, with a blur between them that is hardly ever seen."""
+    shapes = [
+        [0.71, -0.05, 0, -0.7, -0.07, 0],
+        [0.7, -0.02, -0.08, -0.7, -0.03, -0.12],
+        [0.68, 0, -0.17, -0.68, 0, -0.24],
+    ]
+    shapes = np.array([*shapes, *[SECOND] * others, fallen_shape])
+    shapes /= np.linalg.norm(shapes, axis=1)[:, None]
+    hz = np.array([2.85, 3.2, 3.9, *(8 + 3 * np.arange(others)), fallen_hz])
+    habits, tracked = np.outer([0.012, 0.002, 0.5, 0.9, 0.003], np.ones(3 + others)), hz[:-1] != 3.2
+    habits[:, 1] = 0.08, np.nan, np.nan, 0.01, np.nan
+    modes = ModeSet(hz[:-1], shapes[:-1], 0 * shapes[:-1], hz[:-1] < 0, tracked, habits=Habits(*habits), close_hz=3.9)
+    dampings, amplitudes = np.where(hz == fallen_hz, [[damping], [strength]], [[0.012], [1]])
+    poles = Poles(hz, dampings, 0 * hz + 0.002, amplitudes, shapes + 0j)[~np.isin(hz, [3.2, 3.9])]
+    found, at = match(poles, Layout.of(SITE, "all"), modes, EVERY, EVERY)
+    return poles.frequency_hz[at[np.isin(found, [0, 2])]].tolist()
+
+
+@pytest.mark.parametrize("others", [0, 3, 7])
+@pytest.mark.parametrize("strength", [0.15, 0.5, 1])
+def test_a_fractured_mode_is_followed_though_it_has_taken_the_sway_modes_shape(strength, others):
+    assert given(2.57, [0.71, -0.06, 0.02, -0.7, -0.07, 0], strength, others) == [2.85, 2.57]
+
+
+@pytest.mark.parametrize("others", [0, 3, 7])
+@pytest.mark.parametrize("hz", [3.15, 3.3, 3.4])
+def test_a_mode_that_is_hardly_ever_seen_does_not_hide_a_fall(hz, others):
+    assert given(hz, [0.69, 0, -0.13, -0.69, 0, -0.18], 0.3, others) == [2.85, hz]
+
+
+def test_a_weak_pole_that_hardly_decays_is_no_fallen_mode():
+    assert given(2.57, [0.71, -0.06, 0.02, -0.7, -0.07, 0], 0.15, 3, damping=0.001) == [2.85]

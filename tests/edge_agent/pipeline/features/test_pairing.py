@@ -27,6 +27,20 @@ def test_a_close_pair_of_like_shape_keeps_its_order():
     assert paired([5, 14.7, 15.2, 30], [5, 14.3, 14.7, 30]) == {0: 0, 1: 1, 2: 2, 3: 3}
 
 
+@pytest.mark.parametrize("gap", [1.03, 1.04, 1.05])
+def test_like_neighbours_that_fall_by_their_gap_keep_their_order(gap):
+    assert paired([5, 15, 15 * gap, 30], [5, 15 / gap, 15, 30]) == {0: 0, 1: 1, 2: 2, 3: 3}
+
+
+@pytest.mark.parametrize("hz", [2.3, 2.45, 2.6])
+def test_a_mode_may_fall_past_a_far_one_of_like_shape_that_stays(hz):
+    assert paired([2.85, 3.9, 11, 15], [hz, 2.85, 11, 15]) == {0: 1, 1: 0, 2: 2, 3: 3}
+
+
+def test_a_mode_sooner_falls_by_itself_than_rises():
+    assert paired([5, 10, 20], [5, 9.2, 10.7, 20]) == {0: 0, 1: 1, 2: 3}
+
+
 def test_unlike_shapes_may_pass_each_other():
     assert paired([10, 10.4], [9.5, 10], 1.01 - np.eye(2)) == {0: 1, 1: 0}
 
