@@ -79,7 +79,7 @@ def least_digit(values: Floats) -> Floats:
     """By column, the smallest step between two readings. If they are all alike, their last decimal place."""
     steps = np.diff(ranked := np.sort(values, axis=0), axis=0)
     decimals = [len(np.format_float_positional(np.float32(value)).partition(".")[2]) for value in ranked[0]]
-    least = np.min(steps, axis=0, where=steps > 0, initial=np.inf)
+    least: Floats = np.min(steps, axis=0, where=steps > 0, initial=np.inf)
     return np.where(np.isfinite(least), least, 0.1 ** np.array(decimals))
 
 

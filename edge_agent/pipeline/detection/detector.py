@@ -236,8 +236,8 @@ class Detector:
     def _doubt_the_recovery(self, judgement: Judgement, t_ns: int, history: History, verdict: Verdict) -> None:
         """Cracks do not heal, but wander can hide a small one for a while. A change that is plainly gone is gone."""
         history.faded_ns = history.faded_ns or t_ns
-        doubted = history.told is not None and abs(t_ns - history.faded_ns) < _HIDDEN_DAYS * DAY_NS
-        if doubted and self.rule.short_of(judgement, history.told) < self.alarm:
+        doubted = abs(t_ns - history.faded_ns) < _HIDDEN_DAYS * DAY_NS
+        if doubted and history.told is not None and self.rule.short_of(judgement, history.told) < self.alarm:
             verdict.level, verdict.since_ns = "watch", verdict.since_ns or history.faded_ns
         else:
             history.told = history.faded_ns = None
