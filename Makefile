@@ -7,7 +7,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 DEB := dist/spanward_$(VERSION)_amd64.deb
 GUEST := build/guest
 
-.PHONY: demo test lint benchmarks deb system-test
+.PHONY: demo test lint benchmarks deb package-test system-test
 
 demo: $(VENV)/.demo
 	$(BIN)/spanward demo --out demo
@@ -29,9 +29,13 @@ deb: | $(BIN)/pip
 	PYTHON=$(BIN)/python packaging/build-deb $(ARCHS)
 
 # Slow, and needs root. See docs/install.md.
-system-test: ARCHS = amd64
-system-test: deb $(VENV)/.test $(GUEST)/disk
-	tests/packaging/install-offline $(GUEST)/clean $(DEB)
+package-test system-test: ARCHS = amd64
+package-test: deb
+	DEBIAN_SUITE=$$($(BIN)/python -c 'import sys; print({11: "bookworm", 13: "trixie"}[sys.version_info.minor])') \
+	    packaging/debian-root build/clean --variant=minbase --include=python3,systemd
+	tests/packaging/install-offline build/clean $(DEB)
+
+system-test: package-test $(VENV)/.test $(GUEST)/disk
 	SPANWARD_GUEST=$(GUEST) SPANWARD_DEB=$(DEB) $(BIN)/pytest -v -x tests/systemd/scenarios.py
 
 $(GUEST)/disk: tests/systemd/make-guest | $(BIN)/pip

@@ -66,7 +66,7 @@ class Gateway:
         except InputError:
             return self.plan.postpone()
         self.pipeline.swap_model(self.model)
-        self.plan.succeed(self.model.id, self.plan.age_days)
+        self.plan.succeed(self.model.id, self.plan.age_days, self.plan.age_days)
         self.learned |= set(selected)
         self.steps.append(f"{self.plan.age_days:.0f} ({len(selected)})")
 

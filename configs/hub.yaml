@@ -8,7 +8,8 @@ broker:                       # the same keys as a gateway's `uplink`
   key_file: hub.key
 
 database: /var/lib/spanward-hub/hub.db      # SQLite, for one hub; by default hub.db beside this file
-# Or PostgreSQL, for any number of hubs. The password goes in the file that `passfile` names.
+# Or PostgreSQL, for any number of hubs. The password goes in the file that `passfile` names,
+# which must belong to the hub's user and have mode 600.
 # postgresql: postgresql://spanward@db.example.org/fleet?sslmode=verify-full&passfile=/etc/spanward-hub/pgpass
 
 # signing_key_file: operator.key      # from spanward key new; signs commands to gateways (docs/remote.md)
@@ -18,7 +19,7 @@ database: /var/lib/spanward-hub/hub.db      # SQLite, for one hub; by default hu
 #   - url: mailtos://mail.example.org?from=hub@example.org&to=bridges@example.org      # any Apprise URL
 #   - url_file: on-call.url   # for a URL with a secret in it
 #     sites: [old-bridge]     # all by default
-#     causes: [alarm]         # or change, peak, attention, silence, duplicate_site, broker_lost; all by default
+#     causes: [alarm]         # or change, peak, attention, silence, duplicate_site, broker_lost, certificate; all by default
 #     after_s: 900            # only if nobody has acknowledged by then
 #     repeat_s: 600           # and again, until someone does
 

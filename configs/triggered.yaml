@@ -10,9 +10,9 @@ nodes:
 segments: {mode: capture}
 
 sources:
-  - {type: mqtt, url: "mqtt://127.0.0.1:1883", topic: "nodes/#", protocol: json, silence_s: 28800}
+  - {type: mqtt, url: "mqtt://127.0.0.1:1883", topic: "nodes/#", protocol: json}
 
-# Silence looks the same as a dead node. Allow the longest gap in the timetable, here 8 hours, and no more.
+# Silence looks the same as a dead node. By default a day is allowed; this line has a train every 8 hours.
 timing: {stale_s: 28800}
 
 uplink: {url: "mqtts://broker.example.org"}

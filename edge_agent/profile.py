@@ -16,9 +16,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="
     max_unscored_h: float = 72.0
     segments: str = "passage"  # the site file's segments.mode
     description: Description = Description()
+    certificate: str | None = None  # the uplink's, as PEM, so that a hub can renew it
 
 
-def profile_of(site: Site, model: Model | None) -> Profile:
+def profile_of(site: Site, model: Model | None, certificate: str | None = None) -> Profile:
     return Profile(
         site=site.site,
         model=model.id if model else None,
@@ -26,4 +27,5 @@ def profile_of(site: Site, model: Model | None) -> Profile:
         max_unscored_h=site.max_unscored_h,
         segments=site.segments.mode,
         description=describe(site, model),
+        certificate=certificate,
     )

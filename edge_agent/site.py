@@ -17,6 +17,8 @@ MB = 1_000_000
 _MESSAGE_DAYS = 90
 _DEFAULT_STATE_DIR = Path("state")  # beside the site file
 
+_STALE_S, _TRIGGERED_STALE_S = 60.0, 86400.0
+
 
 class Storage(Settings, frozen=True):
     raw_mb: float = 4000.0  # the ring of raw input
@@ -30,7 +32,7 @@ class Timing(Settings, frozen=True):
     silence_s: float = 10.0  # closes the open segment
     settle_s: float = 3.0  # for stragglers, after a node's first packet
     clock_step_s: float = 30.0  # of samples from the past, before they count as the present
-    stale_s: float = 60.0  # without samples, before `no_data`
+    stale_s: float | None = None  # without samples, before `no_data`; see `Site.stale_s`
     status_s: float = 300.0  # a change is sent at once
 
 
@@ -83,13 +85,18 @@ class Site(Monitoring, frozen=True):
             if size_mb is not None:
                 check_range(f"storage.{name}", size_mb, 1, 100_000_000)
         for name, seconds in msgspec.structs.asdict(self.timing).items():
-            check_range(f"timing.{name}", seconds, 0.1, 7 * 86400)
+            if seconds is not None:
+                check_range(f"timing.{name}", seconds, 0.1, 7 * 86400)
         if self.metrics:
             check_range("metrics.port", self.metrics.port, 1, 65535)
 
     @property
     def monitoring(self) -> Monitoring:
         return Monitoring(**{name: getattr(self, name) for name in Monitoring.__struct_fields__})
+
+    def stale_s(self, linked: bool = True) -> float:
+        """Triggered nodes send nothing between trains, and a branch line may have none all day."""
+        return self.timing.stale_s or (_TRIGGERED_STALE_S if linked and self.segments.mode == "capture" else _STALE_S)
 
     @property
     def brokers(self) -> list[Broker]:

@@ -13,7 +13,9 @@ class GroupStatus(msgspec.Struct, frozen=True, kw_only=True):
     faults: tuple[Fault, ...] = ()
     di: float | None = None  # of the last segment scored since the agent started
     di_rmse: float | None = None
-    silent: bool = False  # none of its nodes sends fresh samples, which `state` hides during an alarm
+    silent: bool = (
+        False  # none of its nodes sends fresh samples that can be judged, which `state` hides during an alarm
+    )
     works: WorksStep | None = None
 
 
@@ -54,6 +56,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="s
     takes_commands: bool = False  # its site file lists keys
     model: str | None = None
     open_alarms: tuple[str, ...] = ()  # raised and not yet acknowledged
+    alarm_counts: dict[str, int] = {}  # of those whose limit on peaks was passed more than once: how often
     works: dict[str, Period] = {}  # by name: the site file's, and those declared by a command
     health: Health = Health()
     version: str | None = None  # of Spanward

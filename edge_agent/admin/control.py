@@ -30,6 +30,7 @@ Action = Literal[
     "model_rollback",
     "rebaseline",
     "works",
+    "certificate",
     "export",
     "backup",
 ]
@@ -40,7 +41,7 @@ class Request(msgspec.Struct, frozen=True):
     action: Action
     by: str = ""
     note: str = ""
-    subject: str = ""  # the alarm, node, works or destination
+    subject: str = ""  # the alarm, node, works, certificate or destination
     files: dict[str, bytes] = {}  # of a model: the service cannot read the operator's folders
     unload: bool = False  # with `rebaseline`: stop using the present model
     keep_recording: bool = False  # with `model_install`: go on adding to the baseline

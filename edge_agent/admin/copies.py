@@ -233,8 +233,8 @@ def _copy_files(source: StateFolder, target: StateFolder) -> None:
     _copy_segments(source.baseline, target.baseline, Period())
     _copy_segments(source.alarms, target.alarms, Period())
     # After the segments, so that it has a verdict on each of them.
-    if source.growth.exists():
-        shutil.copyfile(source.growth, target.growth)
+    for path in filter(Path.exists, (source.growth, source.session, source.certificate)):
+        shutil.copyfile(path, target.path / path.name)
     if source.pages.exists():
         target.pages.touch(0o600)
         with closing(sqlite3.connect(source.pages)) as original, closing(sqlite3.connect(target.pages)) as copy:

@@ -62,7 +62,8 @@ def _alarms(status: Status, state_dir: Path) -> Iterator[tuple[str, str]]:
     raised = History(state_dir).raised(status.open_alarms) if status.open_alarms else {}
     for alarm_id in status.open_alarms:
         alarm = raised.get(alarm_id)
-        yield "open alarm", f"{alarm_id}, {_ago(alarm.time)}: {alarm.explanation.summary}" if alarm else alarm_id
+        again = f" The limit has been passed {n} times." if (n := status.alarm_counts.get(alarm_id)) else ""
+        yield "open alarm", f"{alarm_id}, {_ago(alarm.time)}: {alarm.explanation.summary}{again}" if alarm else alarm_id
 
 
 def _health(status: Status) -> Iterator[tuple[str, str]]:

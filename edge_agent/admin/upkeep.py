@@ -12,6 +12,7 @@ from edge_agent.pipeline.model import Model
 from edge_agent.site import Site
 from edge_agent.storage.durable_pipeline import DurablePipeline
 from edge_agent.storage.history import AuditEntry, History
+from edge_agent.storage.identity import renew_certificate, uplink_of
 from edge_agent.storage.models import ModelStore, RuntimeMissing, load_checked, model_files
 from edge_agent.storage.store import Store
 from edge_agent.works import check_works, period_words
@@ -28,6 +29,7 @@ class Upkeep:
     def __init__(self, site: Site, store: Store, models: ModelStore, clock: Clock) -> None:
         self._site, self._store, self._models, self._clock = site, store, models, clock
         self.model_problems: list[str] = []
+        self.uplink = uplink_of(site)
         self.monitor = DurablePipeline(site, store, models, self._starting_model())
         self.grower = self.monitor.learner = Grower(site, self.monitor, self._install_grown)
 
@@ -45,6 +47,9 @@ class Upkeep:
                 done = self._rebaseline(request.unload)
             case "works":
                 done = self._declare_works(DeclareWorks(request.subject, request.first_ns, request.last_ns))
+            case "certificate":
+                renew_certificate(self._site, request.subject)
+                self.uplink, done = uplink_of(self._site), "The uplink's certificate is renewed."
             case _:
                 done = f"Copied to {request.subject}."
         origin = f" Signed with {request.signed_with}." if request.signed_with else ""
@@ -138,8 +143,12 @@ class Upkeep:
 
     def _install(self, request: Request) -> str:
         model = self._models.add(request.files, self._site)
+        was_recording = self.monitor.recording
         self._models.choose(model.id, recording=request.keep_recording)
-        return self._use(model)
+        in_use = self._use(model)
+        if was_recording and not self.monitor.recording:
+            return f"{in_use} The baseline is no longer being recorded; to go on, install with --keep-recording."
+        return in_use
 
     def _install_grown(self, folder: Path, note: str) -> str:
         model = self._models.add(model_files(folder), self._site)
@@ -148,13 +157,13 @@ class Upkeep:
         return model.id
 
     def _roll_back(self) -> str:
-        if not (earlier := self._models.choice.earlier) and self._models.choice.current in self.grower.plan.grown:
+        if not (earlier := self._models.choice.earlier):
+            if not self._models.choice.current:
+                raise InputError("there is no earlier model; `spanward model install` takes any other")
             self._models.note(current=None, recording=True)
-            return self._use(None)
-        if not earlier:
-            raise InputError("there is no earlier model; `spanward model install` takes any other")
+            return f"{self._use(None)} A baseline is being recorded."
         model = self._models.load(earlier[-1], self._site)
-        self._models.note(current=earlier[-1], earlier=earlier[:-1], recording=False)
+        self._models.note(current=earlier[-1], earlier=earlier[:-1])
         return self._use(model)
 
     def _rebaseline(self, unload: bool) -> str:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -101,6 +102,8 @@ class Grower:
                 self._finish(self._step)
             elif not self._step and self._is_due():
                 selected = self.plan.select(self._monitor.baseline)
+                if not selected:
+                    raise InputError("every segment so far has a sensor's fault, or shows a change; see the status")
                 paths = [self._folder.baseline / entry.name for entry in selected]
                 site = msgspec.structs.replace(self._site, works=self._monitor.works)
                 training = ChildTraining(site, paths, self._folder.path / "growing")
@@ -129,9 +132,13 @@ class Grower:
             if outdated or self._change_stands():
                 log.info("the new model is not used: the bridge or the model changed while it was trained")
                 return self.plan.postpone()
-            age = f"{step.age_days:.0f} days" if step.age_days >= 1.5 else "day"
-            note = f"trained on {len(step.selected)} of the segments of its first {age}"
-            self.plan.succeed(self._install(folder, note), step.age_days)
+            if (days := baseline_days(folder)) <= self.plan.learned_days:
+                raise InputError(
+                    f"no day has been added to the {days:.0f} that it has learned; mend the sensors' faults"
+                )
+            span = f"{days:.0f} days" if days >= 1.5 else "a day"
+            note = f"trained on {len(step.selected)} segments, and learned {span}"
+            self.plan.succeed(self._install(folder, note), step.age_days, days)
             self.problems = []
             self._save()
         finally:
@@ -157,7 +164,9 @@ class Grower:
 
 
 def baseline_days(model: Path) -> float:
-    """A model that does not say is left alone."""
+    """Those that were learned. A model that does not say is left alone."""
+    with suppress(InputError, KeyError, TypeError, ValueError):
+        return float(min(group["days"] for group in read_manifest(model).training["groups"].values()))
     return min(((end_ns - start_ns) / DAY_NS for start_ns, end_ns in _baseline_periods_ns(model)), default=math.inf)
 
 

@@ -7,16 +7,18 @@ from dataclasses import dataclass, field
 
 from edge_agent.growth.falls import Fall, warmth
 from edge_agent.pipeline.messages import Result
+from edge_agent.pipeline.quality.diagnosis import BROKEN
 from edge_agent.storage.kept_segments import KeptSegment
 from firmware_bridge.samples import NS_PER_S
 
 DAY_NS = 86400 * NS_PER_S
 STEPS_DAYS = 1, 7, 30, 91, 182, 273, 365
+_SEASON_DAYS = 91
 FULL_YEAR_DAYS = 350  # a year's recordings, less what was missing at their ends
 # In between, it also trains once it has spent this long in weather or traffic that its model has not seen.
 _OUTSIDE_DAYS, _LEAST_APART_DAYS = 3, 7
 # A longer pause between two segments is an outage or a step of the clock, and no part of the gateway's year.
-_LONGEST_PAUSE_NS = 7 * DAY_NS
+_LONGEST_PAUSE_NS, _FIRST_PAUSE_DAYS = 7 * DAY_NS, 0.5
 # Evidence is summed over up to 16 segments, so a change may be that much older than its first sign.
 _UNSEEN_SEGMENTS = 16
 _MOST_SUSPECT = 64
@@ -101,6 +103,7 @@ class Plan:
     due_days: float | None = STEPS_DAYS[0]  # None once the year is complete
     trained_days: float = 0.0  # its age at the last attempt
     outside_days: float = 0.0  # since then
+    learned_days: float = 0.0  # by the last model that it trained
     grown: list[str] = field(default_factory=list)  # the models that it has trained
     accepting: bool = False  # an operator asked for this baseline, so the bridge is sound as it is first found
     given: str | None = None  # the last model that it did not train
@@ -110,12 +113,15 @@ class Plan:
         t_ns = KeptSegment.rounded_ns(t_ns)
         pause_ns = t_ns - (self.newest_ns or t_ns)
         if 0 < pause_ns <= _LONGEST_PAUSE_NS:
-            self.age_days += pause_ns / DAY_NS
-            self.outside_days += pause_ns / DAY_NS * (result.state == "outside_baseline")
+            # One old packet, as a broker retains it, must not age a new gateway.
+            days = min(pause_ns / DAY_NS, max(self.age_days, _FIRST_PAUSE_DAYS))
+            self.age_days += days
+            self.outside_days += days * (result.state == "outside_baseline")
         # Groups close their segments in any order.
         if not -DAY_NS < pause_ns < 0:
             self.newest_ns = t_ns
-        faulty = any(fault.node in nodes for fault in result.faults)
+        # Training finds a broken channel by itself, and leaves out either the segment or the channel.
+        faulty = any(fault.node in nodes and fault.kind not in BROKEN for fault in result.faults)
         record, now = self.groups.setdefault(result.group, GroupRecord(t_ns)), warmth(t_ns, south)
         record.fall = record.fall or Fall(now, None if self.accepting else 0.0)
         record.fall.note(result, now, min(record.suspect_ns, default=t_ns))
@@ -159,10 +165,13 @@ class Plan:
     def has_questioned(self, selected: Iterable[KeptSegment]) -> bool:
         return any(self.groups[entry.group].is_questioned(entry.t_ns) for entry in selected)
 
-    def succeed(self, model_id: str, begun_days: float) -> None:
+    def succeed(self, model_id: str, begun_days: float, learned_days: float) -> None:
+        """The year is complete once it has been learned, however long that takes."""
         self.grown.append(model_id)
-        self.trained_days, self.outside_days = begun_days, 0.0
-        self.due_days = next((days for days in STEPS_DAYS if days > begun_days), None)
+        self.trained_days, self.outside_days, self.learned_days = begun_days, 0.0, learned_days
+        missing_days = min(max(STEPS_DAYS[-1] - learned_days, _LEAST_APART_DAYS), _SEASON_DAYS)
+        later_days = begun_days + missing_days if learned_days < FULL_YEAR_DAYS else None
+        self.due_days = next((days for days in STEPS_DAYS if days > begun_days), later_days)
 
     def postpone(self) -> None:
         self.trained_days, self.outside_days = self.age_days, 0.0

@@ -43,7 +43,9 @@ def take(acquisition: Acquisition, event: Event) -> Step | None:
             return event.block
         case Silence() | ClockStep() if event.group in (None, acquisition.layout.group):
             return _cut(acquisition, segments, own, last=True)
-        case SlowReading() | Acknowledge() | SensorSwap() | DeclareWorks() | Rebaseline():
+        case SlowReading():
+            return acquisition.believed
+        case Acknowledge() | SensorSwap() | DeclareWorks() | Rebaseline():
             return event
     return None
 

@@ -56,6 +56,8 @@ class GroupView:
     newest_ns: dict[str, int] = field(default_factory=dict)  # by node, of those that have sent samples
     clock_errors_ns: dict[str, int] = field(default_factory=dict)  # by node, of those whose clock is wrong
     works: WorksStep | None = None
+    blind: bool = False  # samples may arrive, but they give nothing to judge. An alarm hides that in `state`
+    alarm_counts: dict[str, int] = field(default_factory=dict)  # as `Records.counts`
 
 
 @dataclass
@@ -94,7 +96,7 @@ class Group:
         self.acquisition = Acquisition(site, name)
         self._layout = self.acquisition.layout
         self._scorer = Scorer(site, self._layout, model)
-        self._alarms = Alarms(site.site, name)
+        self._alarms = Alarms(site.site, self._layout)
         self._shocks = self._shocks_for(model)
         self._latest, self._failures = Latest(), Failures()
         self._handover: Handover | None = None
@@ -114,7 +116,7 @@ class Group:
                 return self._score(step, meter, measurements)
             case Block():
                 self._shocks.take(step)
-                if self._latest.state and self._latest.end_ns is None:  # the model came before any sample
+                if self._latest.end_ns is None:
                     self._latest.end_ns = step.t_ns
             case SlowReading() if step.name in self._slow_limits:
                 return list(map(Outcome, self._alarms.on_slow_reading(step, self._slow_limits[step.name])))
@@ -157,8 +159,9 @@ class Group:
         if (now_ns := aligner.watermark_ns) is not None:
             faults += self.acquisition.slow.faults(now_ns, self.acquisition.slow.fresh(now_ns))
         memory = self._scorer.memory
-        judged, model = not (memory.model and self._blind()), bool(memory.model)
-        facts = Facts(judged=judged, faulty=bool(faults), model=model, standing=records.on_the_bridge)
+        lifeless = self._layout.affected(fault for fault in faults if fault.kind == "flat" or fault in dead)
+        blind, model = self._blind() or bool(lifeless.all()), bool(memory.model and latest.state)
+        facts = Facts(judged=not blind, faulty=bool(faults), model=model, standing=records.on_the_bridge)
         counters = {"sense_failures": memory.failures, "segment_failures": self._failures.total}
         return GroupView(
             state=state_of(facts, latest.state or "normal"),
@@ -173,6 +176,8 @@ class Group:
             newest_ns=aligner.newest_ns,
             clock_errors_ns=aligner.clock_errors_ns,
             works=memory.history.works.latest,
+            blind=blind,
+            alarm_counts=records.counts,
         )
 
     @property
@@ -208,9 +213,7 @@ class Group:
         """Samples may arrive and yet give nothing to judge, as when every sensor has come off the bridge."""
         latest, watermark_ns = self._latest, self.acquisition.aligner.watermark_ns
         unscored_ns = watermark_ns - latest.end_ns if watermark_ns and latest.end_ns else 0
-        return (
-            not latest.state or latest.short >= _MOST_SHORT or unscored_ns > self._site.max_unscored_h * 3600 * NS_PER_S
-        )
+        return latest.short >= _MOST_SHORT or unscored_ns > self._site.max_unscored_h * 3600 * NS_PER_S
 
     def _adopt(self, memory: Memory) -> None:
         # An earlier release may have saved an alarm that the verdict does not hold, and no handover.

@@ -144,6 +144,7 @@ class Alarm(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="al
     by: str | None = None  # who acknowledged it, and why
     note: str | None = None
     follows: str | None = None  # the `alarm_id` of the standing alarm that this one outgrew
+    count: int = 1  # how often the site's limit on peaks had been passed under this alarm, by the time of this event
 
 
 def message_id(*parts: object) -> str:

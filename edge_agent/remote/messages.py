@@ -13,7 +13,9 @@ MAX_CHUNK_BYTES = 16 << 10
 MAX_MODEL_BYTES = 64_000_000
 MAX_EXPORT_BYTES = 1_000_000_000  # what a hub will hold; a site file sets the gateway's own limit
 
-Action = Literal["acknowledge", "sensor_swap", "model_install", "model_rollback", "rebaseline", "works", "export"]
+Action = Literal[
+    "acknowledge", "sensor_swap", "model_install", "model_rollback", "rebaseline", "works", "certificate", "export"
+]
 CommandId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{24}\Z")]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
@@ -31,7 +33,7 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     action: Action
     by: str
     note: str = ""
-    subject: str = ""  # the alarm, the node, the works, or the group of a segment
+    subject: str = ""  # the alarm, the node, the works, the certificate, or the group of a segment
     unload: bool = False
     keep_recording: bool = False
     lost_alarm: Alarm | None = None  # as it was raised, for a gateway that has been restored since

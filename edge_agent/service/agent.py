@@ -21,13 +21,14 @@ from edge_agent.service.uplink import Uplink
 from edge_agent.service.waits import Waits
 from edge_agent.site import Metrics, Site
 from edge_agent.status import Status, offline
+from edge_agent.storage.identity import session_name
 from edge_agent.storage.models import ModelStore
 from edge_agent.storage.salvage import salvage
 from edge_agent.storage.state_folder import Displaced, StateFolder
 from edge_agent.storage.store import Store
 from firmware_bridge.ingest.receiver import Batch, Receiver
 from firmware_bridge.samples import NS_PER_S, rfc3339
-from firmware_bridge.sources import StreamSource
+from firmware_bridge.sources import MqttSource, Source, StreamSource
 from firmware_bridge.timing.clock import Clock
 
 log = logging.getLogger(__name__)
@@ -53,23 +54,22 @@ class Agent:
         self._upkeep = Upkeep(site, self._store, models, clock)
         resources.callback(self._upkeep.grower.close)
         self._monitor = self._upkeep.monitor
-        receiver = partial(
-            Receiver, site=site.site, rate_hz=site.rate_hz, hurry=pace.hurry, clock=clock, slow=site.slow
-        )
+        session = session_name(site, self._store.resumes)
+        receiver = partial(Receiver, site=session, rate_hz=site.rate_hz, hurry=pace.hurry, clock=clock, slow=site.slow)
         # A byte stream never pauses, so it is fetched when its samples can matter, and not whenever some arrive.
         self._has_stream = any(isinstance(source, StreamSource) for source in site.sources)
         self._receivers = [
             receiver(source, site.nodes, site.unit, heard=None if isinstance(source, StreamSource) else pace.work.set)
-            for source in site.sources
+            for source in map(partial(_patient, site), site.sources)
         ]
-        shortest_s = min(msgspec.structs.astuple(site.timing))
+        shortest_s = min(filter(None, msgspec.structs.astuple(site.timing)))
         small_s = _USUAL_LOOK_S if shortest_s >= 2 * _USUAL_LOOK_S else _QUICKEST_LOOK_S
         self._look_s = min(max(small_s, _LOOK_S_A_NODE * len(site.nodes)), _SLOWEST_LOOK_S)
         self._uplink = None
         self._remote = RemoteControl(site, self._store, clock, self._answer, pace.hurry)
-        if site.uplink:
+        if uplink := self._upkeep.uplink:
             self._uplink = Uplink(
-                site.uplink, site.site, self._store.outbox, self._last_will(), pace.hurry, self._remote
+                uplink, site.site, self._store.outbox, self._last_will(), pace.hurry, self._remote, session
             )
         self._clocks = Clocks(site)
         self.reporter = Reporter(site, self._store, self._upkeep, self._uplink, self._clocks, clock)
@@ -169,7 +169,7 @@ class Agent:
     def _look(self, now_s: float) -> None:
         self._looked_s = now_s
         self._upkeep.grower.step()
-        self._profile.step(self._monitor.model)
+        self._profile.step(self._monitor.model, self._upkeep.uplink)
         views, sources = self._monitor.pipeline.views(), [receiver.health() for receiver in self._receivers]
         # While the disk refuses, nothing is acknowledged, so a broker falls silent too.
         events = self._waits.due(views, sources, now_s, links_blocked=self._store.problem is not None)
@@ -201,6 +201,8 @@ class Agent:
         if request.action == "status":
             return msgspec.json.encode(self.status()).decode()
         done = "" if request.action == "commit" else self._upkeep.handle(request)
+        if self._uplink and self._upkeep.uplink:
+            self._uplink.use(self._upkeep.uplink)
         self._commit()
         return f"{done} This is not yet on record: {self._store.problem}." if self._store.problem else done
 
@@ -238,3 +240,10 @@ class Agent:
 
     def _now_s(self) -> float:
         return self._clock.monotonic_ns() / NS_PER_S
+
+
+def _patient(site: Site, source: Source) -> Source:
+    """A topic is not silent while its nodes may only be asleep."""
+    if isinstance(source, MqttSource) and site.segments.mode == "capture":
+        return msgspec.structs.replace(source, silence_s=max(source.silence_s, site.stale_s()))
+    return source

@@ -17,10 +17,21 @@ _NO_SAMPLES = "no samples arrive"
 
 class Freshness:
     def __init__(
-        self, site: Site, sources: Sequence[SourceHealth], now_ns: int, clock_faults: Mapping[str, str]
+        self,
+        site: Site,
+        sources: Sequence[SourceHealth],
+        views: Mapping[str, GroupView],
+        now_ns: int,
+        clock_faults: Mapping[str, str],
     ) -> None:
         self._site, self._now_ns, self._clock_faults = site, now_ns, clock_faults
         self._nodes = {node: _last_heard(node, sources) for node in site.nodes}
+        # Triggered nodes sleep between trains, but a link that is down is no such sleep.
+        self._stale_s = site.stale_s(linked := all(source.connected for source in sources))
+        for view in views.values() if linked and site.segments.mode == "capture" else ():
+            for node, newest_ns in view.newest_ns.items():
+                if self._nodes[node].heard_s_ago is None and YEAR_2000_NS < newest_ns <= now_ns:  # before a restart
+                    self._nodes[node] = NodeHealth(heard_s_ago=(now_ns - newest_ns) / NS_PER_S, end_ns=newest_ns)
 
     def group(self, name: str, view: GroupView) -> GroupStatus:
         nodes, mistimed = self._site.group_nodes[name], view.clock_errors_ns
@@ -33,7 +44,9 @@ class Freshness:
             elif node not in mistimed and node in self._clock_faults:
                 added.append(Fault(node, None, "skew", self._clock_faults[node]))
         gaps = {(fault.node, fault.channel) for fault in faults if fault.kind == "gap"}
-        silent = all(n in mistimed or self._stale(n, may_trail_s=0) or self._is_empty(n, gaps) for n in nodes)
+        silent = view.blind or all(
+            n in mistimed or self._stale(n, may_trail_s=0) or self._is_empty(n, gaps) for n in nodes
+        )
         state = state_of(Facts(faulty=bool(added), fresh=not silent), view.state)
         return GroupStatus(
             state=state, last_scored=view.last_scored, faults=(*added, *faults), silent=silent, works=view.works
@@ -80,10 +93,10 @@ class Freshness:
             return None
         trail_s = self._site.max_lateness_s if may_trail_s is None else may_trail_s
         age_s = (self._now_ns - health.end_ns) / NS_PER_S
-        return "its samples are old" if age_s > self._site.timing.stale_s + health.packet_s + trail_s else None
+        return "its samples are old" if age_s > self._stale_s + health.packet_s + trail_s else None
 
     def _silent(self, health: NodeHealth) -> bool:
-        return health.heard_s_ago is None or health.heard_s_ago > self._site.timing.stale_s + health.packet_s
+        return health.heard_s_ago is None or health.heard_s_ago > self._stale_s + health.packet_s
 
 
 def _last_heard(node: str, sources: Sequence[SourceHealth]) -> NodeHealth:

@@ -1,4 +1,4 @@
-"""Hands out the `profile` when the agent starts and when its model changes, and never in between."""
+"""Hands out the `profile` when the agent starts and when its model or certificate changes, and never in between."""
 
 import logging
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from edge_agent.profile import profile_of
 from edge_agent.site import Site
 from edge_agent.storage.state_folder import StateFolder
 from firmware_bridge.atomic import write_atomically
-from firmware_bridge.links.mqtt import Undelivered
+from firmware_bridge.links.mqtt import Broker, Undelivered
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +22,15 @@ class ProfileSender:
     def __init__(self, site: Site, send: Callable[[bytes], Future[None]] | None) -> None:
         self._site, self._send = site, send
         self._model: Model | None = None
+        self._uplink: Broker | None = None
         self._unsent: bytes | None = None
         self._receipt: Future[None] | None = None
         self._is_made = False
 
-    def step(self, model: Model | None) -> None:
-        if not self._is_made or model is not self._model:
-            self._model, self._is_made, self._receipt = model, True, None
-            self._unsent = msgspec.json.encode(profile_of(self._site, model))
+    def step(self, model: Model | None, uplink: Broker | None = None) -> None:
+        if not self._is_made or model is not self._model or uplink is not self._uplink:
+            self._model, self._uplink, self._is_made, self._receipt = model, uplink, True, None
+            self._unsent = msgspec.json.encode(profile_of(self._site, model, uplink and uplink.own_certificate()))
             try:
                 write_atomically(StateFolder(self._site.state_dir).profile, self._unsent)
             except OSError as problem:

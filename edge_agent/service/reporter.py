@@ -44,11 +44,14 @@ class Reporter:
 
     def if_due(self, views: Mapping[str, GroupView], sources: Sequence[SourceHealth], now_s: float) -> Status | None:
         """On every change that matters, and otherwise at the set pace."""
-        freshness = Freshness(self._site, sources, self._clock.now_ns(), self._clocks.faults)
+        freshness = Freshness(self._site, sources, views, self._clock.now_ns(), self._clocks.faults)
         groups = {name: freshness.group(name, view) for name, view in views.items()}
         summary = (
-            [(group.state, [(fault.node, fault.kind) for fault in group.faults]) for group in groups.values()],
-            [view.open_alarms for view in views.values()],
+            [
+                (group.state, group.silent, [(fault.node, fault.kind) for fault in group.faults])
+                for group in groups.values()
+            ],
+            [(view.open_alarms, view.alarm_counts) for view in views.values()],
             len(self._upkeep.monitor.untracked_alarms),
             self._links(sources),
             [node.battery for source in sources for node in source.nodes.values()],
@@ -68,7 +71,7 @@ class Reporter:
 
     def status(self, views: Mapping[str, GroupView], sources: Sequence[SourceHealth]) -> Status:
         now_ns = self._clock.now_ns()
-        freshness = Freshness(self._site, sources, now_ns, self._clocks.faults)
+        freshness = Freshness(self._site, sources, views, now_ns, self._clocks.faults)
         groups = {name: freshness.group(name, view) for name, view in views.items()}
         for name, result in self._upkeep.monitor.scored.items():
             groups[name] = replace(groups[name], di=result.di, di_rmse=result.di_rmse)
@@ -86,6 +89,7 @@ class Reporter:
             takes_commands=bool(self._site.remote.keys),
             model=self._upkeep.monitor.model_id,
             open_alarms=tuple(self._upkeep.monitor.open_alarms),
+            alarm_counts={alarm: count for view in views.values() for alarm, count in view.alarm_counts.items()},
             works=self._upkeep.monitor.works,
             health=self._health(freshness, views, sources, now_ns),
             version=self._version,
@@ -128,5 +132,6 @@ class Reporter:
             warnings.append(f"the disk has {free_bytes // MB} MB free, so the oldest raw data gives way; free some")
         warnings += [problem for source in sources for problem in source.problems]
         warnings += self._clocks.warnings(self._clock.monotonic_ns())
-        warnings += self._uplink.problems if self._uplink else []
-        return warnings + [text for broker in self._site.brokers for text in broker.certificate_warnings(now_ns)]
+        warnings += [*self._uplink.problems, *self._uplink.certificate_warnings(now_ns)] if self._uplink else []
+        brokers = (broker for broker in self._site.brokers if broker is not self._site.uplink)
+        return warnings + [text for broker in brokers for text in broker.certificate_warnings(now_ns)]

@@ -52,6 +52,7 @@ class Uplink:
         will: bytes,
         wake: Callable[[], object],
         remote: RemoteControl | None = None,
+        session: str | None = None,
     ) -> None:
         self._remote, self._listeners = remote, remote.listeners if remote else {}
         # The client's thread must add no key while the main loop reads them.
@@ -59,7 +60,7 @@ class Uplink:
         self._outbox, self._wake, self._prefix = outbox, wake, f"spanward/{site}"
         self._client = Client(
             broker,
-            f"spanward-{site}-up",
+            f"spanward-{session or site}-up",
             topics=[f"{self._prefix}/{topic}" for topic in ("resend", *self._listeners)],
             on_delivery=self._hear,
             on_connect=wake,
@@ -77,6 +78,10 @@ class Uplink:
 
     def start(self) -> None:
         self._client.start()
+
+    def use(self, broker: Broker) -> None:
+        """From the next connection on."""
+        self._client.broker = broker
 
     def drain(self) -> None:
         """Gives the last status and a short backlog a moment to leave."""
@@ -102,6 +107,9 @@ class Uplink:
         too_large = next(iter(self._too_large.values()), None)
         problems = self._client.problem, *self._client.warnings, *refused, too_large
         return [f"uplink {problem}" for problem in problems if problem]
+
+    def certificate_warnings(self, now_ns: int) -> list[str]:
+        return self._client.certificate_warnings(now_ns)
 
     def send_status(self, status: bytes) -> None:
         self._status = self._publish("status", status, retain=True)

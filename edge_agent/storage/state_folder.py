@@ -66,6 +66,14 @@ class StateFolder:
         return self.path / "pages.sqlite"
 
     @property
+    def session(self) -> Path:
+        return self.path / "session.json"
+
+    @property
+    def certificate(self) -> Path:
+        return self.path / "certificate.pem"
+
+    @property
     def reserve(self) -> Path:
         return self.path / "reserve"
 

@@ -42,6 +42,7 @@ class Store:
     def __init__(self, folder: StateFolder, site: Site) -> None:
         self.database = open_to_write(folder.store)
         try:
+            self.resumes = "stream" in facts(self.database)
             self.stream = _claim(self.database, folder, site.site)
             self.outbox = Outbox(self.database, self.stream)
             self.counters = Counter(dict(self.database.execute("SELECT name, value FROM counters")))

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 import ssl
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -100,6 +101,13 @@ class Broker(Settings, frozen=True, kw_only=True):
         if self.tls:
             self.tls_context()
 
+    def own_certificate(self) -> str | None:
+        """As PEM, without a key that shares its file."""
+        with suppress(InputError):
+            if self.cert_file and (found := _CERTIFICATE.search(_read(self.cert_file))):
+                return found[0].decode(errors="replace")
+        return None
+
     def certificate_expiry(self) -> dict[Path, int]:
         """When each certificate file stops working, in nanoseconds since 1970."""
         expiry = {}
@@ -114,11 +122,7 @@ class Broker(Settings, frozen=True, kw_only=True):
             expiry = self.certificate_expiry()
         except InputError as error:
             return [str(error)]
-        return [
-            f"certificate {path} {'expired' if end_ns < now_ns else 'expires'} on {rfc3339(end_ns)[:10]}; renew it"
-            for path, end_ns in expiry.items()
-            if end_ns - now_ns < EXPIRY_WARNING_DAYS * 86400 * NS_PER_S
-        ]
+        return [warning for path, end_ns in expiry.items() for warning in expiry_warnings(str(path), end_ns, now_ns)]
 
     def _check_url(self) -> None:
         if "@" in self.url:
@@ -130,6 +134,13 @@ class Broker(Settings, frozen=True, kw_only=True):
             sound = False
         if not sound:
             raise ValueError(f"has the url {self.url!r}; write it as mqtts://host:8883 or mqtt://host:1883")
+
+
+def expiry_warnings(whose: str, end_ns: int, now_ns: int) -> list[str]:
+    soon = end_ns - now_ns < EXPIRY_WARNING_DAYS * 86400 * NS_PER_S
+    return [
+        f"certificate {whose} {'expired' if end_ns < now_ns else 'expires'} on {rfc3339(end_ns)[:10]}; renew it"
+    ] * soon
 
 
 def is_loopback(host: str) -> bool:

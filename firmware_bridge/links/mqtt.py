@@ -21,7 +21,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from firmware_bridge.errors import InputError
-from firmware_bridge.links.broker import Broker
+from firmware_bridge.links.broker import Broker, expiry_warnings
 from firmware_bridge.links.mqtt_terms import Terms, explain
 
 __all__ = ["Broker", "Client", "Delivery", "TooLarge", "Undelivered"]
@@ -90,6 +90,7 @@ class Client:
         self.problem: str | None = None  # why it is not connected, with a remedy
         self.connections = 0
         self.terms = Terms()  # as last stated
+        self.certificate_end_ns: int | None = None  # the broker's own, as last shown
         self._ready = threading.Event()
         self._stopping = threading.Event()
         self._connection: _Connection | None = None
@@ -121,6 +122,12 @@ class Client:
     @property
     def warnings(self) -> list[str]:
         return [f"{self.broker.url} {warning}" for warning in self.terms.warnings(self.session_expiry_s)]
+
+    def certificate_warnings(self, now_ns: int) -> list[str]:
+        """Of this client's files, and of the broker's certificate, without which nobody could connect."""
+        end_ns = self.certificate_end_ns
+        brokers = expiry_warnings(f"of the broker {self.broker.url}", end_ns, now_ns) if end_ns else []
+        return self.broker.certificate_warnings(now_ns) + brokers
 
     def max_payload_bytes(self, topic: str) -> int:
         return self.terms.max_payload_bytes(topic)
@@ -343,6 +350,8 @@ class _Connection:
 
     def _on_socket_open(self, _: paho.Client, __: object, opened: Any) -> None:
         opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if isinstance(opened, ssl.SSLSocket) and (shown := opened.getpeercert()):
+            self._client.certificate_end_ns = ssl.cert_time_to_seconds(str(shown["notAfter"])) * 10**9
 
     def _on_connect(self, _: paho.Client, __: object, ___: object, reason: ReasonCode, stated: Any) -> None:
         client = self._client

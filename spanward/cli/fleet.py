@@ -11,9 +11,11 @@ from edge_agent.admin.control import Content
 from edge_agent.remote.messages import Order
 from edge_agent.storage.period import Period
 from firmware_bridge.errors import InputError
+from spanward.archive.reading import Archive
 from spanward.archive.schema import cause, open_archive
 from spanward.hub.calls import answer_notice
 from spanward.hub.commands import Commander, Issued, issued_command, unpack_export
+from spanward.hub.enrolment import renewed_certificate
 from spanward.hub.settings import load_hub
 
 _POLL_S = 0.1
@@ -25,7 +27,7 @@ class Fleet:
         settings, place = load_hub(hub_file)
         self.engine = open_archive(place)
         self.commander = Commander(self.engine, settings.signing_key_file, settings.expected, lifetime_ms)
-        self._site, self._wait = site, wait
+        self._broker, self._site, self._wait = settings.broker, site, wait
 
     def __enter__(self) -> Self:
         return self
@@ -51,6 +53,12 @@ class Fleet:
         named = ", ".join(f"{id_} ({site})" for site, id_ in (matches or open_alarms)[:10])
         remedy = f"name one of {named}" if named else "none is open"
         raise InputError(f"{start_of_id!r} is not the id of one open alarm; {remedy}")
+
+    def renew_certificate(self, ca_key_file: Path | None, by: str, note: str) -> None:
+        self.commander.record(self.site)
+        profile = Archive(self.engine).profile(self.site)
+        chain = renewed_certificate(self._broker, self.site, profile.certificate, ca_key_file)
+        self.follow(self.commander.send(self.site, Order("certificate", by, note, chain), subject=""))
 
     def export(
         self, out: Path, content: Content, period: Period, segment: str | None, earlier: str | None, by: str, note: str

@@ -5,76 +5,25 @@ import logging
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
-from urllib.parse import quote
 
 import msgspec
 import sqlalchemy as sql
 
-from edge_agent.pipeline.messages import message_id
-from firmware_bridge.errors import InputError
 from spanward.archive import schema
 from spanward.archive.filing import decode_record
 from spanward.archive.record import TWINS_MS
 from spanward.archive.schema import alarms, calls, commands, heartbeats, sites
 from spanward.archive.times import now_ms
+from spanward.hub.lines import open_lines
 from spanward.hub.metrics import HubMetrics
 from spanward.hub.notices import Notice, trial_notice
-from spanward.hub.settings import CallRoute, HubSettings
+from spanward.hub.settings import HubSettings
 from spanward.hub.webhook import CLAIM_MS, Endpoint, call_retry_ms
 
 log = logging.getLogger(__name__)
 
 _LOOK_AGAIN_MS = 10_000  # at an alarm whose acknowledgement is on its way
-_TITLES = {
-    "alarm": "Alarm at {site}",
-    "silence": "{site} is not being watched",
-    "duplicate_site": "Two gateways are named {site}",
-    "broker_lost": "The hub has lost its broker",
-    "test": "Test call",
-}
-# Apprise passes <!channel> and @everyone on to chat services as what they are, even in plain text.
-_NO_MENTIONS = str.maketrans("<>@", "\uff1c\uff1e\uff20")  # their full-width forms
 _decode = msgspec.json.Decoder(Notice).decode
-
-
-class Line:
-    """One route, ready to send. Neither its name nor its errors quote the URL, which may be a secret."""
-
-    def __init__(self, route: CallRoute, number: int, pages_url: str | None) -> None:
-        import apprise
-
-        self.route, self._pages_url = route, pages_url
-        url = route.read_url()
-        self.key = message_id(url, route.sites, route.causes, route.after_s, route.repeat_s)
-        # Apprise would otherwise put links to its own site and pictures in each message.
-        no_links: dict[str, Any] = {"app_url": pages_url or "", "image_url_mask": "", "image_url_logo": ""}
-        asset = apprise.AppriseAsset(app_id="Spanward", app_desc="Spanward", http_redirects=False, **no_links)
-        logging.getLogger("apprise").propagate = False  # it quotes a URL that it cannot read
-        if (service := apprise.Apprise.instantiate(url, asset)) is None:
-            place = route.url_file or f"the url of route {number} under notify"
-            raise InputError(f"{place} is not a URL that Apprise can use; see the examples in docs/calls.md")
-        self.name = f"route {number} ({service.service_name})"
-        self._apprise = apprise.Apprise(asset=asset)
-        self._apprise.add(service)
-
-    def send(self, notice: Notice, is_late: bool = False) -> str | None:
-        """What went wrong, if anything."""
-        title = _TITLES.get(notice.event, "Spanward").format(site=notice.site)
-        lines = [html.unescape(notice.text).translate(_NO_MENTIONS)]
-        if self._pages_url:
-            page = f"/bridge/{quote(notice.site)}" if notice.site else "/"
-            lines.append(self._pages_url.rstrip("/") + page + (f"#alarm-{quote(a)}" if (a := notice.alarm_id) else ""))
-        if notice.event != "test":
-            lines.append(f"To acknowledge: spanward ack hub.yaml {notice.alarm_id or notice.id} --note ...")
-        title = f"Not yet acknowledged: {title}" if is_late else title
-        kind = {"alarm": "failure", "test": "info"}.get(notice.event, "warning")
-        outcome = self._apprise.notify("\n".join(lines), title, kind, body_format="text")
-        return None if outcome else next((entry.message for entry in outcome.logs()), "it failed")
-
-
-def open_lines(settings: HubSettings) -> list[Line]:
-    return [Line(route, number, settings.pages_url) for number, route in enumerate(settings.notify, 1)]
 
 
 def try_routes(settings: HubSettings) -> dict[str, str | None]:
@@ -140,8 +89,9 @@ class Calls:
             if (row := database.execute(calls.select().where(due).order_by(calls.c.due_ms).limit(1)).first()) is None:
                 return
             notice, update = _decode(row.body), calls.update().where(calls.c.route == key, calls.c.notice == row.notice)
-            # The first people on the list hear of it whatever has happened since.
-            if is_late := bool(row.sent or line.route.after_s):
+            # The first people on the list hear of it whatever has happened since, unless others already have.
+            is_late = bool(row.sent or line.route.after_s)
+            if is_late or (row.tries and _is_known(database, notice)):
                 if notice.site in self._retired or row.answer is not None or _is_over(database, notice, row.made_ms):
                     database.execute(update.values(due_ms=None))
                     return
@@ -175,10 +125,17 @@ def answer_notice(engine: sql.Engine, start_of_id: str, by: str, note: str) -> s
     return html.unescape(notice.text)
 
 
+def _is_known(database: sql.Connection, notice: Notice) -> bool:
+    reached = (calls.c.notice == notice.id) & ((calls.c.sent > 0) | calls.c.answer.is_not(None))
+    return bool(notice.alarm_id or database.scalar(sql.select(sql.exists().where(reached))))
+
+
 def _is_over(database: sql.Connection, notice: Notice, made_ms: int) -> bool:
     if notice.alarm_id:
         same = (alarms.c.site == notice.site) & (alarms.c.alarm_id == notice.alarm_id)
         return bool(database.scalar(sql.select(sql.exists().where(same, alarms.c.event == "acknowledged"))))
+    if notice.event == "certificate":
+        return False
     if notice.site is None:
         connected = sql.select(heartbeats.c.time_ms).where(heartbeats.c.name == "connected_ms")
         return (database.scalar(connected) or 0) > made_ms

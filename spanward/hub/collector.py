@@ -176,6 +176,9 @@ class Hub:
         (new, records), now = file_messages(database, arrivals), now_ms()
         self._tell(database, notices.alarm_notices(records, new, now))
         self._tell(database, notices.twin_notices(records, now), once=True)
+        for site, status, *_ in arrivals:
+            if isinstance(status, Status):
+                self._tell(database, notices.certificate_notices(site, status.health.warnings, now), once=True)
         if self._caller or self._calls:
             self._tell(database, notices.listed_alarm_notices(arrivals), once=True, wait_ms=_DETAILS_MS)
         return len(new), [message for file in others for message in file(database) or ()]
@@ -191,8 +194,9 @@ class Hub:
 
     def _make_rounds(self) -> None:
         now, silence_ms = now_ms(), round(self._settings.silence_s * 1000)
-        for warning in self._certificate_warnings(now):
-            log.warning("%s", warning)
+        if self._is_due(f"certificates, until {self._client.certificate_end_ns}", DAY_MS):
+            expiring = notices.certificate_notices(None, self._client.certificate_warnings(now * 1_000_000), now)
+            self._commit(lambda database: self._tell(database, expiring, once=True))
         if self._is_due("exports", HOUR_MS):
             self._commit(lambda database: dispatch.remove_old_exports(database, now, self._settings.exports_mb * MB))
         if not self._client.connected:
@@ -212,11 +216,6 @@ class Hub:
             self._commit(
                 lambda database: self._tell(database, notices.silence_notices(database, now, before_ms, retired))
             )
-
-    def _certificate_warnings(self, now: int) -> list[str]:
-        return (
-            self._settings.broker.certificate_warnings(now * 1_000_000) if self._is_due("certificates", DAY_MS) else []
-        )
 
     def _tell(self, database: sql.Connection, news: list[notices.Notice], once: bool = False, wait_ms: int = 0) -> None:
         """`once` is for notices that every status gives anew."""

@@ -20,7 +20,7 @@ from spanward.archive.times import DAY_MS
 
 class Notice(msgspec.Struct, frozen=True, kw_only=True):
     id: str
-    event: Literal["alarm", "silence", "duplicate_site", "broker_lost", "test"]
+    event: Literal["alarm", "silence", "duplicate_site", "broker_lost", "certificate", "test"]
     site: str | None
     time: str
     text: str
@@ -54,6 +54,16 @@ def broker_notice(problem: str, since_ms: int) -> Notice:
     since = rfc3339(since_ms * 1_000_000)
     text = _text(f"A hub has heard no bridge since {since}: {problem}")
     return Notice(id=message_id("broker_lost", since_ms), event="broker_lost", site=None, time=since, text=text)
+
+
+def certificate_notices(site: str | None, warnings: Sequence[str], now_ms: int) -> list[Notice]:
+    """Of a gateway or of the hub. Every gateway sees the broker's too, which is told once, by the hub."""
+    time, whose = rfc3339(now_ms * 1_000_000), site or "The hub"
+    return [
+        Notice(id=message_id(site, told), event="certificate", site=site, time=time, text=_text(f"{whose}: {told}"))
+        for told in warnings
+        if told.startswith("certificate ") and not (site and told.startswith("certificate of the broker"))
+    ]
 
 
 def listed_alarm_notices(arrivals: Sequence[Arrival]) -> list[Notice]:
@@ -118,11 +128,11 @@ def _alarm_notice(site: str, alarm: Alarm) -> Notice:
 
 def _silence_notice(site: str, record: Record, since_ms: int, now_ms: int) -> Notice:
     since = rfc3339(since_ms * 1_000_000)
-    what = "its gateway has not been heard"
+    what = "its gateway has not been heard" if record.status else "its gateway has not connected"
     if record.is_fresh(now_ms) and not record.has_data:
         silent = record.silent_groups(now_ms)
         what = f"the sensors of {', '.join(silent)}" if silent else "its sensors"
-        what += " have sent nothing"
+        what += " have sent nothing that can be judged"
     elif record.online and now_ms - record.status_arrived_ms <= record.stale_ms:
         what = "its gateway's clock or link has run late"
     text = _text(f"{site} is not being watched: {what} since {since}")

@@ -1,8 +1,9 @@
 """The hub file."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import yaml
 
@@ -39,7 +40,9 @@ class CallRoute(_Address, frozen=True):
     """Who is called, about what, and when."""
 
     sites: tuple[str, ...] = ()  # all by default
-    causes: tuple[Literal["alarm", "change", "peak", "attention", "silence", "duplicate_site", "broker_lost"], ...] = ()
+    causes: tuple[
+        Literal["alarm", "change", "peak", "attention", "silence", "duplicate_site", "broker_lost", "certificate"], ...
+    ] = ()
     after_s: float = 0.0  # without an acknowledgement
     repeat_s: float | None = None
 
@@ -134,6 +137,13 @@ class HubSettings(Settings, frozen=True):
             raise SettingError(
                 "postgresql", "has a password in it; put that in a password file, and add ?passfile=FILE"
             )
+        for file in map(Path, parse_qs(parts.query).get("passfile", ())):
+            with suppress(OSError):
+                if file.stat().st_mode & 0o077:
+                    remedy = "give it to the hub's user, with mode 600"
+                    raise SettingError(
+                        "postgresql", f"names {file}, which is ignored since others may use it; {remedy}"
+                    )
         if not self.broker.speaks_5:
             raise SettingError("broker.version", "is 3.1.1, but hubs on PostgreSQL share their load through MQTT 5")
 

@@ -13,6 +13,7 @@ import sqlalchemy as sql
 from firmware_bridge.errors import InputError
 from spanward.archive.schema import calls, cause, notices
 from spanward.archive.times import MINUTE_MS, now_ms
+from spanward.hub.lines import ROUTE_KEY_LENGTH
 from spanward.hub.metrics import HubMetrics
 from spanward.hub.settings import HubSettings, Webhook
 
@@ -124,6 +125,13 @@ class Watchdog:
             with self._engine.connect() as database:
                 for table in self._queues:
                     stuck = (table.c.tries >= STUCK_TRIES) | (table.c.due_ms < now_ms() - STUCK_MS)
+                    if table is calls:  # a route works if it has reached one of its recipients
+                        other = calls.alias()
+                        routes = (sql.func.substr(each.c.route, 1, ROUTE_KEY_LENGTH) for each in (calls, other))
+                        reached = (other.c.sent > 0) & (other.c.tries == 0) & (other.c.route != calls.c.route)
+                        stuck &= ~sql.exists().where(
+                            other.c.notice == calls.c.notice, next(routes) == next(routes), reached
+                        )
                     if database.scalar(sql.select(sql.exists().where(table.c.due_ms.is_not(None), stuck))):
                         return False
         except sql.exc.SQLAlchemyError:

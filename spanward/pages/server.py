@@ -36,13 +36,22 @@ _PROXY = {"trusted_proxy": "*", "trusted_proxy_headers": "x-forwarded-for x-forw
 
 
 def serve(
-    source: Source, host: str, port: int, password: str | None, announce: Callable[[str], object], proxy: bool = False
+    source: Source,
+    host: str,
+    port: int,
+    password: str | None,
+    announce: Callable[[str], object],
+    proxy: bool = False,
+    plain: bool = False,
 ) -> None:
     """`proxy` says that every request comes through one, whose word is taken for the visitor's address and for TLS."""
     exposed, engine = proxy or not is_loopback(host), source.own_database()
     if exposed and not (password or (engine and Accounts(engine).all())):
         remedy = "make an account with spanward account add, add --password-file, or use an SSH tunnel"
         raise InputError(f"{'--behind-proxy' if proxy else f'--host {host}'} would show the pages to others; {remedy}")
+    if exposed and not (proxy or plain):
+        remedy = "use an SSH tunnel, or a TLS proxy with --behind-proxy, or inside a VPN give --allow-plain-password"
+        raise InputError(f"with --host {host}, passwords would cross the network unencrypted; {remedy}")
     options: dict[str, Any] = {"max_request_body_size": MAX_FORM_BYTES, **(_PROXY if proxy else {})}
     try:
         server = waitress.create_server(make_app(source, password, exposed), host=host, port=port, **options)

@@ -15,17 +15,24 @@ from firmware_bridge.virtual.embedded_broker import free_port
 
 @contextmanager
 def mail_server():
-    """`.url(to)` is for Apprise, and `.mails` holds recipient, subject and text."""
+    """`.url(to)` is for Apprise, and `.mails` holds recipient, subject and text. `.refused` are addresses."""
 
     async def keep(_, __, envelope):
         mail = email.message_from_bytes(envelope.content, policy=email.policy.default)
         server.mails.append((*envelope.rcpt_tos, mail["Subject"], mail.get_body(("plain",)).get_content()))
         return "250 OK"
 
+    async def admit(_, __, envelope, address, ___):
+        if address in server.refused:
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     port = free_port()
-    server = SimpleNamespace(mails=[])
+    server = SimpleNamespace(mails=[], refused=set())
     server.url = lambda to: f"mailto://127.0.0.1:{port}?from=hub@example.org&to={to}"
-    controller = Controller(SimpleNamespace(handle_DATA=keep), "127.0.0.1", port, ready_timeout=60, server_hostname="x")
+    handler = SimpleNamespace(handle_DATA=keep, handle_RCPT=admit)
+    controller = Controller(handler, "127.0.0.1", port, ready_timeout=60, server_hostname="x")
     controller.start()
     try:
         yield server

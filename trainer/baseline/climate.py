@@ -28,10 +28,10 @@ def fit_conditions(
 ) -> Conditions:
     """`shifts` are log frequencies about their usual values, segments by modes, and `errors` theirs.
 
-    `times_ns` are of all the baseline's segments, of which those `seen` may be a part.
+    `times_ns` are of all the baseline's segments, of which only those `seen` were learned.
     """
-    days = {day_of_year(t_ns) for t_ns in times_ns.tolist() if t_ns >= YEAR_2000_NS}
-    coverage = Coverage(covered_days(times_ns), tuple(sorted(days)), int(times_ns.max()))
+    days = {day_of_year(now.t_ns) for now in seen if now.t_ns >= YEAR_2000_NS}
+    coverage = Coverage(covered_days(np.array([now.t_ns for now in seen])), tuple(sorted(days)), int(times_ns.max()))
     climate = _fit_climate(seen, shifts, errors) if coverage.days >= _LEAST_DAYS else None
     if climate and days and np.diff(coverage.days_of_year, append=min(days) + 365).max() <= _LONGEST_UNSEEN_DAYS:
         known_ns, slow_c = np.array(

@@ -51,6 +51,7 @@ class GroupSummary(msgspec.Struct):
     rejected: dict[str, int]
     start: str
     end: str
+    days: float  # between them, less the pauses of more than a week
     senses: list[Sense]
     thresholds: dict[str, float]
     modes: list[ModeSummary]
@@ -115,6 +116,7 @@ def summarise(
         dict(measured.rejected.most_common()),
         rfc3339(int(starts_ns.min())),
         rfc3339(int(ends_ns.max())),
+        spread_ns / DAY_NS,
         senses,
         msgspec.structs.asdict(detector.thresholds(model.predictors[0].threshold)),
         modes,

@@ -34,7 +34,7 @@ TOO_SHORT = "too short"
 _SAMPLED_SEGMENTS, _MOTIONS = 240, 120  # the senses are set up from fewer
 _WINDOW_VALUES = 1 << 23  # in all, of the rows that the predictor may learn from
 _LEAST_ROWS = 100  # from each segment
-_THROUGHOUT = 0.8  # of the segments
+_THROUGHOUT = 0.5  # of the segments: leaving out the channel then loses less than leaving out those
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,12 @@ import os
 import shutil
 from collections.abc import Iterator
 
+import msgspec
+
 from edge_agent.admin.doctor.findings import Finding
 from edge_agent.admin.doctor.listening import UPLINK, Observations
 from edge_agent.site import MB, Site
+from edge_agent.storage.identity import uplink_of
 from edge_agent.storage.models import ModelStore, load_checked
 from edge_agent.storage.state_folder import StateFolder
 from firmware_bridge.errors import InputError
@@ -58,7 +61,7 @@ def clock(gateway: Clock) -> Finding:
 
 
 def certificates(site: Site, now_ns: int) -> Iterator[Finding]:
-    for broker in site.brokers:
+    for broker in msgspec.structs.replace(site, uplink=uplink_of(site)).brokers:
         try:
             expiry = broker.certificate_expiry()
         except InputError as error:

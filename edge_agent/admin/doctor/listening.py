@@ -17,6 +17,7 @@ from edge_agent.site import Site
 from edge_agent.status import Status
 from edge_agent.storage import journal
 from edge_agent.storage.history import reading
+from edge_agent.storage.identity import uplink_of
 from edge_agent.storage.state_folder import StateFolder
 from firmware_bridge.ingest.receiver import Receiver
 from firmware_bridge.links.health import NodeHealth
@@ -67,9 +68,9 @@ def _directly(site: Site, seconds: float) -> Observations:
         for receiver in receivers:
             links.enter_context(receiver)
         uplink = None
-        if site.uplink:
+        if broker := uplink_of(site):
             # Under the agent's own client id, this would end the agent's session.
-            broker = msgspec.structs.replace(site.uplink, client_id=None)
+            broker = msgspec.structs.replace(broker, client_id=None)
             uplink = links.enter_context(Client(broker, f"spanward-look-{uuid.uuid4().hex[:8]}"))
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:

@@ -1,6 +1,7 @@
 """The temperature and the slow channels' values that go with a segment."""
 
 import bisect
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
@@ -14,6 +15,8 @@ _TEMPERATURE_VALID_NS = 2 * _HOUR_NS
 _KEPT_READINGS = 1500
 # Outside this a thermometer is reporting its own failure, such as -127 or 85.
 _PLAUSIBLE_C = (-60.0, 80.0)
+# A slow channel's leap is doubted beyond this many times its range, its way to a limit, and a share of its level.
+_LEAP, _LEVEL_SHARE = 5.0, 0.2
 
 Reading = TypeVar("Reading", Temperature, SlowReading)
 
@@ -62,6 +65,7 @@ class Thermometer(Series[Temperature]):
 class SlowState:
     series: dict[str, Series[SlowReading]] = field(default_factory=dict)
     since_ns: int | None = None  # the first sample: a channel has until it is stale to be heard
+    doubted: dict[str, SlowReading] = field(default_factory=dict)  # by channel, a leap that no reading has borne out
 
 
 class SlowValues:
@@ -69,9 +73,19 @@ class SlowValues:
         self.channels = channels
         self.state = SlowState()
 
-    def take(self, reading: SlowReading) -> None:
-        if (channel := self.channels.get(reading.name)) and (value := channel.value(reading.value)) is not None:
-            self.state.series.setdefault(reading.name, Series()).add(replace(reading, value=value))
+    def take(self, raw: SlowReading) -> SlowReading | None:
+        """The reading in its unit, if it is believed. A failing logger sends 9999, so a leap needs a second reading."""
+        if not (channel := self.channels.get(raw.name)) or (value := channel.value(raw.value)) is None:
+            return None
+        reading, series = replace(raw, value=value), self.state.series.setdefault(raw.name, Series())
+        earlier = self.state.doubted.pop(raw.name, None)
+        if (leap := _leap(series, reading, channel)) and not (
+            earlier and earlier.t_ns != raw.t_ns and leap * _leap(series, earlier, channel) > 0
+        ):
+            self.state.doubted[raw.name] = reading
+            return None
+        series.add(reading)
+        return reading
 
     def fresh(self, t_ns: int) -> dict[str, float]:
         known = ((name, channel) for name, channel in self.channels.items() if name in self.state.series)
@@ -85,3 +99,15 @@ class SlowValues:
             for name, channel in self.channels.items()
             if name not in fresh and waited_ns > channel.stale_h * _HOUR_NS
         )
+
+
+def _leap(series: Series[SlowReading], reading: SlowReading, channel: SlowChannel) -> float:
+    """Its step from the reading before, or 0 if that is no leap."""
+    before, limit = series.before(reading.t_ns, math.inf), channel.limit_passed(reading.value)
+    if (last := before.value if before else limit) is None:
+        return 0.0
+    step, scale = reading.value - last, max(_LEVEL_SHARE * abs(last), 0 if limit is None else abs(limit - last))
+    if abs(step) <= _LEAP * scale:
+        return 0.0
+    seen = [kept.value for kept in series.readings] or [last]
+    return step if abs(step) > _LEAP * (max(seen) - min(seen)) else 0.0

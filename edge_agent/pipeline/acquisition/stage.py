@@ -46,6 +46,7 @@ class Acquisition:
         self._next_tick: int | None = None
         self._peak_band_hz, self._with_peaks = site.alarms.peak_band_hz, with_peaks
         self.own = OwnSamples()  # holds all of the last batch until the next begins
+        self.believed: SlowReading | None = None  # the last slow reading, in its unit
         self._advanced = False
         self._kept: Kept | None = None
         self._whole = Segmenter(Segments("capture", max_s=MAX_SEGMENT_S), self._grid, len(layout.channels))
@@ -74,7 +75,7 @@ class Acquisition:
             case Temperature():
                 self._thermometer.take(event)
             case SlowReading():
-                self.slow.take(event)
+                self.believed = self.slow.take(event)
             case Settled() if event.node in self.layout.nodes:
                 self.aligner.settle(event.node)
             case Silence() | ClockStep() if event.group in (None, self.layout.group):

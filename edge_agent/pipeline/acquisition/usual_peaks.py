@@ -13,7 +13,7 @@ from firmware_bridge.samples import NS_PER_S, Bools, Floats, Ints
 FALSE_PEAKS: frozenset[FaultKind] = frozenset({"spikes", "noise", "gain", "unit"})
 
 # A kind of train that the baseline never saw gave up to 2.4 times its third-highest peak, in simulation.
-MARGIN = 4.0
+MARGIN, _STRUCK_MARGIN = 4.0, 2.0
 _RANKS, _SEGMENTS_PER_RANK = 3, 10  # so that two strikes in a baseline do not set the limit
 _LEAST_SHARE = 0.25  # of the node's liveliest channel
 # Before any traffic is known: what EN 1990 A2.4.4.2.1 allows a deck. It halves after this many segments and hours.
@@ -33,6 +33,7 @@ class UsualPeaks:
     hours: Floats  # that those segments span
     rest_m_s2: Floats
     rate_hz: Floats
+    strikes: int = 0  # of the segments, those that raised an alarm
 
     @classmethod
     def start(cls, channels: int, band_hz: float | None) -> "UsualPeaks":
@@ -40,13 +41,14 @@ class UsualPeaks:
         rest_m_s2, rate_hz = np.full((2, channels), np.nan)
         return cls(band_hz, np.zeros((_RANKS, channels)), segments, since_ns, np.zeros(channels), rest_m_s2, rate_hz)
 
-    def learn(self, layout: Layout, segment: Segment, trusted: Bools) -> None:
+    def learn(self, layout: Layout, segment: Segment, trusted: Bools, struck: bool = False) -> None:
         """A node that was turned, or set to another rate, starts again."""
         if (peaks := segment.peaks) is None:
             return
         if (changed := self.changed(layout, peaks.rest_m_s2, peaks.rate_hz)).any():
             self.highest_m_s2[:, changed] = self.segments[changed] = self.hours[changed] = 0
             self.rest_m_s2[changed] = self.rate_hz[changed] = np.nan
+        self.strikes += struck
         taken = trusted & np.isfinite(peaks.m_s2)
         ranked = np.sort(np.concatenate([self.highest_m_s2, np.where(taken, peaks.m_s2, 0)[None]]), axis=0)
         self.highest_m_s2 = ranked[:0:-1]
@@ -67,9 +69,13 @@ class UsualPeaks:
         return layout.most_of_node(other_rate | (np.abs(rest_m_s2 - self.rest_m_s2) > _TURNED_M_S2))
 
     def limits_m_s2(self, layout: Layout) -> Floats:
-        rank = np.minimum(self.segments // _SEGMENTS_PER_RANK, _RANKS - 1)
+        # A strike teaches nothing, unless it keeps coming, or is all that has been seen and so may be the traffic.
+        rank = np.maximum(self.segments // _SEGMENTS_PER_RANK, np.minimum(self.strikes, self.segments - 1))
+        rank = np.minimum(rank, _RANKS - 1)
         usual = self.highest_m_s2[rank, np.arange(len(rank))]
         usual = np.maximum(usual, _LEAST_SHARE * layout.most_of_node(usual))
         seen = np.minimum(self.segments / _HALVING_SEGMENTS, self.hours / _HALVING_H)
-        limits: Floats = np.maximum(MARGIN * usual, _FIRST_LIMIT_M_S2 / (1 + seen))
+        limits: Floats = np.maximum(
+            np.where(self.segments > self.strikes, MARGIN, _STRUCK_MARGIN) * usual, _FIRST_LIMIT_M_S2 / (1 + seen)
+        )
         return limits

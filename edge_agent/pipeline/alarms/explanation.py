@@ -87,14 +87,15 @@ def of_strike(strike: Strike) -> Explanation:
     return Explanation(summary=summary, channels=(strike.channel,), peak_m_s2=peak, limit_m_s2=limit)
 
 
-def of_slow_limit(name: str, value: float, limit: float, unit: str) -> Explanation:
-    shown, bound = (f"{number:.6g} {unit}".rstrip() for number in (value, limit))
+def of_slow_limit(name: str, value: float, limit: float, unit: str, told: float | None) -> Explanation:
+    shown, bound, before = (f"{number:.6g} {unit}".rstrip() for number in (value, limit, told or 0))
     side = "above" if value > limit else "below"
-    return Explanation(summary=f"{name} reads {shown}, {side} its limit of {bound}.", channels=(name,))
+    worse = "" if told is None else f" It was {before} at the last alarm."
+    return Explanation(summary=f"{name} reads {shown}, {side} its limit of {bound}.{worse}", channels=(name,))
 
 
-def of_lasting(result: Result) -> Explanation:
-    return explain(result, f"{_LASTING.get(result.state, _LASTING['watch'])}.")
+def of_lasting(result: Result, faulty: bool) -> Explanation:
+    return explain(result, f"{_LASTING.get('sensor_fault' if faulty else result.state, _LASTING['watch'])}.")
 
 
 def of_works(result: Result) -> Explanation:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @click.option("--port", default=8064, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one.")
 @click.option("--password-file", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Lets viewers in.")
 @click.option("--behind-proxy", is_flag=True, help="Believe the X-Forwarded headers. Only a proxy may reach the port.")
+@click.option("--allow-plain-password", is_flag=True, help="With --host, on a network that encrypts, such as a VPN.")
 @replayed_options
 @click.option("--recording", "recordings", multiple=True, type=EXISTING, help="That of a replay, for waveforms.")
 @reading_options
@@ -25,6 +26,7 @@ def command(
     port: int,
     password_file: Path | None,
     behind_proxy: bool,
+    allow_plain_password: bool,
     site_file: Path | None,
     model: Path | None,
     recordings: tuple[Path, ...],
@@ -45,4 +47,4 @@ def command(
     password = read_password(password_file) if password_file else None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open_source(sources, replayed(site_file, model, recordings, reading)) as source:
-        serve(source, host, port, password, announce=click.echo, proxy=behind_proxy)
+        serve(source, host, port, password, announce=click.echo, proxy=behind_proxy, plain=allow_plain_password)

@@ -31,7 +31,7 @@ def grow(first_day, days, factor, south=False, **fields):
         if plan.is_due(["all"], 0):
             learned = plan.select(kept)
             baseline_hz = np.mean([kept[entry] for entry in learned], axis=0)
-            plan.succeed("id", plan.age_days)
+            plan.succeed("id", plan.age_days, plan.age_days)
     return plan, [(entry.t_ns - NEW_YEAR_NS) / DAY_NS for entry in learned]
 
 

@@ -12,7 +12,7 @@ from edge_agent.pipeline.events import Silence
 from edge_agent.site import load_site
 from edge_agent.storage.history import History
 from edge_agent.storage.model_folder import save_model
-from edge_agent.storage.models import ModelStore
+from edge_agent.storage.models import ModelStore, model_files
 from edge_agent.storage.state_folder import StateFolder
 from edge_agent.storage.store import Store
 from tests.broker import wait_until
@@ -65,6 +65,29 @@ def test_after_a_day_it_trains_itself_idly_and_says_so_and_can_be_rolled_back(tm
     assert (grown.action, grown.by, grown.detail) == ("model_install", "growth", f"Model {model_id} is in use.")
     assert grown.note == "trained on 37 of the segments of its first day"
     assert not (tmp_path / "state/growing").exists()
+
+
+def test_with_a_dead_channel_it_trains_on_the_others_and_counts_the_days_that_it_learned(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_setscheduler", lambda *_: None)
+    monkeypatch.setattr(os, "setpriority", lambda *_: None)
+    with gateway(write_site(tmp_path)) as upkeep:
+        for half_hour in range(50):
+            ((north, south),) = joined(packets(WINDOW_S, START_S + 1800 * half_hour, half_hour), WINDOW_S)
+            south.samples[:] = 9.81 if half_hour > 5 else south.samples
+            upkeep.monitor.feed([north, south, Silence()])
+            upkeep.grower.step()
+        finish(upkeep.grower)
+        assert upkeep.monitor.model_id and upkeep.grower.plan.learned_days == pytest.approx(0.75, abs=0.05)
+
+
+def test_a_first_model_can_be_rolled_back_and_the_end_of_recording_is_told(tmp_path):
+    training().save(tmp_path / "model")
+    with gateway(write_site(tmp_path, baseline={"grow": False})) as upkeep:
+        assert "no longer being recorded" in upkeep.handle(
+            Request("model_install", files=model_files(tmp_path / "model"))
+        )
+        upkeep.handle(Request("model_rollback"))
+        assert (upkeep.monitor.model_id, upkeep.monitor.recording) == (None, True)
 
 
 def test_a_training_that_fails_is_told_and_tried_again(tmp_path, monkeypatch):

@@ -7,7 +7,11 @@ from edge_agent.storage.kept_segments import KeptSegment
 
 START_NS = 20_000 * DAY_NS
 STATES = {"n": "normal", "o": "outside_baseline", "w": "watch", "a": "alarm", "f": "sensor_fault", "s": "sensor_fault"}
-FAULTS = {"f": (Fault("north", None, "noise"),), "s": (Fault("river", None, "gap"),)}
+FAULTS = {
+    "f": (Fault("north", None, "gain"),),
+    "d": (Fault("north", None, "flat"),),
+    "s": (Fault("river", None, "gap"),),
+}
 
 
 class Year:
@@ -26,7 +30,7 @@ class Year:
             self.t_ns += DAY_NS // 8
             if model_days is not None and self.plan.is_due(["all"], model_days):
                 self.trained.append(round(self.plan.age_days))
-                self.plan.succeed("id", self.plan.age_days)
+                self.plan.succeed("id", self.plan.age_days, self.plan.age_days)
         return self
 
     @property
@@ -36,6 +40,24 @@ class Year:
 
 def test_it_trains_after_a_day_a_week_a_month_and_each_season_and_then_no_more():
     assert Year().tell("n" * 8 * 500, model_days=0).trained == [1, 7, 30, 91, 182, 273, 365]
+
+
+def test_the_year_goes_on_until_it_has_been_learned():
+    plan = Plan()
+    plan.succeed("id", 365, 200)
+    assert plan.due_days == 365 + 91
+    plan.succeed("id", 456, 352)
+    assert plan.due_days is None
+
+
+def test_segments_with_a_dead_channel_are_left_to_training():
+    assert Year("n" * 80 + "d" * 80).selected == set(range(144))
+
+
+def test_one_old_packet_does_not_age_a_new_gateway():
+    year = Year("n")
+    year.t_ns += 3 * DAY_NS
+    assert year.tell("nn").plan.age_days < 1
 
 
 def test_only_a_longer_baseline_replaces_an_operators():

@@ -83,7 +83,7 @@ class Rig:
     @property
     def status(self):
         source = SourceHealth("broker", True, "ok", nodes=self.health)
-        freshness = Freshness(self.site, [source], (START_S + self.now_s) * NS_PER_S, self.clocks.faults)
+        freshness = Freshness(self.site, [source], {}, (START_S + self.now_s) * NS_PER_S, self.clocks.faults)
         return freshness.group("all", self.pipeline.views()["all"])
 
     @property

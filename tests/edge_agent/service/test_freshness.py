@@ -36,7 +36,7 @@ def node(heard_s_ago=1, age_s=1, packet_s=1):
 def test_the_state_follows_the_age_of_the_samples(verdict, north, south, state, stale):
     nodes = {name: health for name, health in {"north": north, "south": south}.items() if health}
     sources = [SourceHealth("other", True, "ok"), SourceHealth("broker", True, "ok", nodes=nodes)]
-    freshness = Freshness(msgspec.convert(SITE, Site), sources, START_S * NS_PER_S, {})
+    freshness = Freshness(msgspec.convert(SITE, Site), sources, {}, START_S * NS_PER_S, {})
     group = freshness.group("all", GroupView(verdict, (), None, (), None, (), (), True, {}))
     assert group.state == state
     assert [fault.node for fault in group.faults] == stale
@@ -58,6 +58,6 @@ def test_a_group_whose_channels_all_lack_values_has_no_data(verdict, gaps, south
     sources = [SourceHealth("broker", True, "ok", nodes={"north": node(), "south": south})]
     faults = tuple(Fault(*gap, "gap", "no samples arrive") for gap in gaps)
     view = GroupView(verdict, faults, None, (), None, (), (), True, {})
-    group = Freshness(site, sources, START_S * NS_PER_S, {}).group("all", view)
+    group = Freshness(site, sources, {}, START_S * NS_PER_S, {}).group("all", view)
     assert (group.state, group.silent) == (state, silent)
     assert {f.detail for f in group.faults if f.node == "north"} == {"its packets arrive, but hold no usable values"}

@@ -10,6 +10,7 @@ def hook():
 
 
 @pytest.fixture
-def smtp():
+def smtp(monkeypatch):
+    monkeypatch.setattr("apprise.url.URLBase.throttle", lambda *_, **__: None)  # a second between mails
     with mail_server() as server:
         yield server

@@ -1,6 +1,8 @@
 import json
+from types import SimpleNamespace
 
 import pytest
+import requests
 from click.testing import CliRunner
 
 from edge_agent.pipeline.messages import Explanation
@@ -9,11 +11,13 @@ from firmware_bridge.links.mqtt import Broker
 from spanward.archive import schema
 from spanward.archive.times import EVER, HOUR_MS, MINUTE_MS, now_ms
 from spanward.cli import main as cli
-from spanward.hub import notices
+from spanward.hub import notices, webhook
 from spanward.hub.calls import Calls, answer_notice
 from spanward.hub.commands import Commander
+from spanward.hub.lines import open_lines
 from spanward.hub.metrics import HubMetrics
 from spanward.hub.settings import CallRoute, HeartbeatUrl, HubSettings
+from spanward.hub.webhook import Watchdog
 from tests.broker import wait_until
 from tests.in_process import refusal, spanward
 from tests.spanward.hubs import running, send
@@ -125,6 +129,60 @@ def test_a_failed_call_is_tried_again_also_by_a_mended_route(archive, hook, capl
     assert "secret" not in caplog.text
     mended = Rota(archive, hook, mended={})
     assert (mended.called(1), mended.called(60)) == (["mended"], [])
+
+
+def test_one_refused_recipient_has_nobody_else_called_again_and_does_not_stop_the_heartbeat(
+    archive, smtp, hook, monkeypatch
+):
+    route = CallRoute(smtp.url("anna@example.org,gone@example.org"))
+    settings = HubSettings(Broker(url="mqtt://127.0.0.1:1"), notify=(route,), heartbeat=HeartbeatUrl(hook.url))
+    rota, watchdog = Rota(archive, hook), Watchdog(settings, archive.engine, lambda: True)
+    rota.calls = Calls(settings, archive.engine, HubMetrics(archive.engine))
+    smtp.refused |= {"anna@example.org", "gone@example.org"}
+    rota.hear(alarm(1))
+    for minute in range(0, 60, 5):
+        rota.called(minute)
+    monkeypatch.setattr(webhook, "now_ms", lambda: NOW + HOUR_MS)
+    assert not watchdog._calls_get_through()
+    smtp.refused.remove("anna@example.org")
+    for minute in range(60, 90, 5):
+        rota.called(minute)
+    assert [to for to, *_ in smtp.mails] == ["anna@example.org"] and watchdog._calls_get_through()
+    rota.hear(alarm(2, "acknowledged"))
+    rota.called(90)
+    assert not rota.calls.due_routes(NOW + 99 * HOUR_MS)
+
+
+@pytest.mark.parametrize(
+    ("url", "most"),
+    [
+        ("pagerduty://key@SECRET", 1024),
+        ("signl4://SECRET", 3000),
+        ("vonage://key:SECRET@15551234567/15557654321", 160),
+        ("ntfy://127.0.0.1/SECRET", 4095),
+    ],
+)
+def test_a_call_fits_its_service_and_a_refusal_quotes_no_secret(url, most, monkeypatch):
+    posts = []
+
+    def refuse(address, data=None, timeout=None, **_):
+        posts.append((json.loads(data) if isinstance(data, str | bytes) else data, timeout))
+        return SimpleNamespace(status_code=400, content=b"SECRET", text="SECRET", headers={}, json=dict)
+
+    monkeypatch.setattr(requests, "post", refuse)
+    (line,) = open_lines(
+        HubSettings(Broker(url="mqtt://127.0.0.1:1"), notify=(CallRoute(url),), pages_url="https://x.org")
+    )
+    notice = notices.Notice(id="n", event="alarm", site="ash", time="", text="It fell by 3 °. " * 600, alarm_id="a1")
+    assert line.send(notice) == "it answered 400"
+    ((body, timeout_s),) = posts
+    (text,) = (
+        value
+        for value in (body | body.get("payload", {})).values()
+        if "It fell" in str(value) and isinstance(value, str)
+    )
+    assert "https://x.org/bridge/ash" in text and min(timeout_s) > 20
+    assert most * 0.9 < len(text) <= max(most, line._service.body_maxlen)
 
 
 def test_text_from_a_gateway_stays_text_in_a_mail(archive, smtp):

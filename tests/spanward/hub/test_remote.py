@@ -33,6 +33,11 @@ notify: [{{url: "{mail}", causes: [alarm]}}]
 """
 
 
+def tls_config(folder):
+    example = (CONFIGS / "mosquitto.conf").read_text().replace("listener 8883", "")
+    return example.replace("/etc/mosquitto/certs", f"{folder}/broker").replace("/etc/mosquitto", str(CONFIGS))
+
+
 def lines(*arguments):
     return [json.loads(line) for line in spanward(*arguments).splitlines()]
 
@@ -41,10 +46,8 @@ def lines(*arguments):
 def test_from_enrolment_to_an_acknowledged_alarm_without_touching_the_gateway(tmp_path, broker, smtp, monkeypatch):
     monkeypatch.setattr(record, "SETTLE_MS", 0)
     monkeypatch.chdir(tmp_path)
-    example = (CONFIGS / "mosquitto.conf").read_text().replace("listener 8883", "")
-    config = example.replace("/etc/mosquitto/certs", f"{tmp_path}/broker").replace("/etc/mosquitto", str(CONFIGS))
     # Chunks must fit a broker's limit.
-    upstream = LocalBroker(tmp_path, re.sub(r"max_packet_size \d+", "max_packet_size 40000", config))
+    upstream = LocalBroker(tmp_path, re.sub(r"max_packet_size \d+", "max_packet_size 40000", tls_config(tmp_path)))
     hub = tmp_path / "hub.yaml"
     hub.write_text(HUB_FILE.format(port=upstream.port, mail=smtp.url("anna@example.org")))
     spanward("key", "new", "--out", "operator.key")

@@ -165,6 +165,42 @@ def test_the_limit_comes_down_with_the_traffic_seen_and_a_strike_does_not_lift_i
     assert found == [takes[at].t_ns // NS_PER_S + 9 for at in (30, 36)]
 
 
+@pytest.mark.parametrize("before", [0, 1, 5])
+def test_a_strike_does_not_hide_the_next_from_a_gateway_with_no_model(before):
+    takes = list(passages(before + 2))
+    for at, peak_m_s2 in (before, 16), (before + 1, 47):
+        (takes[at],) = spoilt([takes[at]], lambda x, peak=peak_m_s2: strike(x, peak, [1, 4]))
+    assert len(raised(takes)) == 2
+
+
+def test_a_strikes_alarm_stands_while_the_struck_node_is_dead():
+    takes = list(passages(5))
+    (takes[1],) = spoilt([takes[1]], lambda x: strike(x, 16, [1]))
+    takes[2:4] = spoilt(takes[2:4], lambda x: x[:, :3].fill(np.nan))
+    _, cleared = watch(takes, SITE, False)[1]
+    assert parse_rfc3339(cleared.time) > takes[4].t_ns
+
+
+def test_trains_over_the_limit_are_one_alarm_with_a_count_until_one_is_far_higher():
+    peaks_m_s2 = [4, 3, 4.2, 3.8, 2, 4.4, 2, 7]
+    blocks = [replace(burst("north", peak), t_ns=START_NS + 90 * at * NS_PER_S) for at, peak in enumerate(peaks_m_s2)]
+    settings = site(segments=Segments("capture"), alarms=Alarms(peak_m_s2=3.5))
+    results, alarms = split(replay(settings, [[block, Silence()] for block in blocks]))
+    told = [(alarm.event, alarm.count) for alarm in alarms]
+    assert told == [("raised", 1), ("cleared", 1), ("cleared", 3), ("cleared", 4), ("raised", 1)]
+    assert len({alarm.id for alarm in alarms}) == 5
+    assert [result.state == "alarm" for result in results] == [peak > 3.5 for peak in peaks_m_s2]
+
+
+def test_frozen_channels_are_no_data_within_minutes_with_no_model_and_beside_an_alarm():
+    pipeline, blocks = Pipeline(SITE), [noise(node, 0, 140) for node in NODES]
+    strike(blocks[0].samples, 16, [1])
+    for block in blocks:
+        block.samples[20 * 64 :] = block.samples[20 * 64]
+    pipeline.feed(blocks)
+    assert (pipeline.views()["all"].state, pipeline.views()["all"].blind) == ("alarm", True)
+
+
 def lively(takes, gain):
     return spoilt(takes, lambda x: np.copyto(x, x + (gain - 1) * (x - x[:64].mean(axis=0))))
 
