@@ -30,7 +30,9 @@ class ProfileSender:
     def step(self, model: Model | None, uplink: Broker | None = None) -> None:
         if not self._is_made or model is not self._model or uplink is not self._uplink:
             self._model, self._uplink, self._is_made, self._receipt = model, uplink, True, None
-            self._unsent = msgspec.json.encode(profile_of(self._site, model, uplink and uplink.own_certificate()))
+            self._unsent = msgspec.json.encode(
+                profile_of(self._site, model, uplink.own_certificate() if uplink else None)
+            )
             try:
                 write_atomically(StateFolder(self._site.state_dir).profile, self._unsent)
             except OSError as problem:

@@ -21,7 +21,7 @@ from edge_agent.pipeline.quality.diagnosis import BROKEN, LEAST_NOISE_SHARE, Lev
 from edge_agent.pipeline.quality.odd_channels import diagnose_unaided
 from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.errors import InputError
-from firmware_bridge.samples import YEAR_2000_NS, Bools, Floats
+from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Bools, Floats
 from trainer.baseline.mode_choice import Candidates
 from trainer.baseline.mode_search import find_modes
 from trainer.baseline.passes import EvenSample, Refilter
@@ -34,7 +34,8 @@ TOO_SHORT = "too short"
 _SAMPLED_SEGMENTS, _MOTIONS = 240, 120  # the senses are set up from fewer
 _WINDOW_VALUES = 1 << 23  # in all, of the rows that the predictor may learn from
 _LEAST_ROWS = 100  # from each segment
-_THROUGHOUT = 0.5  # of the segments: leaving out the channel then loses less than leaving out those
+# A channel is left out if it is broken in this share of the segments, or in the lesser share and for weeks of weather.
+_THROUGHOUT, _MOSTLY, _LONG_NS = 0.8, 0.5, 7 * 86400 * NS_PER_S
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Survey:
         self._motions = EvenSample[_Motion](_MOTIONS, min(expected // 2, _SAMPLED_SEGMENTS))
         self._examined, self._refilter = 0, Refilter(site, len(layout.channels))
         self._broken: list[Counter[tuple[FaultKind, str]]] = [Counter() for _ in layout.channels]
+        self._broken_ns: list[list[int]] = [[] for _ in layout.channels]
         self.left_out: Counter[int] = Counter()  # segments, by the number of the period
         self.found, self.dated = 0, True
         self.rejected: Counter[str] = Counter()
@@ -94,6 +96,7 @@ class Survey:
         for fault in (fault for fault in faults if fault.kind in BROKEN):
             for column in np.flatnonzero(layout.affected([fault])):
                 self._broken[column][fault.kind, fault.detail] += 1
+                self._broken_ns[column].append(segment.t_ns)
         if reasons := objections(faults, layout, self.sound):
             return self._reject(reasons)
         vibration = vibration_of(segment)
@@ -111,7 +114,8 @@ class Survey:
             Fault(node, layout.channels[column], *self._broken[column].most_common(1)[0][0])
             for node, columns in layout.nodes.items()
             for column in columns
-            if self._broken[column].total() > _THROUGHOUT * self._examined
+            if (times_ns := self._broken_ns[column])
+            and len(times_ns) > (_MOSTLY if max(times_ns) - min(times_ns) > _LONG_NS else _THROUGHOUT) * self._examined
         ]
         return found if 2 * len(found) <= len(layout.channels) else []
 

@@ -107,7 +107,7 @@ def _leap(series: Series[SlowReading], reading: SlowReading, channel: SlowChanne
     if (last := before.value if before else limit) is None:
         return 0.0
     step, scale = reading.value - last, max(_LEVEL_SHARE * abs(last), 0 if limit is None else abs(limit - last))
-    if abs(step) <= _LEAP * scale:
+    if abs(step) <= _LEAP * scale or not (scale or limit is not None):
         return 0.0
     seen = [kept.value for kept in series.readings] or [last]
     return step if abs(step) > _LEAP * (max(seen) - min(seen)) else 0.0

@@ -229,7 +229,7 @@ class Alarms:
         """Makes way for a worse alarm, and gives the old one's id. That stands for as long as the new one."""
         if outgrown := self.state.active.pop(subject, None):
             self.state.active[f"{subject} {outgrown.alarm_id}"] = outgrown
-        return outgrown and outgrown.alarm_id
+        return outgrown.alarm_id if outgrown else None
 
     def _standing(self, subject: Subject) -> list[Subject]:
         return [key for key, alarm in self.state.active.items() if key in (subject, f"{subject} {alarm.alarm_id}")]

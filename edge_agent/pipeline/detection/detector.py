@@ -186,6 +186,7 @@ class Detector:
         if (name := works.current(periods, t_ns, alarmed_ns)) != works.name:
             works.finish(self.rule.healthy)
             works.name, history.windows, history.misses = name, None, None
+            history.told = None if name else history.told
         if name and works.end_ns != periods[name][1]:
             works.end_ns, works.seen = periods[name][1], []
         works.allow(residual, self.rule.healthy)

@@ -103,7 +103,7 @@ def test_the_gateways_own_training_is_given_them(tmp_path, monkeypatch):
     monkeypatch.setattr("edge_agent.growth.child._make_idle", lambda _: None)
     with gateway(write_site(tmp_path, works={"painting": {"from": "2024-01-01", "until": "2024-01-02"}})) as upkeep:
         declare(upkeep, "ballast", "2024-05-02", "2024-05-03")
-        live(upkeep, [0, 30])
+        live(upkeep, [0, 10, 20, 30])
         given = tmp_path / "state/growing/site.yaml"
         wait_until(lambda: given.exists() and yaml.safe_load(given.read_text()))
         assert load_site(given).works == upkeep.monitor.works and len(upkeep.monitor.works) == 2

@@ -60,10 +60,13 @@ def test_after_a_day_it_trains_itself_idly_and_says_so_and_can_be_rolled_back(tm
         live(upkeep, [25])
         live(upkeep, [26], strikes_s=[5])
         assert (upkeep.monitor.scored["all"].model, len(upkeep.monitor.baseline)) == (model_id, 51)
-        assert upkeep.handle(Request("model_rollback", by="engineer", note="too early")) == "No model is in use."
+        assert (
+            upkeep.handle(Request("model_rollback", by="engineer", note="too early"))
+            == "No model is in use. A baseline is being recorded."
+        )
     grown, _ = History(tmp_path / "state").audit()
     assert (grown.action, grown.by, grown.detail) == ("model_install", "growth", f"Model {model_id} is in use.")
-    assert grown.note == "trained on 37 of the segments of its first day"
+    assert grown.note == "trained on 37 segments, and learned a day"
     assert not (tmp_path / "state/growing").exists()
 
 
@@ -94,7 +97,7 @@ def test_a_training_that_fails_is_told_and_tried_again(tmp_path, monkeypatch):
     monkeypatch.setattr("edge_agent.growth.child._make_idle", lambda _: None)
     with gateway(write_site(tmp_path)) as upkeep:
         upkeep.grower.plan.due_days = 7
-        live(upkeep, [0, 90, 180])
+        live(upkeep, [0, 12, 24, 45, 90, 180])
         finish(upkeep.grower)
         assert "could not train itself: group all: too little data" in upkeep.grower.problems[0]
         assert (upkeep.monitor.model_id, upkeep.grower.progress) == (None, "day 7; the next training is on day 9")

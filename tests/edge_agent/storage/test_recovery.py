@@ -66,7 +66,7 @@ def test_crashes_anywhere_change_no_message(tmp_path_factory, lives):
     messages = stored(site_file)
     assert_same(messages, replayed(site_file, [[*batch, *SETTLED] for batch in batches], model))
     assert [message["seq"] for message in messages] == list(range(1, len(messages) + 1))
-    assert Counter(message["type"] for message in messages) == {"result": 11, "alarm": 4}
+    assert Counter(message["type"] for message in messages) == {"result": 11, "alarm": 3}
 
 
 def test_every_kind_of_record_comes_back_from_the_journal(tmp_path):

@@ -175,14 +175,14 @@ def test_files_cross_a_link_that_loses_and_repeats_and_a_gateway_that_restarts(e
         install = joined.commander.install_model("test", files, "Anna", "first")
         rollback = joined.commander.send("test", Order("model_rollback", "Anna"))
         assert joined.outcome(install, between).state == "done"
-        assert "no earlier model" in joined.outcome(rollback).detail
-        assert model_files(joined.site.state_dir / "models" / joined.upkeep.monitor.model_id) == files
+        assert "No model is in use" in joined.outcome(rollback).detail
+        assert model_files(joined.site.state_dir / "models" / gateway.training().model.id) == files
         unpack_export(
             either.engine, joined.outcome(joined.commander.send("test", BASELINE), between).id, tmp_path / "out"
         )
         assert len(model_files(tmp_path / "out")) == 20
         assert model_files(tmp_path / "out") == model_files(joined.site.state_dir / "baseline")
-        assert joined.actions == ["model_install", "export"]
+        assert joined.actions == ["model_install", "model_rollback", "export"]
 
 
 def test_a_model_that_was_changed_on_its_way_or_names_a_path_is_not_installed(joined, files, tmp_path):

@@ -130,7 +130,10 @@ def test_each_silence_is_told_once(either):
     assert silences(either, NOW + 2 * HOUR_MS) == []
     file(either, status(time_ms=NOW + 3 * HOUR_MS), at_ms=NOW + 3 * HOUR_MS)
     file(either, status(time_ms=NOW + 4 * HOUR_MS, state="no_data"), at_ms=NOW + 4 * HOUR_MS)
-    assert "its sensors have sent nothing since 2024-03-01T03:00" in silences(either, NOW + 4 * HOUR_MS)[0]
+    assert (
+        "its sensors have sent nothing that can be judged since 2024-03-01T03:00"
+        in silences(either, NOW + 4 * HOUR_MS)[0]
+    )
 
 
 def test_dead_sensors_are_told_of_during_an_alarm(archive):
@@ -249,3 +252,11 @@ def test_a_gateway_uses_only_words_that_a_hub_of_release_0_1_takes():
     for name, words in released.items():
         listed = re.search(rf"^{name} = Literal(\[.*?\])", inspect.getsource(messages), re.MULTILINE | re.DOTALL)
         assert set(ast.literal_eval(listed[1])) == set(words.split())
+
+
+def test_a_password_file_that_libpq_would_ignore_is_refused(tmp_path):
+    (tmp_path / "pgpass").touch(0o640)
+    (tmp_path / "hub.yaml").write_text(
+        f"broker: {{url: 'mqtt://127.0.0.1:1'}}\npostgresql: postgresql:///fleet?passfile={tmp_path}/pgpass"
+    )
+    assert "mode 600" in refusal("hub", tmp_path / "hub.yaml")

@@ -4,11 +4,13 @@ import http.client
 import subprocess
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 import sqlalchemy as sql
 
+from firmware_bridge.errors import InputError
 from spanward.archive import schema
 from spanward.archive.filing import editing
 from spanward.archive.times import EVER, now_ms
@@ -17,7 +19,7 @@ from spanward.hub.notices import Notice
 from spanward.pages.access import accounts
 from spanward.pages.access.accounts import Accounts
 from spanward.pages.notes import notes_in
-from spanward.pages.server import make_app
+from spanward.pages.server import make_app, serve
 from spanward.pages.sources import open_source
 from tests.command import SPANWARD
 from tests.in_process import refusal, spanward
@@ -223,3 +225,8 @@ def test_an_operator_stops_the_calls_about_a_silence(fleet):
     page = Page(post(client, "/bridge/ash", "/bridge/ash/stop-calls", note="a van is on its way").text)
     assert "silence were stopped by ada" in page.text
     assert "nobody is being called" in post(client, "/", "/bridge/elm/stop-calls", note="none").text
+
+
+def test_passwords_do_not_cross_a_network_unencrypted_unless_that_is_asked_for():
+    with pytest.raises(InputError, match="--behind-proxy, or inside a VPN give --allow-plain-password"):
+        serve(SimpleNamespace(own_database=lambda: None), "0.0.0.0", 0, "a long password", print)

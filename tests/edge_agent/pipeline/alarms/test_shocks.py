@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edge_agent.pipeline.events import Silence
+from edge_agent.pipeline.events import Settled, Silence
 from edge_agent.pipeline.pipeline import Pipeline
 from edge_agent.pipeline.settings import Alarms, Predictor, Segments
 from edge_agent.replay import replay
@@ -197,7 +197,7 @@ def test_frozen_channels_are_no_data_within_minutes_with_no_model_and_beside_an_
     strike(blocks[0].samples, 16, [1])
     for block in blocks:
         block.samples[20 * 64 :] = block.samples[20 * 64]
-    pipeline.feed(blocks)
+    pipeline.feed([*blocks, *map(Settled, NODES)])
     assert (pipeline.views()["all"].state, pipeline.views()["all"].blind) == ("alarm", True)
 
 
