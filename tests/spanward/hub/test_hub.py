@@ -22,6 +22,7 @@ from spanward.hub.resend import MAX_AWAITED, ROUND_MESSAGES, Asker
 from spanward.hub.settings import Webhook, load_hub
 from spanward.hub.webhook import Caller
 from tests.broker import needs_mosquitto, wait_until
+from tests.in_process import refusal
 from tests.spanward.hubs import metric, running, send, stored
 from tests.spanward.made import MARCH_MS, alarm, encode, file, result, status
 
