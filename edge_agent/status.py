@@ -55,6 +55,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="s
     audit_seq: int = 0  # of the last entry in the audit trail
     takes_commands: bool = False  # its site file lists keys
     model: str | None = None
+    earlier_model: str | None = None  # which a rollback would bring back; empty if there is none
     open_alarms: tuple[str, ...] = ()  # raised and not yet acknowledged
     alarm_counts: dict[str, int] = {}  # of those whose limit on peaks was passed more than once: how often
     works: dict[str, Period] = {}  # by name: the site file's, and those declared by a command

@@ -31,6 +31,7 @@ Action = Literal[
     "rebaseline",
     "works",
     "certificate",
+    "note",
     "export",
     "backup",
 ]
@@ -41,7 +42,7 @@ class Request(msgspec.Struct, frozen=True):
     action: Action
     by: str = ""
     note: str = ""
-    subject: str = ""  # the alarm, node, works, certificate or destination
+    subject: str = ""  # the alarm, node, works, certificate, destination, or model that is to be rolled back
     files: dict[str, bytes] = {}  # of a model: the service cannot read the operator's folders
     unload: bool = False  # with `rebaseline`: stop using the present model
     keep_recording: bool = False  # with `model_install`: go on adding to the baseline
@@ -49,6 +50,7 @@ class Request(msgspec.Struct, frozen=True):
     first_ns: int = 0  # with `works`: their start and end
     last_ns: int = 0
     signed_with: str = ""  # the key, if it came from a hub
+    asked_ns: int | None = None  # when, by this gateway's clock
 
 
 class Reply(msgspec.Struct, frozen=True):

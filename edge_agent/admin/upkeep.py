@@ -17,10 +17,12 @@ from edge_agent.storage.models import ModelStore, RuntimeMissing, load_checked, 
 from edge_agent.storage.store import Store
 from edge_agent.works import check_works, period_words
 from firmware_bridge.errors import InputError
-from firmware_bridge.samples import rfc3339
+from firmware_bridge.samples import NS_PER_S, rfc3339
 from firmware_bridge.timing.clock import Clock
 
 log = logging.getLogger(__name__)
+
+_PROMPT_NS = 60 * NS_PER_S
 
 
 class Upkeep:
@@ -33,6 +35,10 @@ class Upkeep:
         self.monitor = DurablePipeline(site, store, models, self._starting_model())
         self.grower = self.monitor.learner = Grower(site, self.monitor, self._install_grown)
 
+    @property
+    def earlier_model(self) -> str:
+        return "".join(self._models.choice.earlier[-1:])
+
     def handle(self, request: Request) -> str:
         match request.action:
             case "acknowledge":
@@ -42,7 +48,7 @@ class Upkeep:
             case "model_install":
                 done = self._install(request)
             case "model_rollback":
-                done = self._roll_back()
+                done = self._roll_back(request.subject)
             case "rebaseline":
                 done = self._rebaseline(request.unload)
             case "works":
@@ -50,11 +56,18 @@ class Upkeep:
             case "certificate":
                 renew_certificate(self._site, request.subject)
                 self.uplink, done = uplink_of(self._site), "The uplink's certificate is renewed."
+            case "note":
+                done = request.subject
             case _:
                 done = f"Copied to {request.subject}."
         origin = f" Signed with {request.signed_with}." if request.signed_with else ""
+        if self._clock.now_ns() - (asked_ns := self._asked_ns(request)) > _PROMPT_NS:
+            origin += f" Asked for at {rfc3339(asked_ns)}."
         self._audit(request.action, request.by, request.note, done + origin)
         return done
+
+    def _asked_ns(self, request: Request) -> int:
+        return min(request.asked_ns or self._clock.now_ns(), self._clock.now_ns())
 
     def _starting_model(self) -> Model | None:
         """Refuses to start only if the site file names a bad model, and there is no other."""
@@ -94,20 +107,24 @@ class Upkeep:
             self.monitor.untracked_alarms[lost.alarm_id] = lost
         open_alarms = self.monitor.open_alarms
         matches = [alarm for alarm in open_alarms if alarm.startswith(request.subject.lower())]
+        if not matches and request.note and (first := self._acknowledgement(request.subject.lower())):
+            return f"{first.by} had already acknowledged alarm {request.subject}. This note is on record too."
         if len(matches) != 1 or not request.subject:
             remedy = f"name one of {', '.join(open_alarms)}" if open_alarms else "none is open"
             raise InputError(f"{request.subject!r} is not the id of one open alarm; {remedy}")
-        self.monitor.acknowledge(Acknowledge(matches[0], self._clock.now_ns(), request.by, request.note))
+        self.monitor.acknowledge(Acknowledge(matches[0], self._asked_ns(request), request.by, request.note))
         return f"Alarm {matches[0]} is acknowledged."
+
+    def _acknowledgement(self, alarm_id: str) -> AuditEntry | None:
+        trail = History(self._site.state_dir).audit()
+        return next((each for each in trail if each.detail.startswith(f"Alarm {alarm_id} is acknowledged")), None)
 
     def _lost_alarm(self, request: Request) -> Alarm | None:
         """One raised after the backup that this store came from. A hub knows it, or a person with its whole id."""
         alarm_id = request.subject.lower()
-        if not re.fullmatch("[0-9a-f]{24}", alarm_id):
+        if not re.fullmatch("[0-9a-f]{24}", alarm_id) or self._acknowledgement(alarm_id):
             return None
         trail = History(self._site.state_dir).audit()
-        if any(entry.action == "acknowledge" and alarm_id in entry.detail for entry in trail):
-            return None
         restored = next((entry.time for entry in reversed(trail) if entry.action == "restore"), None)
         if request.lost_alarm or not restored:
             return request.lost_alarm
@@ -156,7 +173,9 @@ class Upkeep:
         self._audit("model_install", "growth", note, self._use(model))
         return model.id
 
-    def _roll_back(self) -> str:
+    def _roll_back(self, meant: str) -> str:
+        if meant and meant != self._models.choice.current:
+            raise InputError(f"model {meant} is no longer in use, so it is not rolled back; look at the status again")
         if not (earlier := self._models.choice.earlier):
             if not self._models.choice.current:
                 raise InputError("there is no earlier model; `spanward model install` takes any other")
@@ -175,6 +194,8 @@ class Upkeep:
         in_use = self._use(None if unload else self.monitor.model)
         if unload:
             self.monitor.feed([Rebaseline()])
+        if self.monitor.model and (not self.grower.wants_segments or self.grower.change_stands()):
+            in_use += " The gateway does not replace it by itself now: train and install a model, or unload this one."
         return f"A new baseline is being recorded.{moved} {in_use}"
 
     def _use(self, model: Model | None) -> str:

@@ -67,7 +67,7 @@ class Grower:
             return f"training on {len(self._step.selected)} segments"
         if self._fall_warning:
             return "waiting, because all frequencies have fallen"
-        if self._change_stands():
+        if self.change_stands():
             return "waiting, because a change stands"
         due_days = max(self.plan.due_days or 0, self._model_days())
         return f"day {math.floor(self.plan.age_days)}; the next training is on day {math.ceil(due_days)}"
@@ -129,7 +129,7 @@ class Grower:
         try:
             folder = step.training.model.result()
             outdated = self._monitor.model_id != step.model_id or self.plan.has_questioned(step.selected)
-            if outdated or self._change_stands():
+            if outdated or self.change_stands():
                 log.info("the new model is not used: the bridge or the model changed while it was trained")
                 return self.plan.postpone()
             if (days := baseline_days(folder)) <= self.plan.learned_days:
@@ -146,9 +146,9 @@ class Grower:
 
     def _is_due(self) -> bool:
         due = self.wants_segments and self.plan.is_due(self._site.group_nodes, self._model_days())
-        return due and not self._change_stands()
+        return due and not self.change_stands()
 
-    def _change_stands(self) -> bool:
+    def change_stands(self) -> bool:
         alarmed = any(view.state == "alarm" for view in self._monitor.pipeline.views().values())
         return alarmed or self.plan.change_stands(self._site.group_nodes)
 

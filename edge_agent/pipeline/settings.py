@@ -53,6 +53,7 @@ class Structure(Settings, frozen=True):
     spans_m: tuple[float, ...]
     width_m: float | None = None
     continuous: bool = True  # over the inner supports
+    supports: tuple[str, ...] = ()  # their names, for drawings
 
 
 class Monitoring(Settings, frozen=True):
@@ -154,6 +155,8 @@ class Monitoring(Settings, frozen=True):
             raise SettingError("structure.spans_m", f"has {len(self.structure.spans_m)} spans; list 1 to {MAX_SPANS}")
         for span_m in self.structure.spans_m:
             check_range("structure.spans_m", span_m, 0.1, 3000)
+        if (named := len(self.structure.supports)) not in (0, count := len(self.structure.spans_m) + 1):
+            raise SettingError("structure.supports", f"has {named} names; give {count}, from the first support on")
         if self.structure.width_m is not None:
             check_range("structure.width_m", self.structure.width_m, 0.01, 100)
         for name, node in self.nodes.items():

@@ -139,7 +139,7 @@ class Commands:
                 return CommandReply(signed.id, "queued", progress, wanted=(received, self._chunk_bytes))
             files = self._model.take_files(signed.id, order.model)
         self._admission.remember(command, CommandReply(signed.id, "refused", _INTERRUPTED))
-        done = self._run(_request(order, admitted.key, order.subject, files))
+        done = self._run(_request(order, admitted, order.subject, files))
         self._count("done")
         return self._admission.remember(command, CommandReply(signed.id, "done", done))
 
@@ -147,7 +147,7 @@ class Commands:
         reply = self._admission.remember(
             admitted.command, CommandReply(admitted.signed.id, "queued", holds, export=export)
         )
-        self._run(_request(order, admitted.key, f"the hub: {holds}", {}))
+        self._run(_request(order, admitted, f"the hub: {holds}", {}))
         self._count("done")
         return reply
 
@@ -159,6 +159,7 @@ _decode_signed = msgspec.json.Decoder(Signed).decode
 _decode_transfer = msgspec.msgpack.Decoder(Pull | FileChunk).decode
 
 
-def _request(order: Order, key: str, subject: str, files: dict[str, bytes]) -> Request:
+def _request(order: Order, admitted: _Admitted, subject: str, files: dict[str, bytes]) -> Request:
     options = order.unload, order.keep_recording, order.lost_alarm, order.first_ns, order.last_ns
-    return Request(order.action, order.by, order.note, subject, files, *options, signed_with=key)
+    asked_ns = (admitted.command.issued_ms + admitted.command.clock_ahead_ms) * 1_000_000
+    return Request(order.action, order.by, order.note, subject, files, *options, admitted.key, asked_ns)

@@ -33,7 +33,7 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     action: Action
     by: str
     note: str = ""
-    subject: str = ""  # the alarm, the node, the works, the certificate, or the group of a segment
+    subject: str = ""  # as in a Request, or the group of a segment
     unload: bool = False
     keep_recording: bool = False
     lost_alarm: Alarm | None = None  # as it was raised, for a gateway that has been restored since

@@ -88,6 +88,7 @@ class Reporter:
             audit_seq=last_audit_seq(self._store.database),
             takes_commands=bool(self._site.remote.keys),
             model=self._upkeep.monitor.model_id,
+            earlier_model=self._upkeep.earlier_model,
             open_alarms=tuple(self._upkeep.monitor.open_alarms),
             alarm_counts={alarm: count for view in views.values() for alarm, count in view.alarm_counts.items()},
             works=self._upkeep.monitor.works,

@@ -58,18 +58,17 @@ class ModalReport:
         return pandas.json_normalize(self._modes).set_axis(pandas.RangeIndex(1, len(self) + 1, name="mode"))
 
     @plain_errors()
-    def save(self, folder: Location) -> None:
+    def save(self, folder: Location, *, title: str | None = None) -> None:
         """Fills a new folder: modes.html to print, modes.csv, mac.csv, stabilisation.png and mac.png."""
-        from trainer.modal import figures
+        from spanward.pages import modal
 
         claim_folder(path := path_of(folder, "the folder"))
-        pictures = {"stabilisation": figures.stabilisation(self._analysis)}
-        pictures |= {"mac": figures.mac_matrix(self._analysis)} if len(self) else {}
+        charts = modal.stabilisation(self._analysis)
         with drafting(path) as draft:
             draft.mkdir()
-            (draft / "modes.html").write_text(self._analysis.document().html(pictures), encoding="utf-8")
-            for name, picture in pictures.items():
-                (draft / f"{name}.png").write_bytes(picture)
+            (draft / "modes.html").write_text(modal.modes_page(self._analysis, charts, title), encoding="utf-8")
+            for name, picture in modal.pictures(charts, self.mac).items():
+                (draft / name).write_bytes(picture)
             for name, text in self._analysis.tables().items():
                 (draft / name).write_bytes(text.encode("utf-8-sig"))
 
@@ -98,13 +97,12 @@ class ComparisonReport:
         return findings.facts(self._compared)
 
     @plain_errors()
-    def save(self, path: Location, *, replace: bool = False) -> None:
+    def save(self, path: Location, *, replace: bool = False, title: str | None = None) -> None:
         """Writes one printable page of HTML."""
-        from trainer.modal import figures
+        from spanward.pages.modal import comparison_page
 
         check_page(path, replace)
-        page = findings.document(self._compared).html({"spectra": figures.spectra(self._compared)})
-        write_atomically(path_of(path, "the page"), page.encode())
+        write_atomically(path_of(path, "the page"), comparison_page(self._compared, title).encode())
 
 
 @plain_errors()

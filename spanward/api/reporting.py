@@ -13,7 +13,9 @@ from spanward.errors import InputError, plain_errors
 
 
 @plain_errors()
-def report(source: Iterable[Message] | Location, path: Location, *, replace: bool = False) -> list[Path]:
+def report(
+    source: Iterable[Message] | Location, path: Location, *, replace: bool = False, title: str | None = None
+) -> list[Path]:
     """Writes one HTML page of all that the source holds, with CSV files beside it, and returns their paths.
 
     `source` is the messages that `replay` gives, or a path that `spanward report` takes.
@@ -33,7 +35,7 @@ def report(source: Iterable[Message] | Location, path: Location, *, replace: boo
             if not held.stat().st_size:
                 raise InputError("there are no messages; to use a replay's twice, keep them in a list")
         with open_source([held]) as archive:
-            return write_report(archive, out, replace=replace)
+            return write_report(archive, out, replace=replace, title=title)
 
 
 def _line(message: object) -> bytes:

@@ -31,6 +31,16 @@ class Condition:
     fresh: bool = False  # the gateway is reporting
     last_scored_ms: int | None = None
     notes: list[str] = field(default_factory=list)
+    blindness: str = ""  # why there is no data, which an alarm must not hide
+    answering: dict[str, str] = field(default_factory=dict)  # by open alarm: whose acknowledgement is on its way
+
+    @property
+    def states(self) -> list[State]:
+        return ["alarm", "no_data"] if self.state == "alarm" and self.blindness else [self.state]
+
+    @property
+    def label(self) -> str:
+        return ", and ".join(STATES[state].label for state in self.states).capitalize()
 
     @property
     def evidence_share(self) -> float | None:
@@ -40,7 +50,8 @@ class Condition:
     @property
     def remarks(self) -> list[str]:
         """The notes, after what became of the alarms."""
-        waiting = [f"{counted(len(self.open_alarms), 'alarm')} to acknowledge"] if self.open_alarms else []
+        count = len(self.open_alarms) - len(self.answering)
+        waiting = [f"{counted(count, 'alarm')} to acknowledge"] if count else []
         return [*waiting, *map(answer_words, self.answers[-1:]), *self.notes]
 
     @property
@@ -104,14 +115,18 @@ def condition_at(archive: Archive, site: str, time_ms: int | None = None) -> Con
         where = _where(group, states)
         if state == "no_data":
             blind[group] = f"There was no usable data{where}."
-        elif state != "alarm" and quiet_ms[group] > facts.max_unscored_ms:
+        elif quiet_ms[group] > facts.max_unscored_ms:
             blind[group] = f"Nothing had been judged{where} for {duration(quiet_ms[group])}."
     # A strike between two passages is an alarm that no result knows of.
     struck = (times[each.alarm_id].get("raised", 0) for each in bridge.answers if each.cause != "attention")
+    silent_ms = 0 if archive.recorded or time_ms is None else _silent_ms(record, expected, time_ms)
+    bridge.blindness = (
+        f"The gateway had been silent for {duration(silent_ms)}." if silent_ms else " ".join(blind.values())
+    )
     if "alarm" in states.values() or any(raised_ms > last_ms for raised_ms in struck):
         bridge.settle("alarm")
-    elif not archive.recorded and time_ms is not None and (silent_ms := _silent_ms(record, expected, time_ms)):
-        bridge.settle("no_data", f"{STATES['no_data'].meaning} The gateway had been silent for {duration(silent_ms)}.")
+    elif silent_ms:
+        bridge.settle("no_data", f"{STATES['no_data'].meaning} {bridge.blindness}")
     elif len(blind) == len(states):
         bridge.settle("no_data", " ".join([STATES["no_data"].meaning, *blind.values()]))
     elif blind:
@@ -203,6 +218,9 @@ def _find_alarms(archive: Archive, fleet: dict[str, Condition], now_ms: int, sit
         fleet[name].open_alarms = [each for each in fleet[name].open_alarms if each != answer.alarm_id]
         if not cleared:
             fleet[name].answers.append(answer)
+    for name, alarm_id, by in archive.queued_answers(site) if uneasy else ():
+        if name in fleet and alarm_id in fleet[name].open_alarms:
+            fleet[name].answering[alarm_id] = by
 
 
 def _is_alarmed(record: Record) -> bool:
@@ -234,7 +252,9 @@ def _judge(bridge: Condition, heartbeat: Heartbeat, now_ms: int) -> None:
     else:
         meaning, action = _silence(record, now_ms), ""
     if state == "no_data":
+        bridge.blindness = meaning
         bridge.notes.append(meaning.rstrip("."))
+    bridge.notes += [f"The acknowledgement by {by} is on its way" for by in dict.fromkeys(bridge.answering.values())]
     if record.has_twins(now_ms):
         bridge.notes.append("Two gateways send under this name; give each its own in its site file")
     bridge.notes += _surveys(record, now_ms) + _upkeep(record, bridge.fresh)

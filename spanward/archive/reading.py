@@ -13,7 +13,7 @@ from edge_agent.profile import Profile
 from spanward.archive.filing import decode_day, decode_record
 from spanward.archive.profiles import Heartbeat, decode_profile, read_heartbeat
 from spanward.archive.record import Listing, Record
-from spanward.archive.schema import alarms, days, profiles, results, sites
+from spanward.archive.schema import alarms, commands, days, profiles, results, sites
 from spanward.archive.summary import DayModes, Summary, is_lost, missed_last, worst_judged
 from spanward.archive.times import DAY_MS, HOUR_MS, Period, Window, parse_ms
 
@@ -84,6 +84,11 @@ class Archive:
         query = sql.select(alarms.c.site, alarms.c.body, _has("cleared")).where(alarms.c.event == "acknowledged")
         rows = self._rows(query.where(alarms.c.site.in_(names)).order_by(alarms.c.time_ms)) if names else []
         return ((site, _decode_alarm(body), bool(cleared)) for site, body, cleared in rows)
+
+    def queued_answers(self, site: str | None = None) -> Sequence[Any]:
+        """Site, alarm_id and operator of each acknowledgement that is on its way to a gateway."""
+        query = sql.select(commands.c.site, commands.c.subject, commands.c.by).where(_of(commands, site))
+        return self._rows(query.where(commands.c.due_ms > 0, commands.c.action == "acknowledge"))
 
     def alarm_times(self, site: str) -> dict[str, dict[str, int]]:
         """By alarm_id, oldest first: the time of each event."""

@@ -122,6 +122,7 @@ class Summary(msgspec.Struct):
     slow: dict[str, Spread] = {}  # by channel
     largest_peak: LargestPeak | None = None  # of any channel
     peaks_compared: int = 0  # results that had a say in it, which those filed by an earlier release had not
+    loss_percent: Spread = msgspec.field(default_factory=Spread)  # of stiffness, at the likeliest place
 
     @property
     def segments(self) -> int:
@@ -150,6 +151,8 @@ class Summary(msgspec.Struct):
         self.evidence.add(result.evidence)
         self.detectable_percent.add(result.detectable_percent)
         self.temperature.add(result.temperature)
+        if result.places and result.places[0].kind == "stiffness":
+            self.loss_percent.add(result.places[0].loss_percent)
         peak = governing_peak(result)
         self.peak_m_s2.add(peak.m_s2)
         self.peak_limit_m_s2 = _lower(self.peak_limit_m_s2, peak.limit_m_s2)

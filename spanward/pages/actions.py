@@ -1,87 +1,95 @@
 """What an operator can do from the pages. The name on record is always the account's."""
 
+from collections.abc import Callable
+
 import flask
 from werkzeug.wrappers import Response
 
 from edge_agent.remote.messages import Action, Order
 from edge_agent.works import works_of
 from firmware_bridge.errors import InputError
-from spanward.archive.wording import sentence
+from spanward.archive.wording import dates
 from spanward.pages import asking, notes
 from spanward.pages.access.guard import local_address, operator
 from spanward.pages.passage import healthy_like
 
 ORDERS: dict[str, Action] = {name: name for name in ("acknowledge", "sensor_swap", "model_rollback", "rebaseline")}
 actions = flask.Blueprint("actions", __name__, url_prefix="/bridge/<site>")
+Act = Callable[[str, str], str]  # from the site and the operator to what came of it
 
 
-@actions.post("/order")
-def order(site: str) -> Response:
-    by, form = _operator(site), flask.request.form
-    subject = form.get("subject", "")
+def _form(path: str) -> Callable[[Act], None]:
+    def register(act: Act) -> None:
+        def view(site: str) -> Response:
+            if (by := operator()) is None:
+                flask.abort(403, "Only an operator who is signed in can change anything.")
+            asking.bridge(site)
+            flask.current_app.config["OUTCOMES"].once(lambda: act(site, by))
+            back = local_address(flask.request.form.get("back", "/"))
+            return flask.redirect(f"{back}#outcome" if flask.request.form.get("place") else back, 303)
+
+        actions.add_url_rule(path, act.__name__, view, methods=["POST"])
+
+    return register
+
+
+@_form("/order")
+def order(site: str, by: str) -> str:
+    form = flask.request.form
+    subject, unload = form.get("subject", ""), form.get("unload") == "yes"
     if form.get("action") not in ORDERS or not subject.isprintable() or len(subject) > 200:
         raise InputError("the pages cannot send that order")
-    return _back(asking.source().act(site, Order(ORDERS[form["action"]], by, _why(), subject)))
+    if form["action"] == "rebaseline":
+        _check_rebaseline(site, unload)
+    return asking.source().act(site, Order(ORDERS[form["action"]], by, _why(), subject, unload=unload))
 
 
-@actions.post("/works")
-def declare_works(site: str) -> Response:
-    by, form = _operator(site), flask.request.form
+@_form("/works")
+def declare_works(site: str, by: str) -> str:
+    form = flask.request.form
     works = works_of(form.get("name", "").strip(), form.get("from", ""), form.get("until", ""))
     declared = Order("works", by, _why(), works.name, first_ns=works.start_ns, last_ns=works.end_ns)
-    return _back(asking.source().act(site, declared))
+    return asking.source().act(site, declared)
 
 
-@actions.post("/stop-calls")
-def stop_calls(site: str) -> Response:
-    by = _operator(site)
+@_form("/stop-calls")
+def stop_calls(site: str, by: str) -> str:
     asking.source().stop_calls(asking.bridge(site).record, by, _why())
-    return _back("The calls about this silence have stopped.")
+    return "The calls about this silence have stopped."
 
 
-@actions.post("/fetch")
-def fetch(site: str) -> Response:
-    by, source = _operator(site), asking.source()
-    result = asking.result(site, flask.request.form.get("result", ""))
+@_form("/fetch")
+def fetch(site: str, by: str) -> str:
+    source, result = asking.source(), asking.result(site, flask.request.form.get("result", ""))
     for each in filter(None, [result, healthy_like(source, site, result)]):
         source.fetch(site, each, by)
-    return _back("The samples have been asked for. They appear here when they have arrived.")
+    return ""
 
 
-@actions.post("/notes")
-def add_note(site: str) -> Response:
-    by, form = _operator(site), flask.request.form
+@_form("/notes")
+def add_note(site: str, by: str) -> str:
+    form = flask.request.form
     first = asking.day(form.get("first", ""), "The first day")
     days = first, asking.day(form["last"], "The last day") if form.get("last") else first
-    notes.add_note(asking.source(), site, days, form.get("kind", ""), form.get("text", ""), by)
-    return _back("The note is on the timeline.")
+    note = notes.add_note(asking.source(), site, days, form.get("kind", ""), form.get("text", ""), by)
+    return f"The note is on the timeline, at {dates(note.period)}."
 
 
-@actions.post("/notes/withdraw")
-def withdraw_note(site: str) -> Response:
-    by = _operator(site)
+@_form("/notes/withdraw")
+def withdraw_note(site: str, by: str) -> str:
     notes.withdraw_note(asking.source(), site, flask.request.form.get("id", ""), by)
-    return _back("The note is withdrawn.")
+    return "The note is withdrawn."
 
 
-@actions.errorhandler(InputError)
-def refused(error: InputError) -> Response:
-    return _back(f"That was not done: {error}", "refused")
-
-
-def _operator(site: str) -> str:
-    if (name := operator()) is None:
-        flask.abort(403, "Only an operator who is signed in can change anything.")
-    asking.bridge(site)
-    return name
+def _check_rebaseline(site: str, unload: bool) -> None:
+    bridge = asking.bridge(site)
+    if bridge.open_alarms:
+        raise InputError("an alarm is waiting; acknowledge it first, with what the inspection found")
+    if bridge.state == "alarm" and not unload:
+        raise InputError("nothing is learned while the present model is in alarm; if the bridge is sound, unload it")
 
 
 def _why() -> str:
     if not 0 < len(note := flask.request.form.get("note", "").strip()) <= notes.MOST_LETTERS:
         raise InputError(f"say why, in up to {notes.MOST_LETTERS} characters; it goes on record")
     return note
-
-
-def _back(words: str, outcome: str = "done") -> Response:
-    flask.flash(sentence(words)[:1000], outcome)
-    return flask.redirect(local_address(flask.request.form.get("back", "/")), 303)

@@ -16,7 +16,7 @@ from edge_agent.pipeline.messages import Result, Waveform
 from edge_agent.profile import Profile
 from edge_agent.status import Status
 from firmware_bridge.errors import InputError
-from spanward.archive.times import Window, now_ms, parse_ms
+from spanward.archive.times import DAY_MS, Window, iso_day, moment, now_ms, parse_ms
 from spanward.archive.wording import sentence
 from spanward.pages import asking, tables
 from spanward.pages.bridge import past
@@ -51,8 +51,9 @@ class Address(NamedTuple):
 def _fleet() -> Iterable[tables.FleetRow]:
     """Every bridge as it stands now, the neediest first."""
     source, asked = asking.source(), flask.request.args
-    bridges = matching(asking.fleet(), asked.get("find", ""), asked.get("state") or None)
-    shifts, places = present_shifts(source, now_ms()), positions(source, bridges)
+    fleet, shifts = asking.fleet(), present_shifts(source, now_ms())
+    bridges = matching(fleet, asked.get("find", ""), asked.get("state") or None, shifts)
+    places = positions(source, bridges)
     return [tables.fleet_row(each, shifts.get(each.site), places.get(each.site)) for each in bridges]
 
 
@@ -195,8 +196,17 @@ def _answer(address: Address, suffix: str, **named: str) -> Response:
         return Response(body, mimetype="application/json")
     lines = tables.table_lines(address.kind, found) if address.is_table else tables.csv_lines(_sample_rows(found))
     response = Response(_in_pieces(lines), mimetype="text/csv")
-    response.headers.set("Content-Disposition", "attachment", filename=f"{address.path.rpartition('/')[2]}.csv")
+    response.headers.set("Content-Disposition", "attachment", filename=_file_name(address, **named))
     return response
+
+
+def _file_name(address: Address, site: str = "", result_id: str = "") -> str:
+    if result_id:
+        when = f"{moment(parse_ms(asking.result(site, result_id).start)):%Y-%m-%dT%H%M%S}"
+    else:
+        days = _window(site).period if address.query == _PERIOD else [now_ms() // DAY_MS]
+        when = "-to-".join(dict.fromkeys(map(iso_day, days)))
+    return f"{site}-{address.path.rpartition('/')[2]}-{when}.csv".lstrip("-")
 
 
 def _sample_rows(wave: Waveform) -> Iterator[list[object]]:

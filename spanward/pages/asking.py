@@ -1,5 +1,6 @@
 """What a request asks for: a bridge, a result, and a stretch of time."""
 
+from contextlib import suppress
 from datetime import UTC, date, datetime
 
 import flask
@@ -8,6 +9,7 @@ from edge_agent.pipeline.messages import Result
 from spanward.archive.arrival import NAME
 from spanward.archive.condition import Condition, conditions
 from spanward.archive.times import DAY_MS, EVER, Period, Window, day_number, moment, now_ms
+from spanward.pages.drawing.fleet_map import View
 from spanward.pages.sources.source import Source
 
 PERIODS = {"1": "Today", "7": "7 days", "30": "30 days", "365": "1 year", "1096": "3 years", "all": "All"}
@@ -38,7 +40,7 @@ def day(text: str, name: str = "The day") -> date:
     return _time(text, name).date()
 
 
-def window(site: str, within: Period | None = None) -> tuple[str | None, Window]:
+def window(site: str | None, within: Period | None = None) -> tuple[str | None, Window]:
     """The choice of `days` if there is one, and the time that it or `from` and `to` name. `within` is the default."""
     asked, archive, now = flask.request.args, source(), now_ms()
     held = within or archive.period(site, now)
@@ -49,7 +51,7 @@ def window(site: str, within: Period | None = None) -> tuple[str | None, Window]
         if start_ms >= end_ms:
             flask.abort(400, "The period ends before it begins. Swap its dates.")
         return None, Window(start_ms, end_ms)
-    extent = archive.extent_ms(site)
+    extent = archive.extent_ms(site) if site else None
     is_recent = not archive.recorded and extent is not None and abs(now - extent[1]) < 30 * DAY_MS
     choice = asked.get("days", "30" if is_recent else "all")
     if choice != "all":
@@ -58,6 +60,16 @@ def window(site: str, within: Period | None = None) -> tuple[str | None, Window]
         last_day = held.last_day if archive.recorded else now // DAY_MS
         held = Period(last_day - int(choice) + 1, last_day)
     return choice, Window(held.start_ms, held.end_ms)
+
+
+def map_view() -> View | None:
+    if not (text := flask.request.args.get("at")):
+        return None
+    with suppress(ValueError, TypeError):
+        view = View(*map(float, text.split(",")))
+        if all(abs(each) <= 360 for each in view):
+            return view.moved(0, 0)
+    flask.abort(400, f"at is {text[:40]!r}. Give a latitude, a longitude and the map's height in degrees.")
 
 
 def query(window: Window) -> str:

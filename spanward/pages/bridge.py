@@ -57,7 +57,7 @@ def past_of(source: Source, site: str, window: Window, totals: Totals, every_pea
     start_ms = max(window.start_ms, min(totals.start_ms, window.end_ms))
     x = time_axis(start_ms, max(min(window.end_ms, totals.end_ms), start_ms))
     days = totals.groups
-    singly = _each_result(source, site, window) if every_peak or not daily else {}
+    singly = each_result(source, site, window) if every_peak or not daily else {}
     drawn, counts = [], {}
     for group in sorted(group for group in (days if daily else singly) if days.get(group)):
         by_day = time_points(site, days[group], None, x, bands)
@@ -71,7 +71,8 @@ def past_of(source: Source, site: str, window: Window, totals: Totals, every_pea
             counts[group] = count_chart(f"{profile.segments.capitalize()}s a day", days[group], by_day)
         drawn.append(each)
     alarm_ids = source.alarm_ids(site, period)
-    changes = [entry for entry in source.audit(site) if period.start_ms <= parse_ms(entry.time) < period.end_ms]
+    trail = (entry for entry in source.audit(site) if entry.action != "note")
+    changes = [entry for entry in trail if period.start_ms <= parse_ms(entry.time) < period.end_ms]
     return Past(
         site,
         profile,
@@ -98,7 +99,7 @@ def alarm_waveforms(case: Case) -> Sequence[Chart]:
     return waveforms(samples, samples.strongest(case.first.explanation.channels)[:MOST_WAVEFORMS]) if samples else ()
 
 
-def _each_result(archive: Archive, site: str, window: Window) -> dict[str, tuple[list[Summary], list[str]]]:
+def each_result(archive: Archive, site: str, window: Window) -> dict[str, tuple[list[Summary], list[str]]]:
     """By group: a summary of each result, and its id."""
     groups: dict[str, tuple[list[Summary], list[str]]] = {}
     for time_ms, result in archive.results(site, window):

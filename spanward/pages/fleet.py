@@ -1,6 +1,7 @@
 """What only shows across bridges."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from statistics import median
 from typing import NamedTuple
@@ -9,13 +10,15 @@ from spanward.archive.condition import Condition
 from spanward.archive.reading import Archive
 from spanward.archive.summary import LEAST_MISSES, DayModes, lately_percent, missed_last, misses_in_a_row
 from spanward.archive.times import DAY_MS, Period
-from spanward.archive.wording import STATES
 from spanward.pages.sources.source import Source
 
 FIRST_ROWS = 60  # a browser takes seconds to lay out a thousand
 MOVED_PERCENT = 0.5
 LEAST_BRIDGES, LEAST_SHARE = 3, 0.2
-_SEPARATORS = re.compile(r"[\W_]+")
+_SEPARATORS = re.compile(r"[\W_]+")  # with the accents, once they are split off
+_LETTERS = str.maketrans(
+    {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "æ": "ae", "œ": "oe", "\N{LATIN SMALL LETTER DOTLESS I}": "i"}
+)
 
 
 class Shifts(NamedTuple):
@@ -33,17 +36,16 @@ class Together(NamedTuple):
     risen: bool
 
 
-def matching(bridges: list[Condition], words: str, state: str | None) -> list[Condition]:
-    """Those in that state, with these words in their name, state or remarks. Case and punctuation do not count."""
-    wanted = _plain(words)
-    chosen = [bridge for bridge in bridges if state in (None, bridge.state)]
-    if not wanted:
-        return chosen
-    return [
-        bridge
-        for bridge in chosen
-        if any(wanted in _plain(text) for text in (bridge.site, STATES[bridge.state].label, *bridge.remarks))
-    ]
+def matching(bridges: list[Condition], words: str, state: str | None, shifts: dict[str, Shifts]) -> list[Condition]:
+    """Those in that state, with each of these words in their row. Case, accents and punctuation do not count."""
+    wanted = {_plain(word) for word in re.split(r"[\s_-]+", words)} - {"", "bridge"} or {_plain(words)}
+
+    def row(bridge: Condition) -> str:
+        lost = ["mode lost"] if bridge.site in shifts and shifts[bridge.site].lost_hz else []
+        return " ".join(map(_plain, [bridge.site, bridge.label, *lost, *bridge.remarks]))
+
+    chosen = [bridge for bridge in bridges if state in (None, *bridge.states)]
+    return [bridge for bridge in chosen if all(map(row(bridge).__contains__, wanted))] if any(wanted) else chosen
 
 
 def present_shifts(archive: Archive, now_ms: int) -> dict[str, Shifts]:
@@ -97,4 +99,4 @@ def positions(source: Source, bridges: Iterable[Condition]) -> dict[str, tuple[f
 
 
 def _plain(text: str) -> str:
-    return _SEPARATORS.sub("", text.casefold())
+    return _SEPARATORS.sub("", unicodedata.normalize("NFKD", text).casefold().translate(_LETTERS))

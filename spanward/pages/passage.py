@@ -17,7 +17,8 @@ from spanward.pages.sources.source import Source
 SHOWN_CHANNELS = 3
 _HEALTHY_DAYS = 21  # that are searched: a gateway's raw samples seldom reach back much further
 _NEIGHBOURS = 1000  # results of other groups that are passed over
-_LIKE_CELSIUS = 3.0  # counts as much as a doubling of the peak
+_CANDIDATES = 200  # once there are so many, no further day is read
+_LIKE_CELSIUS, _LIKE_LENGTH = 3.0, 1.15  # each counts as much as a doubling of the peak
 
 
 @dataclass
@@ -66,13 +67,12 @@ def healthy_like(archive: Archive, site: str, result: Result) -> Result | None:
         if len(days) == _HEALTHY_DAYS:
             break
     days.sort(key=lambda day: _apart(result.temperature, day.temperature.mean))
-    windows = [Window(day.last_ms // DAY_MS * DAY_MS, day.last_ms + 1) for day in days[:2]]
-    candidates = [
-        each
-        for window in windows or [Window(today * DAY_MS, time_ms)]
-        for _, each in archive.results(site, window)
-        if each.group == result.group and _is_healthy(each)
-    ]
+    windows = [Window(day.last_ms // DAY_MS * DAY_MS, day.last_ms + 1) for day in days]
+    candidates: list[Result] = []
+    for window in windows or [Window(today * DAY_MS, time_ms)]:
+        if len(candidates) < _CANDIDATES:
+            own = (each for _, each in archive.results(site, window) if each.group == result.group)
+            candidates += filter(_is_healthy, own)
     return min(candidates, key=lambda each: _unlikeness(result, each), default=None)
 
 
@@ -100,7 +100,7 @@ def _is_healthy(result: Result) -> bool:
 def _unlikeness(result: Result, other: Result) -> float:
     """A like peak and a like length stand for a like train."""
     levels = (math.log2(max(governing_peak(each).m_s2 or 0, 1e-6)) for each in (result, other))
-    lengths = (math.log2(max(end_ms(each) - parse_ms(each.start), 1)) for each in (result, other))
+    lengths = (math.log(max(end_ms(each) - parse_ms(each.start), 1), _LIKE_LENGTH) for each in (result, other))
     return _apart(result.temperature, other.temperature) / _LIKE_CELSIUS + _apart(*levels) + _apart(*lengths)
 
 

@@ -22,21 +22,52 @@ from spanward.pages.totals import Totals, totals_of
 MOST_BRIDGES_IN_FULL = 50  # a larger fleet gets its table, and its alarms as CSV
 
 
+class Report:
+    def __init__(self, source: Source, asked: Period = EVER, sites: Sequence[str] = ()) -> None:
+        self._source, self.sites = source, _choose_sites(source, sites, asked)
+        self.period = period = _choose_period(source, self.sites, asked, now_ms())
+        # The clock is read for each, since statuses go on arriving while a large fleet is added up.
+        self._totals = {site: totals_of(source, site, period, now_ms()) for site in self.sites}
+        self.rows = [tables.totals_row(self._totals[site], len(source.alarm_ids(site, period))) for site in self.sites]
+        self.rows.sort(key=lambda row: (precedence(row.last_state), -row.alarms, row.site))
+        self.in_full = len(self.sites) <= MOST_BRIDGES_IN_FULL
+
+    def page(self, title: str | None) -> str:
+        source, period, totals = self._source, self.period, self._totals
+        shifts = {site: shift for site, shift in recent_shifts(source, period.last_day).items() if site in totals}
+        window = Window(period.start_ms, period.end_ms)
+        return render(
+            "report.html",
+            title=title or f"Monitoring report{'' if self.sites[1:] else f' for {self.sites[0]}'}",
+            period=period,
+            rows=self.rows,
+            totals=totals,
+            retired=source.retired,
+            bridges=(_bridge(source, row.site, window, totals[row.site]) for row in self.rows)
+            if self.in_full
+            else None,
+            together=moving_together(shifts),
+            recorded=source.recorded,
+            on_paper=True,
+            operator=None,
+            now_ms=now_ms(),
+            version=version("spanward"),
+        )
+
+
 def write_report(
-    archive: Source, out: Path, asked: Period = EVER, sites: Sequence[str] = (), replace: bool = False
+    archive: Source,
+    out: Path,
+    asked: Period = EVER,
+    sites: Sequence[str] = (),
+    replace: bool = False,
+    title: str | None = None,
 ) -> list[Path]:
     """Returns the files written."""
-    now, sites = now_ms(), _choose_sites(archive, sites)
-    period = _choose_period(archive, sites, asked, now)
-    alarms = {site: len(archive.alarm_ids(site, period)) for site in sites}
-    # The clock is read for each, since statuses go on arriving while a large fleet is added up.
-    totals = {site: totals_of(archive, site, period, now_ms()) for site in sites}
-    rows = [tables.totals_row(totals[site], alarms[site]) for site in sites]
-    rows.sort(key=lambda row: (precedence(row.last_state), -row.alarms, row.site))
-    in_full = len(sites) <= MOST_BRIDGES_IN_FULL
-    window = Window(period.start_ms, period.end_ms)
+    report = Report(archive, asked, sites)
+    sites, period = report.sites, report.period
     files: dict[Path, Iterable[str]] = {
-        _beside(out, "bridges"): tables.table_lines(tables.TotalsRow, rows),
+        _beside(out, "bridges"): tables.table_lines(tables.TotalsRow, report.rows),
         _beside(out, "alarms"): tables.table_lines(tables.AlarmRow, tables.alarm_rows(archive, sites, period)),
         _beside(out, "results"): tables.table_lines(tables.ResultRow, tables.result_rows(archive, sites, period)),
         _beside(out, "modes"): tables.table_lines(tables.ModeRow, tables.mode_rows(archive, sites, period)),
@@ -44,21 +75,8 @@ def write_report(
     for path in out, *files:
         if path.exists() and not replace:
             raise InputError(f"{path} exists already; give another --out, or --force to replace it")
-    shifts = {site: shift for site, shift in recent_shifts(archive, period.last_day).items() if site in totals}
-    page = render(
-        "report.html",
-        period=period,
-        rows=rows,
-        bridges=(_bridge(archive, row.site, window, totals[row.site]) for row in rows) if in_full else None,
-        together=moving_together(shifts),
-        recorded=archive.recorded,
-        on_paper=True,
-        operator=None,
-        now_ms=now,
-        version=version("spanward"),
-    )
-    left_out = [] if in_full else [_beside(out, "results"), _beside(out, "modes")]
-    written = _save({out: [page]} | {path: text for path, text in files.items() if path not in left_out})
+    left_out = [] if report.in_full else [_beside(out, "results"), _beside(out, "modes")]
+    written = _save({out: [report.page(title)]} | {path: text for path, text in files.items() if path not in left_out})
     for path in left_out:
         path.unlink(missing_ok=True)  # an earlier report's would pass for this one's
     return written
@@ -76,8 +94,14 @@ def _beside(out: Path, table: str) -> Path:
     return out.with_name(f"{out.stem}-{table}.csv")
 
 
-def _choose_sites(archive: Archive, asked: Sequence[str]) -> list[str]:
-    known = sorted(archive.records())
+def _choose_sites(archive: Archive, asked: Sequence[str], period: Period) -> list[str]:
+    """By default all, and of the retired ones those that were still heard when the period began."""
+    retired = {site: record for name in archive.retired for site, record in archive.records(name).items()}
+    last_ms = {
+        site: max((archive.extent_ms(site) or [EVER.start_ms - 1])[-1], record.heard_ms or EVER.start_ms - 1)
+        for site, record in retired.items()
+    }
+    known = sorted([*archive.records(), *(site for site in retired if last_ms[site] >= period.start_ms)])
     for site in asked:
         if site not in known and not archive.records(site):
             raise InputError(f"--site {site}: there is no such site here; use one of {', '.join(known[:10])}")

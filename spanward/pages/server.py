@@ -20,8 +20,10 @@ from spanward.pages.access.accounts import Accounts
 from spanward.pages.access.guard import Guard
 from spanward.pages.actions import actions
 from spanward.pages.api import api
-from spanward.pages.render import ASSETS, STATIC, render
+from spanward.pages.outcomes import Outcomes
+from spanward.pages.render import ASSETS, render
 from spanward.pages.sources.source import Source
+from spanward.pages.templating import STATIC
 from spanward.pages.views import views
 
 log = logging.getLogger(__name__)
@@ -68,14 +70,15 @@ def serve(
 
 def make_app(source: Source, password: str | None = None, exposed: bool = False) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=STATIC, static_url_path=ASSETS)
-    app.config.update(SOURCE=source, SEND_FILE_MAX_AGE_DEFAULT=timedelta(days=365))
+    app.config.update(SOURCE=source, OUTCOMES=Outcomes(), SEND_FILE_MAX_AGE_DEFAULT=timedelta(days=365))
     Guard(app, source, password, exposed)
     for blueprint in views, actions, api:
         app.register_blueprint(blueprint)
 
     @app.after_request
     def finish(response: flask.Response) -> flask.Response:
-        response.headers.update(_HEADERS)
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
         if flask.request.endpoint != "static":
             response.cache_control.no_store = True  # a page from a cache could be green
         # A page is fetched anew every few seconds, perhaps over a gateway's mobile link.

@@ -82,8 +82,9 @@ def trends(group: str, summaries: Sequence[Summary], points: Points, description
         _index("di", "Damage index", summaries, points, {"di": "99 %"}),
         _index("di_rmse", "Published index (RMSE)", summaries, points, {"di_rmse": "99 %"}),
     ]
+    kinds = {mode.baseline_hz: mode.kind for mode in description.modes if mode.group == group and mode.kind}
     degrees = [each.temperature for each in summaries]
-    temperature = _trend("temperature", "Temperature", "°C", points, degrees, _LEAST_SPAN_CELSIUS)
+    temperature = trend("temperature", "Temperature", "°C", points, degrees, _LEAST_SPAN_CELSIUS)
     tilt = [_tilt(node, summaries, points) for node in _names(each.tilt for each in summaries)]
     slow = [_slow(name, summaries, points, description) for name in _names(each.slow for each in summaries)]
     return Trends(
@@ -92,7 +93,7 @@ def trends(group: str, summaries: Sequence[Summary], points: Points, description
         _strip(summaries, points),
         evidence,
         indices=list(filter(None, indices)),
-        modes=[mode for names in _tracks(summaries) if (mode := _mode(names, summaries, points, temperature))],
+        modes=[mode for names in _tracks(summaries) if (mode := _mode(names, summaries, points, temperature, kinds))],
         tilt=list(filter(None, tilt)),
         surroundings=list(filter(None, [temperature, *slow])),
         peaks=peak_chart(summaries, points),
@@ -110,7 +111,7 @@ def is_unconfirmed(summary: Summary) -> bool:
 
 def peak_chart(summaries: Sequence[Summary], points: Points) -> Chart | None:
     limit = Curve("alarm", "Limit", column([each.peak_limit_m_s2 for each in summaries]))
-    return _trend("peak", "Peak acceleration", "m/s²", points, [each.peak_m_s2 for each in summaries], limits=[limit])
+    return trend("peak", "Peak acceleration", "m/s²", points, [each.peak_m_s2 for each in summaries], limits=[limit])
 
 
 def count_chart(title: str, days: Sequence[Summary], points: Points) -> Chart:
@@ -120,7 +121,7 @@ def count_chart(title: str, days: Sequence[Summary], points: Points) -> Chart:
     return Chart("segments", title, "", points, y, counts, (0 * counts, counts))
 
 
-def _trend(
+def trend(
     name: str,
     title: str,
     unit: str,
@@ -144,7 +145,7 @@ def _trend(
 def _index(name: str, title: str, summaries: Sequence[Summary], points: Points, labels: dict[str, str]) -> Chart | None:
     limits = [Curve(kind, labels[kind], column([getattr(s.thresholds, kind) for s in summaries])) for kind in labels]
     spreads = [getattr(each, name) for each in summaries]
-    if chart := _trend(name, title, "", points, spreads, limits=limits):
+    if chart := trend(name, title, "", points, spreads, limits=limits):
         whole, levels = Spread.of(spreads), np.unique(known(np.concatenate([limit.values for limit in limits])))
         chart.y = index_axis(whole.least, whole.most, levels.tolist())
         chart.note = "log scale" if chart.y.logarithmic else ""
@@ -153,7 +154,7 @@ def _index(name: str, title: str, summaries: Sequence[Summary], points: Points, 
 
 def _tilt(node: str, summaries: Sequence[Summary], points: Points) -> Chart | None:
     spreads = [each.tilt.get(node) for each in summaries]
-    if chart := _trend(f"tilt:{node}", node, "mrad", points, spreads):
+    if chart := trend(f"tilt:{node}", node, "mrad", points, spreads):
         whole = Spread.of(filter(None, spreads))
         chart.y = value_axis(min(whole.least, 0), max(whole.most, _LEAST_SPAN_MRAD))
     return chart
@@ -163,7 +164,7 @@ def _slow(name: str, summaries: Sequence[Summary], points: Points, description: 
     spreads, channel = [each.slow.get(name) for each in summaries], description.slow.get(name)
     bounds = [channel.low, channel.high] if channel else []
     limits = [Curve("alarm", "Limit", column([bound] * len(summaries))) for bound in bounds]
-    return _trend(f"slow:{name}", name, (channel and channel.unit) or "", points, spreads, 1e-6, limits)
+    return trend(f"slow:{name}", name, (channel and channel.unit) or "", points, spreads, 1e-6, limits)
 
 
 def _names(each: Iterable[dict[str, Spread]]) -> list[str]:
@@ -171,15 +172,19 @@ def _names(each: Iterable[dict[str, Spread]]) -> list[str]:
 
 
 def _mode(
-    names: Sequence[float], summaries: Sequence[Summary], points: Points, temperature: Chart | None
+    names: Sequence[float],
+    summaries: Sequence[Summary],
+    points: Points,
+    temperature: Chart | None,
+    kinds: dict[float, str],
 ) -> ModeCharts | None:
     track = [next((each.modes[hz] for hz in names if hz in each.modes), None) for each in summaries]
     baseline_hz, frequencies = names[-1], [mode.frequency_hz if mode else None for mode in track]
     title, least_span = f"Mode at {number(baseline_hz, 2, 'Hz')}", max(_LEAST_SPAN_SHARE * baseline_hz, 1e-6)
-    in_time = _trend(f"mode:{baseline_hz:g}", title, "Hz", points, frequencies, least_span)
+    in_time = trend(f"mode:{baseline_hz:g}", title, "Hz", points, frequencies, least_span)
     if in_time is None or in_time.dots is None:
         return None
-    in_temperature = None
+    in_time.note, in_temperature = kinds.get(baseline_hz, ""), None
     if temperature and temperature.dots is not None and len(known(in_time.dots + temperature.dots)):
         against = value_axis(*_ends(temperature.dots), least_span=_LEAST_SPAN_CELSIUS), temperature.dots, "°C"
         in_temperature = Chart("", "Against temperature", "Hz", points, in_time.y, in_time.dots, against=against)

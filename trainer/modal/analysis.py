@@ -108,7 +108,11 @@ class Analysis:
         ]
         headings = ["Mode", "Frequency (Hz)", "Damping (%)", "Peak (dB)", "Largest at", "Highest MAC"]
         notes = ["Each ± is a 95 % interval. Peak is how far a mode stands above the spectrum beside it."] * bool(rows)
-        return Document(f"Modes of {vibration.place}", lines, [Listing(headings, rows)], [*notes, *vibration.notes])
+        caption = (
+            "Damping is a share of critical damping. Largest at names the channel that moves most. Highest MAC names"
+            " the mode of the most similar shape, from 0 for unrelated to 1 for the same."
+        )
+        return Document(lines, [Listing("Modes", headings, rows, caption)], [*notes, *vibration.notes])
 
     def tables(self) -> dict[str, str]:
         """The text of each CSV file, by its name."""

@@ -45,13 +45,25 @@ def document(comparison: Comparison) -> Document:
     headings = ["Before (Hz)", "After (Hz)", "Frequency (%)", "Allowed (%/°C)", "Damping (%)", "Its change", "MAC"]
     levels = sorted(comparison.levels_db.items(), key=lambda item: -abs(item[1].change))
     listings = [
-        Listing(headings, list(map(_row, comparison.pairs))),
         Listing(
-            ["Channel", "Level beside the other channels (dB)"],
-            [[name, _cell(level)] for name, level in levels if level.beyond_scatter][:_MOST_LEVELS],
+            "Modes found in both recordings",
+            headings,
+            list(map(_row, comparison.pairs)),
+            "Frequency is the change of frequency. Allowed is the effect of temperature that was taken out of it."
+            " Damping is a share of critical damping, before and after, and its change is in percentage points."
+            " MAC is 1 for an unchanged shape.",
         ),
         Listing(
-            ["Node", "Tilt (mrad)"], [[node, _cell(tilt, sign="")] for node, tilt in comparison.tilts_mrad.items()]
+            "Levels that changed",
+            ["Channel", "Level beside the other channels (dB)"],
+            [[name, _cell(level)] for name, level in levels if level.beyond_scatter][:_MOST_LEVELS],
+            "The change of each channel's RMS, less that of the typical channel. 6 dB is a doubling.",
+        ),
+        Listing(
+            "Tilt",
+            ["Node", "Tilt (mrad)"],
+            [[node, _cell(tilt, sign="")] for node, tilt in comparison.tilts_mrad.items()],
+            "How far the direction of gravity has turned at each node. 1 mrad is 1 mm in a metre.",
         ),
     ]
     notes = [
@@ -63,7 +75,7 @@ def document(comparison: Comparison) -> Document:
     notes += ["Tilt is not compared: no node shows gravity on three axes."] * (not comparison.tilts_mrad)
     notes += [f"Only one recording has {listing(comparison.unshared)}."] * bool(comparison.unshared)
     notes += dict.fromkeys((*before.vibration.notes, *after.vibration.notes))
-    return Document(f"From {before.vibration.place} to {after.vibration.place}", _summary(comparison), listings, notes)
+    return Document(_summary(comparison), listings, notes)
 
 
 def _summary(comparison: Comparison) -> list[str]:

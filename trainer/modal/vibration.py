@@ -1,6 +1,7 @@
 """A recording's accelerations as arrays on one time axis, at the rate at which they were recorded."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -44,6 +45,17 @@ class Vibration:
     records: list[SampleRun]
     temperatures: Floats  # two rows: times in ns, and degrees Celsius
     notes: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        """Without the folders that lead to it."""
+        return re.sub(r"(^|, | and )[^,]*[/\\](?=.)", r"\1", self.place)
+
+    @property
+    def start_ms(self) -> int | None:
+        """None if its clock began at zero."""
+        start_ns = min(record.t_ns for record in self.records)
+        return start_ns // 1_000_000 if start_ns > 10 * 365 * 86400 * 10**9 else None
 
     @property
     def arrays(self) -> list[Floats]:

@@ -36,8 +36,8 @@ def of_change(result: Result, since_ns: int, channels: tuple[str, ...], outgrown
         # In frost all may read high, and the mode that tells is the one that stayed behind.
         usual = median(shift for _, shift in shifts)
         ranked = sorted(shifts, key=lambda pair: -abs(pair[1] - usual))
-        told = [f"{shift:+.1f} % at {hz:.1f} Hz" for hz, shift in ranked[:3]]
-        told += [f"about {median(shift for _, shift in ranked[3:]):+.1f} % in the others"] if ranked[3:] else []
+        told = [f"{shift:+z.1f} % at {hz:.1f} Hz" for hz, shift in ranked[:3]]
+        told += [f"about {median(shift for _, shift in ranked[3:]):+z.1f} % in the others"] if ranked[3:] else []
         parts.append(f"Frequencies against the baseline: {', '.join(told)}.")
     if tilts := [f"{node} by {mrad:.1f} mrad" for node, mrad in result.tilt.items() if mrad >= _TOLD_TILT_MRAD]:
         parts.append(f"Tilted: {', '.join(tilts)}.")
@@ -112,7 +112,7 @@ def of_tilt(result: Result) -> Explanation:
 
 
 def explain(result: Result, opening: str, channels: tuple[str, ...] = ()) -> Explanation:
-    air = "No temperature is known." if result.temperature is None else f"It is {result.temperature:.1f} °C."
+    air = "No temperature is known." if result.temperature is None else f"It is {result.temperature:z.1f} °C."
     summary = f"{opening} {air} {sensor_health(result.faults)}"
     return Explanation(
         summary=summary,

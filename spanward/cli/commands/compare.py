@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 @click.argument("after", type=Path)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--out", type=Path, metavar="PAGE.html", help="Also write one printable page.")
+@click.option("--title", help="Of the printable page.")
 @click.option("--replace", is_flag=True, help="Replace an earlier page.")
 @click.option("--up-to", type=click.FloatRange(0.5, 1e6), metavar="HZ", help="Leave out higher modes.")
 @reading_options
@@ -23,6 +24,7 @@ def command(
     after: Path,
     as_json: bool,
     out: Path | None,
+    title: str | None,
     replace: bool,
     up_to: float | None,
     reading: "ReadOptions",
@@ -38,5 +40,5 @@ def command(
     found = compare(before, after, up_to_hz=up_to, **vars(reading))
     click.echo(json.dumps(found.to_dict(), indent=2) if as_json else found)
     if out:
-        found.save(out, replace=replace)
+        found.save(out, replace=replace, title=title)
         click.echo(f"The page is in {out}.", err=True)

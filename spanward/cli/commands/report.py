@@ -15,6 +15,7 @@ DAY = click.DateTime(["%Y-%m-%d"])
 @click.option("--from", "first", type=DAY, metavar="YYYY-MM-DD", help="The first day.")
 @click.option("--to", "last", type=DAY, metavar="YYYY-MM-DD", help="The last day, which is included.")
 @click.option("--site", "sites", multiple=True, help="Only this bridge. May be repeated.")
+@click.option("--title", help="Of the printable page.")
 @click.option("--force", is_flag=True, help="Replace an earlier report.")
 @replayed_options
 def command(
@@ -24,6 +25,7 @@ def command(
     first: datetime | None,
     last: datetime | None,
     sites: tuple[str, ...],
+    title: str | None,
     force: bool,
     site_file: Path | None,
     model: Path | None,
@@ -50,5 +52,5 @@ def command(
         day_number(first.date()) if first else EVER.first_day, day_number(last.date()) if last else EVER.last_day
     )
     with open_source(sources, replayed(site_file, model)) as archive:
-        for path in write_report(archive, out, period, sites, replace=force):
+        for path in write_report(archive, out, period, sites, replace=force, title=title):
             click.echo(path)

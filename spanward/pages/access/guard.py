@@ -56,6 +56,12 @@ def local_address(text: str) -> str:
     return text if is_local else "/"
 
 
+def _host_name(address: str) -> str | None:
+    with suppress(ValueError):
+        return urlsplit(address).hostname
+    return None
+
+
 class Guard:
     """`exposed` says that others can reach the pages, which then stay shut even if every account is removed."""
 
@@ -71,12 +77,14 @@ class Guard:
             SESSION_PROTECTION=None,  # a phone changes its address
             PERMANENT_SESSION_LIFETIME=timedelta(milliseconds=SESSION_MS),
             WTF_CSRF_TIME_LIMIT=None,  # a page may stay open all night; the token ends with the session
+            WTF_CSRF_SSL_STRICT=False,  # it would hold the referrer's port against a proxy that passes on none
         )
         logins = flask_login.LoginManager(app, add_context_processor=False)
         logins.user_loader(self._of_session)
         logins.request_loader(self._of_header)
         app.before_request(self._admit)
-        CSRFProtect(app)
+        self._tokens = CSRFProtect(app)
+        self._tokens.exempt(self.sign_in)
         app.add_url_rule("/sign-in", view_func=self.sign_in, methods=["GET", "POST"])
         app.add_url_rule("/sign-out", view_func=self.sign_out, methods=["POST"])
 
@@ -89,10 +97,15 @@ class Guard:
         request, back = flask.request, local_address(flask.request.values.get("back", "/"))
         if request.method != "POST":
             return self._form(back), 200
+        # Another tab may have replaced this form's token, so the browser's word on its origin will do too.
+        if _host_name(request.origin or "") != _host_name(f"//{request.host}"):
+            self._tokens.protect()
         accounts = self.accounts
         account = self._check(request.form.get("name", ""), request.form.get("password", ""), shared=False)
         if not (account and accounts):
             return self._form(back, "The name or the password is wrong."), 403
+        if (found := visitor()) and found.account.name == account.name:
+            return flask.redirect(back, 303)
         flask.session.clear()  # with it goes the CSRF token from before
         flask.session.permanent = True
         flask_login.login_user(Visitor(account, accounts.open_session(account)))
@@ -110,9 +123,8 @@ class Guard:
             return None
         if not (self._password or self._exposed or (accounts and accounts.all())):
             # A web site can point its own name at 127.0.0.1, and would then be let in.
-            with suppress(ValueError):
-                if is_loopback(urlsplit(f"//{request.host}").hostname or ""):
-                    return None
+            if is_loopback(_host_name(f"//{request.host}") or ""):
+                return None
             return Response("Open this at localhost, or make an account with spanward account add.\n", 403)
         if request.endpoint == "sign_in" or visitor():
             return None

@@ -1,18 +1,19 @@
-"""The bridge from the side: its supports and nodes, where a change lies, its mode shapes, and what would be missed."""
+"""The bridge from above: its supports and nodes, where a change lies, its mode shapes, and what would be missed."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
 from edge_agent.pipeline.description import Description, ModeShape
-from edge_agent.pipeline.messages import Place, Result
+from edge_agent.pipeline.messages import Place, Result, precedence
 from spanward.archive.wording import PLACES, number
 from spanward.pages.drawing.axes import Axis, measured_axis, value_axis
 from spanward.pages.drawing.charts import Band, Chart, Curve, Points, column, known
 
 MOST_SHAPES = 12
-_SAME_PLACE_PERCENT = 14  # nearer than this, labels would collide, so they go on the next row
+_SAME_PLACE_PERCENT = 22  # nearer than this, labels would collide, so they go on the next row
 _MOST_ROWS = 6
 
 
@@ -22,6 +23,7 @@ class DrawnNode(NamedTuple):
     row: int  # of its label
     at_m: float | None
     across_m: float
+    side: float  # from -1 at the right edge to 1 at the left
     tilt_mrad: float | None
     faulty: bool
 
@@ -33,8 +35,7 @@ class Stem(NamedTuple):
 
 
 class DrawnShape(NamedTuple):
-    group: str
-    baseline_hz: float
+    title: str
     stems: list[Stem]
     by_channel: bool  # the stems are evenly spaced, and have no place on the bridge
 
@@ -43,9 +44,9 @@ class DrawnShape(NamedTuple):
 class Structure:
     x: Axis
     to_scale: bool  # or else the nodes are evenly spaced
-    supports: list[float]  # percent
+    supports: list[tuple[float, str]]  # percent, and name if there is room for it
     nodes: list[DrawnNode]
-    places: list[tuple[float, float, str]]  # from and to in percent, and words
+    places: list[tuple[float, float, str]]  # from and to in percent, and words; the likeliest first
     shapes: list[DrawnShape]
     least_loss: Chart | None
 
@@ -61,11 +62,12 @@ def structure(description: Description, results: Sequence[Result]) -> Structure 
     x = measured_axis(min(reach_m), max(reach_m) if supports_m else 1.1 * max(*reach_m, 1), "m")
     evenly = _evenly(len(description.nodes))
     percents = dict(zip(description.nodes, map(x.percent, placed.values()) if to_scale else evenly, strict=True))
-    places = list(dict.fromkeys(place for result in results for place in result.places))
+    neediest_first = sorted(results, key=lambda result: precedence(result.state))
+    places = list(dict.fromkeys(place for result in neediest_first for place in result.places))
     return Structure(
         x,
         to_scale,
-        [x.percent(at_m) for at_m in supports_m],
+        _supports([x.percent(at_m) for at_m in supports_m], description.supports),
         _nodes(description, percents, results),
         [(x.percent(place.from_m), x.percent(place.to_m), place_words(place)) for place in places],
         [shape for mode in description.modes[:MOST_SHAPES] if (shape := _shape(description, mode, percents))],
@@ -82,6 +84,31 @@ def place_words(place: Place) -> str:
     return f"{PLACES[place.kind]}{size} between {number(place.from_m)} and {number(place.to_m, unit='m')}"
 
 
+def channel_shape(title: str, shape: dict[str, float]) -> DrawnShape:
+    """Each channel in turn, where their places are not known."""
+    known_values = [value for value in shape.values() if not math.isnan(value)]
+    largest = max(known_values, key=abs, default=0) or 1
+    places = zip(shape.items(), _evenly(len(shape)), strict=True)
+    stems = [
+        Stem(name, percent, round(value / largest, 2)) for (name, value), percent in places if not math.isnan(value)
+    ]
+    return DrawnShape(title, stems, by_channel=True)
+
+
+def _supports(percents: list[float], names: Sequence[str]) -> list[tuple[float, str]]:
+    if len(names) != len(percents):
+        names = ["End A", *(f"Pier {number}" for number in range(1, len(percents) - 1)), "End B"]
+    drawn, named = [], -100.0
+    for percent, name in zip(percents, names, strict=False):
+        has_room = (
+            percent in (percents[0], percents[-1])
+            or min(percent - named, percents[-1] - percent) >= _SAME_PLACE_PERCENT
+        )
+        named = percent if has_room else named
+        drawn.append((percent, name if has_room else ""))
+    return drawn
+
+
 def _evenly(count: int) -> list[float]:
     return [round(100 * (at + 1) / (count + 1), 2) for at in range(count)]
 
@@ -89,13 +116,19 @@ def _evenly(count: int) -> list[float]:
 def _nodes(description: Description, percents: dict[str, float], results: Sequence[Result]) -> list[DrawnNode]:
     tilt = {name: mrad for result in results for name, mrad in result.tilt.items()}
     faulty = {fault.node for result in results for fault in result.faults}
-    drawn, row_ends = [], [-100.0] * _MOST_ROWS
+    half_m = max((description.width_m or 0) / 2, *(abs(node.across_m) for node in description.nodes.values()), 1e-9)
+    drawn, ends = [], {below: [-100.0] * _MOST_ROWS for below in (False, True)}
     for name in sorted(percents, key=percents.__getitem__):
         node, percent = description.nodes[name], percents[name]
+        row_ends = ends[node.across_m < 0]
         free = (row for row, end in enumerate(row_ends) if percent - end >= _SAME_PLACE_PERCENT)
         row = next(free, row_ends.index(min(row_ends)))
         row_ends[row] = percent
-        drawn.append(DrawnNode(name, percent, row, node.at_m, node.across_m, tilt.get(name), name in faulty))
+        drawn.append(
+            DrawnNode(
+                name, percent, row, node.at_m, node.across_m, node.across_m / half_m, tilt.get(name), name in faulty
+            )
+        )
     return drawn
 
 
@@ -105,12 +138,13 @@ def _shape(description: Description, mode: ModeShape, percents: dict[str, float]
     for name, node in description.nodes.items():
         if channels := [channel for channel in node.channels if channel in mode.shape]:
             chosen[max(channels, key=lambda channel: abs(mode.shape[channel]))] = percents[name]
-    if by_channel := len(chosen) == 1:  # one node, such as a logger with sensors on cables
-        chosen = dict(zip(mode.shape, _evenly(len(mode.shape)), strict=True))
+    title = " · ".join(filter(None, [number(mode.baseline_hz, 2, "Hz"), mode.kind, mode.group * (mode.group != "all")]))
+    if len(chosen) == 1:  # one node, such as a logger with sensors on cables
+        return channel_shape(title, mode.shape)
     if not (largest := max((mode.shape[channel] for channel in chosen), key=abs, default=0)):
         return None
     stems = [Stem(channel, percent, round(mode.shape[channel] / largest, 2)) for channel, percent in chosen.items()]
-    return DrawnShape(mode.group, mode.baseline_hz, stems, by_channel)
+    return DrawnShape(title, stems, by_channel=False)
 
 
 def _least_loss(description: Description, x: Axis, places: Sequence[Place]) -> Chart | None:

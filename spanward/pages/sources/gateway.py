@@ -26,6 +26,7 @@ from spanward.archive.profiles import file_profile, read_profile
 from spanward.archive.summary import Summary
 from spanward.archive.times import DAY_MS, Period, now_ms
 from spanward.pages.drawing.signals import Samples
+from spanward.pages.notes import own_notes
 from spanward.pages.sources.samples import stored_samples
 from spanward.pages.sources.source import Source, file_all, scratch_archive
 
@@ -46,6 +47,7 @@ class GatewaySource(Source):
         self._read_to: dict[str, int] = {}
         self._status: str | None = None
         self._profile = b""
+        self._notes_wait = True  # for the agent to take them
         self._lock = threading.Lock()
         with self.engine.begin() as database:
             database.exec_driver_sql(f"CREATE INDEX results_by_seq ON results ({_STREAM}, {_SEQ})")
@@ -60,6 +62,8 @@ class GatewaySource(Source):
                 with self.engine.begin() as database:
                     self._mirror(database, status, streams)
                 self._status, self._read_to = status, streams
+                if self._notes_wait and status:
+                    self._pass_on_notes()
             with suppress(OSError, ValueError), self.engine.begin() as database:
                 if (profile := self._folder.profile.read_bytes()) != self._profile:
                     file_profile(database, read_profile(profile, self._site))
@@ -80,6 +84,10 @@ class GatewaySource(Source):
                     os.chown(draft, folder.path.stat().st_uid, folder.path.stat().st_gid, follow_symlinks=False)
         return self._own
 
+    def notes_changed(self) -> None:
+        with self._lock:
+            self._pass_on_notes()
+
     def audit(self, site: str) -> list[AuditEntry]:
         return self._history.audit() if is_state_folder(self._folder.path) else []
 
@@ -91,16 +99,24 @@ class GatewaySource(Source):
 
     def act(self, site: str, order: Order) -> str:
         try:
-            request = Request(
-                order.action, order.by, order.note, order.subject, first_ns=order.first_ns, last_ns=order.last_ns
-            )
-            return ask(self._folder, request)
+            request = Request(order.action, order.by, order.note, order.subject, unload=order.unload)
+            return ask(self._folder, msgspec.structs.replace(request, first_ns=order.first_ns, last_ns=order.last_ns))
         except NotRunning as error:
             how = f", as with {shlex.join(self.start_line())}" if self._site_file else ""
             raise InputError(f"{error}{how}") from None
 
     def samples(self, site: str, result: Result) -> Samples:
         return stored_samples(self._folder, result)
+
+    def _pass_on_notes(self) -> None:
+        self._notes_wait = True
+        with suppress(InputError, sql.exc.SQLAlchemyError):
+            told = {entry.detail for entry in self.audit(self._site)}
+            for note in own_notes(self, self._site):
+                for by, detail in note.entries():
+                    if detail not in told:
+                        ask(self._folder, Request("note", by, note.text, detail))
+            self._notes_wait = False
 
     def _mirror(self, database: sql.Connection, status: str | None, streams: dict[str, int]) -> None:
         read_to = self._read_to

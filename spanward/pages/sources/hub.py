@@ -50,7 +50,7 @@ class HubSource(Source):
             self._commander.acknowledge(site, order.subject, order.by, order.note)
         else:
             self._commander.send(site, order)
-        return "The command is queued. It takes effect when the gateway has received it."
+        return ""  # the page follows the command
 
     def silence_calls(self, record: Record) -> SilenceCalls | None:
         if not record.silence_notice:

@@ -52,6 +52,9 @@ class Source(Archive):
             raise InputError(_READ_ONLY)
         return engine
 
+    def notes_changed(self) -> None:
+        """A gateway then passes them on to its hub."""
+
     def audit(self, site: str) -> list[AuditEntry]:
         return []
 

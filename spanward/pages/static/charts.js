@@ -4,6 +4,7 @@
 const DAY_MS = 86400000;
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 const MARGIN = { top: 16, side: 46, bottom: 30 }; // as the padding of .plot
+const FONT_PX = 12; // a whole number: uPlot scales only the digits after a decimal point
 const NEAR_PX = 30; // of a dot, for a click to open it
 const drawn = new Map(); // by element
 const parsed = new WeakMap();
@@ -31,11 +32,12 @@ function values({ data }, at) {
 }
 
 // Moves the shared cursor to one point, or hides it.
-function pointAt(chart, at) {
+function pointAt(chart, at, byMouse = false) {
   for (const each of sharing(chart)) {
     const { plot, readout, points } = each;
     each.at = at;
     each.leads = each === chart;
+    each.byMouse = byMouse;
     const x = at === null ? null : each.xs[at];
     const y = at === null ? null : each.ys[at];
     const [left, top] = [x === null ? -10 : plot.valToPos(x, "x"), y === null ? -10 : plot.valToPos(y, "y")];
@@ -49,14 +51,15 @@ function pointAt(chart, at) {
     const own = each.leads;
     const across = each.data.against && x !== null ? figure(x, each.data.against.unit) : "";
     readout.append([own && place(points, at), values(each, at), across, own && points.states[at]].filter(Boolean).join(" · "));
-    if (own && points.address) readout.append(" ", Object.assign(document.createElement("a"), { href: address(points, at), textContent: "Open", tabIndex: -1 }));
+    // A mouse would pass other dots on its way to a link, and clicks the dot itself.
+    if (own && points.address && !byMouse) readout.append(" ", Object.assign(document.createElement("a"), { href: address(points, at), textContent: "Open", tabIndex: -1 }));
   }
 }
 
 // Shows the cursor again on charts that were drawn anew.
 function pointAgain(chart) {
   const leader = sharing(chart).find((each) => each.leads && each.at !== null);
-  if (leader) pointAt(leader, leader.at);
+  if (leader) pointAt(leader, leader.at, leader.byMouse);
 }
 
 // Where the point under an old chart's cursor is among new points, which may have gained some and lost others.
@@ -83,10 +86,27 @@ function nearest(chart, event) {
   return best;
 }
 
+// A zoom that is not in time needs nothing from the server, so it stands after the address's #.
+function zoomOf({ points }) {
+  const [min, max] = new URLSearchParams(location.hash.slice(1)).get(points.unit)?.split("_").map(Number) ?? [];
+  return min < max && isFinite(max - min) ? { min, max } : { min: points.axis.low, max: points.axis.high };
+}
+
+function followZooms() {
+  for (const chart of drawn.values()) {
+    if (!chart.plot || chart.data.against || isTime(chart.points)) continue;
+    pointAt(chart, null);
+    chart.plot.setScale("x", zoomOf(chart));
+  }
+}
+
 function zoom(chart, low, high) {
   if (!isTime(chart.points)) {
-    pointAt(chart, null);
-    return sharing(chart).forEach((each) => each.plot.setScale("x", { min: low, max: high }));
+    const zooms = new URLSearchParams(location.hash.includes("=") ? location.hash.slice(1) : "");
+    if (low === undefined) zooms.delete(chart.points.unit);
+    else zooms.set(chart.points.unit, `${Number(low.toPrecision(6))}_${Number(high.toPrecision(6))}`);
+    history.pushState(null, "", `${location.pathname}${location.search}#${zooms}`.replace(/#$/, ""));
+    return followZooms();
   }
   const letters = high - low > 3 * DAY_MS ? "2025-03-01".length : "2025-03-01T06:00:00".length;
   const [from, to] = [low, high + 1000].map((time) => new Date(time).toISOString().slice(0, letters));
@@ -95,17 +115,33 @@ function zoom(chart, low, high) {
 
 function listen(chart) {
   const { plot, points } = chart;
-  let downX, wasAt;
-  plot.over.addEventListener("pointermove", (event) => event.pointerType === "mouse" && pointAt(chart, nearest(chart, event)[0]));
-  plot.over.addEventListener("pointerdown", (event) => ([downX, wasAt] = [event.clientX, event.pointerType === "mouse" ? undefined : chart.at]));
+  let downX, wasAt, dragging;
+  const inside = (x) => Math.min(Math.max(x - plot.over.getBoundingClientRect().left, 0), plot.over.clientWidth);
+  const select = (from, to) => plot.setSelect({ left: Math.min(from, to), width: Math.abs(to - from), top: 0, height: plot.over.clientHeight }, false);
+  const release = () => (select(0, 0), (dragging = false));
+  plot.over.addEventListener("pointerdown", (event) => {
+    [downX, wasAt] = [event.clientX, event.pointerType === "mouse" ? undefined : chart.at];
+    dragging = !chart.data.against && event.isPrimary && event.button === 0;
+    if (dragging) plot.over.setPointerCapture(event.pointerId);
+  });
+  plot.over.addEventListener("pointermove", (event) => {
+    if (dragging) select(inside(downX), inside(event.clientX));
+    if (event.pointerType === "mouse") pointAt(chart, nearest(chart, event)[0], true);
+  });
+  plot.over.addEventListener("pointercancel", release);
+  plot.over.addEventListener("pointerup", (event) => {
+    const { left, width } = plot.select;
+    release();
+    if (width > (event.pointerType === "mouse" ? 5 : 20)) zoom(chart, plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
+  });
   plot.over.addEventListener("click", (event) => {
-    if (Math.abs(event.clientX - downX) > 5) return;
+    if (Math.abs(event.clientX - downX) > 5 && wasAt === undefined) return;
     const [at, distance] = nearest(chart, event);
-    pointAt(chart, at);
+    pointAt(chart, at, wasAt === undefined);
     // A finger cannot hover, so its first tap shows the values and its second opens the dot.
     if (points.address && distance < NEAR_PX && (wasAt === undefined || wasAt === at)) location.assign(address(points, at));
   });
-  plot.over.addEventListener("dblclick", () => isTime(points) || zoom(chart, points.axis.low, points.axis.high));
+  plot.over.addEventListener("dblclick", () => isTime(points) || zoom(chart));
 }
 
 function onKey(event) {
@@ -126,7 +162,7 @@ function drawBehind(plot, { data, points, element }) {
   const across = (x) => Math.min(Math.max(plot.valToPos(x, "x", true), bbox.left), bbox.left + bbox.width);
   const ratio = uPlot.pxRatio;
   ctx.save();
-  Object.assign(ctx, { font: `${11.5 * ratio}px ${getComputedStyle(element).fontFamily}`, textAlign: "left", textBaseline: "middle" });
+  Object.assign(ctx, { font: `${Math.round(FONT_PX * ratio)}px ${getComputedStyle(element).fontFamily}`, textAlign: "left", textBaseline: "middle" });
   let freeFrom = 0;
   for (const [low, high, label] of data.against ? [] : points.bands) {
     if (high < plot.scales.x.min || low > plot.scales.x.max) continue;
@@ -191,7 +227,7 @@ function series(chart) {
 }
 
 function axis(element, ticks, options) {
-  const font = `11.5px ${getComputedStyle(element).fontFamily}`;
+  const font = `${FONT_PX}px ${getComputedStyle(element).fontFamily}`;
   const own = ticks && { splits: () => ticks.map(([value]) => value), values: () => ticks.map(([, , label]) => label), filter: (_, splits) => splits };
   return { font, stroke: colour("quiet"), ticks: { show: false }, ...own, ...options };
 }
@@ -201,20 +237,14 @@ function draw(chart) {
   const x = data.against?.axis ?? points.axis;
   const fixed = Boolean(data.against) || isTime(points);
   const columns = series(chart);
-  const select = (plot) => {
-    const { left, width } = plot.select;
-    if (width < 6) return;
-    plot.setSelect({ width: 0, height: 0 }, false);
-    zoom(chart, plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
-  };
   const options = {
     width: element.clientWidth,
     height: element.clientHeight,
     padding: [MARGIN.top, MARGIN.side, 0, 0],
     legend: { show: false },
-    cursor: { x: false, y: false, points: { show: false }, drag: { x: !data.against, y: false, setScale: false }, bind: { dblclick: () => null } },
+    cursor: { x: false, y: false, points: { show: false }, drag: { click: () => null }, bind: { mousedown: () => null, dblclick: () => null } },
     scales: {
-      x: { time: false, auto: false, min: x.low, max: x.high, range: (_, low, high) => (fixed ? [x.low, x.high] : [low, high]) },
+      x: { time: false, auto: false, ...(fixed ? { min: x.low, max: x.high } : zoomOf(chart)), range: (_, low, high) => (fixed ? [x.low, x.high] : [low, high]) },
       y: { distr: data.y.logarithmic ? 3 : 1, range: () => [data.y.low, data.y.high] },
     },
     axes: [
@@ -227,7 +257,7 @@ function draw(chart) {
       axis(element, data.y.ticks, { size: MARGIN.side, grid: { stroke: colour("rule"), width: 1 } }),
     ],
     series: [{}, ...columns.map(([, drawing]) => drawing)],
-    hooks: { drawAxes: [(plot) => drawBehind(plot, chart)], setSelect: [select] },
+    hooks: { drawAxes: [(plot) => drawBehind(plot, chart)] },
   };
   const sorted = (column) => chart.order.map((at) => column[at]);
   chart.plot?.destroy();
@@ -270,7 +300,7 @@ export function drawCharts(show) {
     const data = JSON.parse(text);
     const xs = data.against?.xs ?? points.xs;
     const order = [...xs.keys()].filter((at) => xs[at] !== null).sort((a, b) => xs[a] - xs[b]);
-    const chart = { element, text, data, points, xs, ys: data.dots ?? data.lines.at(-1).values, order, at: carried(old, points), leads: old?.leads, plot: old?.plot };
+    const chart = { element, text, data, points, xs, ys: data.dots ?? data.lines.at(-1).values, order, at: carried(old, points), leads: old?.leads, byMouse: old?.byMouse, plot: old?.plot };
     Object.assign(element, { tabIndex: 0, role: "group", ariaLabel: element.dataset.label });
     drawn.set(element, chart);
     if (old?.plot) draw(chart);
@@ -278,6 +308,7 @@ export function drawCharts(show) {
   }
 }
 
+addEventListener("popstate", followZooms);
 document.addEventListener("keydown", onKey);
 // A screen reader is told the values of the chart that has the focus, and not of those that follow it.
 for (const [type, live] of [["focusin", "polite"], ["focusout", "off"]]) {

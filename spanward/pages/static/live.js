@@ -24,7 +24,9 @@ function checkAge() {
 function update(part, moved) {
   Idiomorph.morph(document.getElementById(part.id), part, {
     callbacks: {
+      beforeNodeRemoved: (node) => node.id !== "outcome",
       beforeNodeMorphed(old, fresh) {
+        if (old.id === "refusal" || old.name === "once") return false;
         if (!old.dataset?.chart) return true;
         if (fresh.dataset.chart) Object.assign(old.dataset, fresh.dataset);
         else old.replaceChildren();
@@ -39,9 +41,10 @@ function update(part, moved) {
   });
 }
 
-async function refresh() {
+// The address holds the whole view, so it can be shared, and the browser's Back undoes a zoom.
+async function refresh(query = location.search) {
   clearTimeout(timer);
-  const [number, askedAt, query] = [++asked, Date.now(), location.search];
+  const [number, askedAt] = [++asked, Date.now()];
   const moved = query !== shownQuery;
   const url = new URL(location.pathname + query, location.origin);
   url.searchParams.set("have", moved ? "" : (document.getElementById("past")?.dataset.edition ?? ""));
@@ -50,12 +53,16 @@ async function refresh() {
     const response = await fetch(url, { signal: AbortSignal.timeout(LOST_MS) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (number !== asked) return;
-    // The session has ended, a fleet has become one bridge, or the server has words on a period that it refuses.
-    if (response.redirected || (moved && response.status === 400)) return location.reload();
+    // The session has ended, or a fleet has become one bridge.
+    if (response.redirected) return location.reload();
+    const refusal = document.getElementById("refusal");
+    if (refusal && moved) Object.assign(refusal, { hidden: response.status !== 400, textContent: response.status === 400 ? page.querySelector(".card")?.textContent : "" });
+    if (response.status === 400 && query !== location.search) return refresh();
     // Whatever else answers, such as a hotel's sign-in page, is not news of the bridge.
     if (!response.ok || !page.getElementById("now")) throw new Error(`the server answered ${response.status}`);
     for (const part of page.querySelectorAll("[data-live]")) update(part, moved);
-    drawCharts(show);
+    if (query !== location.search) history.pushState(null, "", location.pathname + query);
+    drawCharts(refresh);
     [heardAt, title, shownQuery] = [askedAt, page.title, query];
     setLost(false);
   } catch {
@@ -66,27 +73,22 @@ async function refresh() {
   timer = setTimeout(refresh, POLL_MS);
 }
 
-// The address holds the whole view, so it can be shared, and the browser's Back undoes a zoom.
-function show(query) {
-  history.pushState(null, "", location.pathname + query);
-  refresh();
-}
-
 document.addEventListener("click", (event) => {
-  const link = event.target.closest("[data-period] a");
+  const link = event.target.closest("[data-period] a, a[data-period]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  show(new URL(link.getAttribute("href"), location).search);
+  refresh(new URL(link.getAttribute("href"), location).search);
 });
 document.addEventListener("submit", (event) => {
   if (!event.target.closest("[data-period]")) return;
   event.preventDefault();
-  show(`?${new URLSearchParams(new FormData(event.target))}`);
+  refresh(`?${new URLSearchParams(new FormData(event.target))}`);
 });
 addEventListener("popstate", () => location.search !== shownQuery && refresh());
 document.addEventListener("visibilitychange", checkAge);
 addEventListener("pageshow", checkAge);
 setInterval(checkAge, 1000);
 document.body.classList.add("with-scripts");
-drawCharts(show);
+drawCharts(refresh);
+if (location.hash.includes("=")) document.getElementById("past")?.scrollIntoView();
 timer = setTimeout(refresh, POLL_MS);

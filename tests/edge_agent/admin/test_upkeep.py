@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 from edge_agent.admin.control import Request, ask
 from edge_agent.storage.models import model_files
 from firmware_bridge.errors import InputError
+from firmware_bridge.samples import rfc3339
 from spanward.cli import main as cli
 from tests.edge_agent.gateway import (
     TIMING,
@@ -81,8 +83,11 @@ def test_a_bad_model_changes_nothing_and_a_good_one_outlives_a_kill_and_rolls_ba
     agent.kill()
     agent.start()
     assert agent.status()["model"] == second
+    assert agent.status()["earlier_model"] == first
     spanward("model", "rollback", site_file, *SIGNED)
-    assert agent.status()["model"] == first
+    with pytest.raises(InputError, match="no longer in use"):
+        ask(agent.folder, Request("model_rollback", subject=second))
+    assert (agent.status()["model"], agent.status()["earlier_model"]) == (first, "")
     assert [entry["action"] for entry in audit(site_file)] == ["model_install", "model_install", "model_rollback"]
 
 
@@ -123,6 +128,17 @@ def test_an_alarm_stays_open_through_a_kill_until_it_is_acknowledged(agent, brok
     assert [alarm["event"] for alarm in alarms] == ["raised", "cleared", "acknowledged"]
     assert (alarms[-1]["by"], alarms[-1]["note"]) == ("Kim Ødegård", "a lorry; no damage")
     assert audit(site_file)[-1]["by"] == "Kim Ødegård"
+    assert "Kim Ødegård had already acknowledged" in spanward("ack", site_file, alarm_id, *SIGNED)
+    assert (audit(site_file)[-1]["note"], stored(site_file, "alarm")) == ("a test", alarms)
+
+
+def test_an_acknowledgement_that_was_long_on_its_way_bears_the_time_of_the_operator(agent, broker):
+    publish(broker, recent(35, strikes_s=[3]))
+    (alarm_id,) = agent.wait_messages(5)["open_alarms"]
+    asked_ns = (int(time.time()) - 3600) * 10**9
+    ask(agent.folder, Request("acknowledge", "kim", "seen", alarm_id, asked_ns=asked_ns))
+    assert stored(agent.site_file, "alarm")[-1]["time"] == rfc3339(asked_ns)
+    assert f"Asked for at {rfc3339(asked_ns)}" in audit(agent.site_file)[-1]["detail"]
 
 
 def test_a_new_baseline_and_a_swapped_sensor_are_on_record(agent, broker, tmp_path):

@@ -230,3 +230,15 @@ def test_an_operator_stops_the_calls_about_a_silence(fleet):
 def test_passwords_do_not_cross_a_network_unencrypted_unless_that_is_asked_for():
     with pytest.raises(InputError, match="--behind-proxy, or inside a VPN give --allow-plain-password"):
         serve(SimpleNamespace(own_database=lambda: None), "0.0.0.0", 0, "a long password", print)
+
+
+@pytest.mark.parametrize(("origin", "code"), [("https://bridges.example:8443", 303), ("https://other.example", 400)])
+def test_a_sign_in_needs_its_token_or_its_own_origin_whatever_the_proxys_port(fleet, origin, code):
+    Accounts(fleet.engine).add("ada", "operator", PASSWORD)
+    client = make_app(fleet).test_client()
+    proxied = {"base_url": "https://bridges.example", "headers": {"Origin": origin, "Referer": f"{origin}/sign-in"}}
+    assert client.post("/sign-in", data={"name": "ada", "password": PASSWORD}, **proxied).status_code == code
+    if code == 303:
+        fields = Page(client.get("/bridge/ash", **proxied).text).elements
+        token = next(each["value"] for _, each in fields if each.get("name") == "csrf_token")
+        assert client.post("/bridge/ash/notes", data=NOTE | {"csrf_token": token}, **proxied).status_code == 303

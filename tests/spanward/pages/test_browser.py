@@ -153,7 +153,7 @@ def march(archive, monkeypatch):
 def test_charts_share_a_cursor_and_a_zoom_has_an_address(page, march):
     page.goto("/bridge/ash?days=7")
     page.mouse.move(*dot(page, "Evidence of change", "r100"))
-    expect(chart(page, "Evidence of change")).to_have_text("5 Mar 2024, 03:00 UTC · 4.5 · Normal Open")
+    expect(chart(page, "Evidence of change")).to_have_text("5 Mar 2024, 03:00 UTC · 4.5 · Normal")
     expect(chart(page, "Damage index")).to_have_text("1")
     expect(chart(page, "Against temperature")).to_have_text("4 Hz · 1 °C")
 

@@ -14,7 +14,7 @@ from spanward.archive.times import DAY_MS, parse_ms
 from spanward.pages.bridge import alarm_waveforms
 from spanward.pages.drawing.axes import time_axis, value_axis
 from spanward.pages.drawing.charts import HEIGHT, WIDTH
-from spanward.pages.drawing.fleet_map import fleet_map
+from spanward.pages.drawing.fleet_map import View
 from spanward.pages.drawing.signals import MOST_POINTS, Samples, spectra, waveforms
 from spanward.pages.drawing.structure import structure
 from spanward.pages.trends import time_points, trends
@@ -103,7 +103,7 @@ def test_the_bridge_is_drawn_to_scale_with_its_tilt_places_and_shapes():
     shape = ModeShape("all", 4.0, {"a.y": 0.1, "a.z": 0.4, "b.y": 0.0, "b.z": -0.8})
     known = Description(spans_m=(20, 30), nodes=nodes, modes=(shape,), along=(LeastLoss(0, None), LeastLoss(25, 12)))
     drawn = structure(known, [result(1, tilt={"b": 1.5}, places=(Place(30, 35, "stiffness"),))])
-    assert drawn.supports == [0, 40, 100]
+    assert drawn.supports == [(0, "End A"), (40, "Pier 1"), (100, "End B")]
     assert [(node.percent, node.tilt_mrad) for node in drawn.nodes] == [(20, None), (80, 1.5)]
     assert drawn.places == [(60, 70, "Loss of stiffness between 30.0 and 35.0\xa0m")]
     assert drawn.shapes[0].stems == [("a.z", 20, -0.5), ("b.z", 80, 1)]
@@ -113,10 +113,9 @@ def test_the_bridge_is_drawn_to_scale_with_its_tilt_places_and_shapes():
 @pytest.mark.parametrize("west", [10.0, 179.5])
 def test_a_map_keeps_its_distances_also_across_the_180th_meridian(west):
     """At 60 degrees north, a degree of longitude is 55.8 km and one of latitude 111.4 km."""
-    drawn = fleet_map({"here": (59.5, west), "east": (59.5, (west + 181) % 360 - 180), "north": (60.5, west)})
-    (x, y), (east, _), (_, north) = drawn.places.values()
-    km = drawn.width_km / 100
-    assert ((east - x) * km, (y - north) * km / 1.6) == pytest.approx((55.8, 111.4), rel=0.01)
+    view = View.around(places := [(59.5, west), (59.5, (west + 181) % 360 - 180), (60.5, west)])
+    ((x, y), (east, _), (_, north)), km = map(view.shares, places), view.width_km
+    assert ((east - x) * km, (y - north) * km / 1.25) == pytest.approx((55.8, 111.4), rel=0.01)
 
 
 @given(st.lists(st.tuples(numbers, numbers, numbers, finite), min_size=1, max_size=4))

@@ -1,4 +1,6 @@
 import json
+import re
+from urllib.parse import quote
 
 import pytest
 
@@ -7,8 +9,9 @@ from edge_agent.pipeline.messages import ChannelLevels, Explanation, Fault, Mode
 from edge_agent.profile import Profile
 from edge_agent.site import Position
 from edge_agent.status import GroupStatus, Health, NodeStatus
+from spanward.archive.condition import conditions
 from spanward.archive.profiles import file_profile
-from spanward.archive.times import DAY_MS, EVER, HOUR_MS, Window, now_ms
+from spanward.archive.times import DAY_MS, EVER, HOUR_MS, Window, iso_day, now_ms
 from spanward.pages import bridge, fleet, views
 from spanward.pages.passage import healthy_like
 from spanward.pages.server import make_app
@@ -146,7 +149,7 @@ def test_the_map_takes_a_position_from_the_hub_file_before_the_site_files(archiv
     profile(archive, site="elm", position=Position(10, 10))
     archive.positions = {"elm": Position(11, 10)}
     page = get(archive, "/?view=map")
-    assert sorted(links(page, "/bridge/")) == ["ash", "elm"]
+    assert set(links(page, "/bridge/")) == {"ash", "elm"}
     assert len(set(page.values("y", "svg"))) == 2
     assert "Not shown: 1 bridge" in page.text
 
@@ -245,13 +248,68 @@ def test_a_wrong_address_is_answered_in_words(either):
 @pytest.mark.parametrize("acknowledged", [False, True])
 def test_a_bridge_shows_its_newest_alarm_first_with_the_size_of_the_loss_and_its_works(archive, acknowledged):
     def sized(seq, loss, **fields):
-        places = (Place(10, 14, "stiffness", loss, (loss - 8, loss + 5)),)
-        return alarm(seq, time_ms=now_ms() - 9 + seq, explanation=Explanation(summary="A.", places=places), **fields)
+        return alarm(seq, time_ms=now_ms() - 9 + seq, explanation=Explanation(summary=f"It lost {loss} %."), **fields)
 
     newest = result(4, time_ms=now_ms(), state="alarm", works=WorksStep("asphalt", 0, -1.5, 3.1))
     answers = [alarm(2, "acknowledged", time_ms=now_ms() - 7)] * acknowledged
     listed = status(state="alarm", last_seq=4, open_alarms=("a1", "a2")[acknowledged:])
     file(archive, sized(1, 30), *answers, sized(3, 80, alarm_id="a2", follows="a1"), newest, listed)
     text = " ".join(Page(make_app(archive).test_client().get("/bridge/ash").text).text.split())
-    assert text.index("Worse than") < text.index("about 80 %, from 72 to 85 %") < text.index("about 30 %, from 22")
+    assert text.index("lost 80 %") < text.index("Worse than") < text.index("lost 30 %")
     assert "The works asphalt lowered the frequencies by 1.5 %, which fits 3.1 % of added mass." in text
+
+
+@pytest.mark.parametrize(
+    ("words", "site"),
+    [
+        ("Mill Lane Bridge", "mill-lane"),
+        ("sodra", "Södra_Älvsbron"),
+        ("ÄLVSBRON södra", "Södra_Älvsbron"),
+        ("north king's cross", "kings-cross-north"),
+        ("storstrom", "Storstrøm"),
+        ("lost mode", "mill-lane"),
+    ],
+)
+def test_a_search_matches_words_in_any_order_without_accents(archive, words, site):
+    file(archive, *map(status, ["mill-lane", "Södra_Älvsbron", "kings-cross-north", "kings-cross-south", "Storstrøm"]))
+    shifts = {"mill-lane": fleet.Shifts(None, None, None, [4.0])}
+    assert [each.site for each in fleet.matching(conditions(archive, now_ms()), words, None, shifts)] == [site]
+
+
+def test_a_silent_bridge_in_alarm_is_under_both_states_and_its_report_says_both(archive):
+    then = now_ms() - 64 * DAY_MS
+    messages = result(1, time_ms=then, state="alarm"), alarm(2, time_ms=then)
+    file(archive, *messages, status(time_ms=then, state="alarm", open_alarms=("a1",), last_seq=2), at_ms=then)
+    file(archive, status("elm"))
+    for state in "alarm", "no_data":
+        assert links(get(archive, f"/?state={state}"), "/bridge/") == ["ash"]
+    for last_day in now_ms() // DAY_MS, now_ms() // DAY_MS - 4:
+        text = get(archive, f"/bridge/ash/report?to={iso_day(last_day)}").text
+        assert "Alarm, and no data at the end of the period" in text
+        assert re.search(r"been silent for 6\d days", text)
+
+
+def test_a_retired_bridge_stays_in_the_reports_of_its_time_which_name_no_setting(archive):
+    file(archive, result(1, state="alarm"), alarm(2), result(1, "elm"), result(2, "elm", MARCH_MS + 40 * DAY_MS))
+    profile(archive, description=Description(nodes={"a": NodePosition("all", ("a.z",), None, 0)}))
+    archive.retired = ("ash",)
+    march = get(archive, f"/report?from=2024-03-01&to=2024-03-31&title={quote(MARKUP)}")
+    assert all(words in march.text for words in ("ash since retired", "The first mode fell by 2 %.", MARKUP))
+    assert not re.search(r"site file|alarms\.peak|spans_m|--site", march.text.partition("Subject")[2])
+    assert "The first mode fell" not in get(archive, "/report?from=2024-04-01&to=2024-04-30").text
+
+
+def test_the_healthy_passage_is_a_train_of_the_same_length(archive):
+    def passage(seq, day, seconds, celsius):
+        start_ms = MARCH_MS + day * DAY_MS
+        return result(seq, time_ms=start_ms, end=stamp(start_ms + 1000 * seconds), temperature=celsius)
+
+    today = passage(9, 9, 20, 10.0)
+    file(archive, passage(1, 1, 40, 10.0), passage(2, 2, 41, 10.5), passage(3, 3, 21, 14.0), today)
+    assert healthy_like(archive, "ash", today).id == "r3"
+
+
+def test_a_download_is_named_for_its_bridge_and_time(archive):
+    file(archive, result(1))
+    sent = make_app(archive).test_client().get("/api/bridges/ash/results.csv?from=2024-03-01&to=2024-03-31")
+    assert sent.headers["Content-Disposition"].endswith("filename=ash-results-2024-03-01-to-2024-03-31.csv")

@@ -142,7 +142,7 @@ def test_a_hubs_report_ranks_its_bridges_and_calls_no_silent_one_normal(either, 
         "report-bridges.csv",
         "report-alarms.csv",
     ]
-    assert "name them with --site" in page().text
+    assert "left to its own report" in page().text
     assert not Path("report-results.csv").exists()
 
 
@@ -157,7 +157,7 @@ def test_text_is_no_formula(cell, written):
 
 def test_days_after_a_recordings_end_have_no_data(march):
     spanward("report", march, "--to", "2024-09-30")
-    assert "ash 1 Mar 2024 to 30 Sep 2024 No data at the end of the period" in page().text
+    assert "1 Mar 2024 to 30 Sep 2024 Source A recording No data at the end of the period" in page().text
     assert [table("bridges")[0][name] for name in ("last_state", "days", "days_watched")] == ["no_data", "214", "4"]
 
 

@@ -3,22 +3,27 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from datetime import date
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from edge_agent.site import load_site
 from edge_agent.storage.state_folder import StateFolder
 from edge_agent.storage.store import Store
 from firmware_bridge.recordings.plain import write_plain
 from spanward.archive.times import EVER
+from spanward.pages.notes import add_note, notes_in, withdraw_note
 from spanward.pages.server import make_app
 from spanward.pages.sources import open_source
+from spanward.pages.sources.hub import HubSource
 from spanward.pages.sources.recording import Replayed
 from tests.broker import wait_until
 from tests.edge_agent import gateway
 from tests.edge_agent.process import Service
 from tests.in_process import refusal, spanward
+from tests.spanward.hubs import running
 from tests.spanward.made import alarm, result
 from tests.spanward.serving import Page, get, post, signed_in
 
@@ -112,7 +117,7 @@ def test_a_replay_gets_its_drawing_and_samples_from_what_it_was_given(replay, tm
     assert spanward("replay", site_file, tmp_path / "one.csv").count('"type":"result"') == 1
 
     spanward("report", messages, "--site-file", site_file, "--out", tmp_path / "report.html")
-    assert "The bridge from the side" in (tmp_path / "report.html").read_text()
+    assert "The bridge from above" in (tmp_path / "report.html").read_text()
     assert "is of site elm" in refusal(
         "report", messages, "--site-file", gateway.write_site(tmp_path / "elm", site="elm")
     )
@@ -129,3 +134,17 @@ def test_a_backup_carries_the_accounts_and_notes(tmp_path):
     assert spanward("account", "list", new) == "operator  ada\n"
     spanward("report", new, "--out", tmp_path / "report.html")
     assert "High water" in (tmp_path / "report.html").read_text()
+
+
+def test_a_note_on_a_gateway_reaches_the_hub_even_if_the_agent_was_stopped(archive, broker, tmp_path):
+    site_file = gateway.write_site(tmp_path, sources=[gateway.UNPLUGGED], uplink=broker.keys, timing=gateway.TIMING)
+    hub, day = HubSource(archive.engine), date(2024, 3, 1)
+    with running(archive, broker=broker.keys), open_source([site_file]) as source:
+        note = add_note(source, "test", (day, day), "flood", "Över the piers (2 m)", "ada")
+        with Service(site_file) as agent:
+            agent.status()
+            wait_until(lambda: source.catch_up() or notes_in(hub, "test", EVER))
+            assert [replace(each, written=note.written) for each in notes_in(hub, "test", EVER)] == [note]
+            withdraw_note(source, "test", note.id, "bo")
+            wait_until(lambda: notes_in(hub, "test", EVER)[0].withdrawn_by == "bo")
+            assert len(source.audit("test")) == 2

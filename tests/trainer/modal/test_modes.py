@@ -40,7 +40,7 @@ def test_the_command_gives_what_the_api_gives_and_writes_its_files(tmp_path):
     rows = list(csv.DictReader((tmp_path / "out/modes.csv").read_text("utf-8-sig").splitlines()))
     assert [float(row["frequency_hz"]) for row in rows] == frequencies(found) and "shape.d =1+1" in rows[0]
     page = (tmp_path / "out/modes.html").read_text()
-    assert page.count("<img") == 2 and "&lt;i&gt;c" in page and "<i>" not in page
+    assert "Mode shapes" in page and "Stabilisation diagram" in page and "&lt;i&gt;c" in page and "<i>" not in page
     with pytest.raises(spanward.InputError, match="already exists"):
         found.save(tmp_path / "out")
 

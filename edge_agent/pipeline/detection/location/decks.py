@@ -27,6 +27,15 @@ class Deck:
     modes: Ints  # the tracked modes that the beam has, in the order of `fit.partners`
     fit: Fit
 
+    @property
+    def mode_kinds(self) -> dict[int, str]:
+        """By tracked mode: the motion that has most of its kinetic energy."""
+        properties = self.fit.properties
+        shapes = Beam(self.supports_m, self.half_width_m, _ELEMENTS_PER_SPAN).modes(properties)[1]
+        squares = (shapes.reshape(3, -1, len(shapes)) ** 2).sum(axis=1)[:, self.fit.partners]  # fields by modes
+        fields = (squares.T * [1, properties.gyration**2, 1]).argmax(axis=1)
+        return {int(mode): ("bending", "twist", "sway")[at] for mode, at in zip(self.modes, fields, strict=True)}
+
 
 @dataclass(frozen=True)
 class Beams:
@@ -43,7 +52,8 @@ class Beams:
     def fitting(self, site: Monitoring, layout: Layout, modes: ModeSet | None, mean_m_s2: Floats) -> "Beams":
         """These, if they are of the site's geometry, and otherwise new ones."""
         nodes = {name: (site.nodes[name].at_m, site.nodes[name].across_m) for name in layout.nodes}
-        if (geometry := msgspec.json.encode([site.structure, nodes]).decode()) == self.geometry:
+        built = site.structure and msgspec.structs.replace(site.structure, supports=())
+        if (geometry := msgspec.json.encode([built, nodes]).decode()) == self.geometry:
             return self
         known = len(modes.tracked_hz) * len(site.structure.spans_m) if modes and site.structure else 0
         count = min(math.ceil(_BEAMS / known), _MOST_BEAMS) if known else 1

@@ -23,7 +23,7 @@ _SUPPORT, _SUPPORT_FACTOR, _EACH_SUPPORT_FACTOR, _EACH_SPAN_FACTOR, _COUPLING = 
 # How closely a beam can give a real deck's log frequencies and unit shapes: before it is fitted, and after.
 _ROUGH, _CLOSE = (0.1, 0.2), (0.02, 0.06)
 _UNPAIRED = 16.0  # as a chi-square: a mode that is further off belongs to a member, or to no beam
-_ROUNDS, _DRAWS, _STARTS = 3, 64, 2
+_ROUNDS, _DRAWS, _STARTS, _MOST_STARTS = 3, 64, 2, 6
 _SCHEDULE = np.geomspace(_ROUGH, _CLOSE, 6)[[0, 1, 2, 3, 4, 5, 5, 5]]  # the errors of each step
 _MODES_PER_SPAN = 12
 
@@ -78,8 +78,12 @@ def fit_beams(beam: Beam, mountings: list[Probes], measured: Measured, count: in
             modes = _lowest_modes(beam, draw)
             starts += [(*problem.start(draw, *modes), problem) for problem in problems]
         starts.sort(key=lambda start: start[0])
-        fits += [(*problem.refine(draw, 0 * draw), problem) for _, draw, problem in starts[:_STARTS]]
-        fit, best, problem = min(fits, key=lambda each: each[0].cost)
+        for tried, (_, draw, problem) in enumerate(starts[:_MOST_STARTS], 1):
+            fits.append((*problem.refine(draw, 0 * draw), problem))
+            fit, best, problem = min(fits, key=lambda each: each[0].cost)
+            # A mode that is left over is a member's, or shows that this is the wrong beam.
+            if tried >= _STARTS and len(fit.paired) == len(measured.frequency_hz):
+                break
     others = [problem.refine(best, prior)[0] for prior in normal(count - 1)]
     return [fit, *(other if np.array_equal(other.paired, fit.paired) else fit for other in others)]
 
