@@ -16,7 +16,7 @@ from firmware_bridge.recordings.folder import open_recording, recording_files, w
 from firmware_bridge.recordings.stamps import start_ns
 from firmware_bridge.recordings.table import ReadOptions, Recording, Table, listing
 from firmware_bridge.recordings.timeline import Feed, Tap, batches
-from firmware_bridge.recordings.units import m_s2_per
+from firmware_bridge.recordings.units import m_s2_per, microstrain_per
 from firmware_bridge.samples import YEAR_2000_NS, Block, SlowReading, Temperature
 
 
@@ -86,6 +86,7 @@ def _feed(site: Monitoring, table: Table, options: ReadOptions) -> Feed | None:
         columns = tuple(find_column(table, channel) for channel in node.names)
         if any(column is not None for column in columns):
             taps.append(_tap(site, name, table, columns, options))
+    taps += [_gauge_tap(site, name, table, at) for name in site.strain if (at := find_column(table, name)) is not None]
     thermometer = find_column(table, site.temperature) if site.temperature else None
     slow = tuple((name, column) for name in site.slow if (column := find_column(table, name)) is not None)
     return Feed(table, tuple(taps), thermometer, slow) if taps or slow or thermometer is not None else None
@@ -116,14 +117,25 @@ def _tap(site: Monitoring, name: str, table: Table, columns: tuple[int | None, .
     return Tap(name, columns, gains, offsets)
 
 
+def _gauge_tap(site: Monitoring, name: str, table: Table, column: int) -> Tap:
+    gauge, unit = site.strain[name], table.columns[column].unit
+    if unit and not microstrain_per(unit) and gauge.scale == 1:
+        problem = f"{table.columns[column].name} is in {unit}, which is not a strain"
+        raise InputError(f"{table.path}: {problem}; in the site file, give gauge {name} a `scale`")
+    return Tap(name, (column,), np.array([microstrain_per(unit) or gauge.as_node(name).scale]), np.zeros(1))
+
+
 def _check_channels(place: str, site: Monitoring, tables: list[Table], feeds: list[Feed]) -> None:
     taps = [tap for feed in feeds for tap in feed.taps]
-    found = {site.nodes[tap.node].names[at] for tap in taps for at, c in enumerate(tap.columns) if c is not None}
-    if missing := [channel for channel in site.channels if channel not in found]:
+    nodes = site.nodes | site.gauge_nodes
+    found = {nodes[tap.node].names[at] for tap in taps for at, c in enumerate(tap.columns) if c is not None}
+    if missing := [channel for channel in site.channels or site.strain if channel not in found]:
         held = listing(list(dict.fromkeys(name for table in tables for name in table.names)), 24)
         notes = "".join(f" ({note})" for note in tables[0].notes if "left out" in note)
         remedy = "name the channels in the site file as the recording does"
         raise InputError(f"{place}: has no channel {listing(missing)}, only {held}{notes}; {remedy}")
+    if gauges := [name for name in site.strain if name not in found]:
+        warn_once(f"{place} has no column {listing(gauges)}: going on without that strain")
     if site.temperature and all(feed.thermometer is None for feed in feeds):
         warn_once(f"{place} has no column {site.temperature!r}: going on without a temperature")
     if absent := [name for name in site.slow if not any(name in dict(feed.slow) for feed in feeds)]:

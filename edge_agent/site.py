@@ -79,7 +79,7 @@ class Site(Monitoring, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_sources(self.sources, self.nodes)
+        check_sources(self.sources, self.nodes, self.gauge_nodes)
         self.baseline.check(self)
         for name, size_mb in msgspec.structs.asdict(self.storage).items():
             if size_mb is not None:
@@ -108,7 +108,7 @@ class Site(Monitoring, frozen=True):
             return round(self.storage.messages_mb * MB)
         per_day = 86400 / (self.segments.window_s if self.segments.mode == "window" else 60)
         one_of_each_group = sum(2000 + 200 * len(self.group_channels(group)) for group in self.group_nodes)
-        return max(round(_MESSAGE_DAYS * per_day * one_of_each_group), 500 * MB)
+        return max(round(_MESSAGE_DAYS * per_day * (one_of_each_group + 400 * len(self.strain))), 500 * MB)
 
 
 def load_site(path: Path) -> Site:

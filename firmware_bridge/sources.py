@@ -89,7 +89,7 @@ def states_scale(node: Node) -> bool:
     return node.scale is not None or all(isinstance(entry, Channel) and entry.scale for entry in node.channels)
 
 
-def check_sources(sources: Sequence[Source], nodes: Mapping[str, Node]) -> None:
+def check_sources(sources: Sequence[Source], nodes: Mapping[str, Node], gauges: Mapping[str, Node]) -> None:
     """Raises SettingError where the sources and nodes of a site do not fit together."""
     owners: dict[str, str] = {}
     for name, node in nodes.items():
@@ -109,7 +109,11 @@ def check_sources(sources: Sequence[Source], nodes: Mapping[str, Node]) -> None:
         if isinstance(source, MqttSource):
             _check_topic(f"{key}.topic", source.topic)
         else:
-            _check_stream(key, source, nodes)
+            _check_stream(
+                key,
+                source,
+                {**nodes, **gauges} if PROTOCOLS[source.protocol].has_address or source.node or not nodes else nodes,
+            )
 
 
 def _check_numbers(key: str, source: Source) -> None:

@@ -43,7 +43,7 @@ class Grower:
         self._site, self._monitor, self._install = site, monitor, install
         self._folder = StateFolder(site.state_dir)
         self._file = self._folder.growth
-        self._can_train = site.baseline.grow and trainer_is_installed()
+        self._can_train = site.baseline.grow and bool(site.nodes) and trainer_is_installed()
         self._step: _Step | None = None
         self._days: dict[str | None, float] = {None: 0.0}  # of each model's baseline
         self.problems: list[str] = []

@@ -37,6 +37,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     modes: tuple[ModeShape, ...] = ()
     along: tuple[LeastLoss, ...] = ()
     slow: dict[str, SlowGauge] = {}
+    detail_categories: dict[str, float] = {}  # by strain gauge
 
 
 def describe(site: Monitoring, model: Model | None) -> Description:
@@ -45,7 +46,7 @@ def describe(site: Monitoring, model: Model | None) -> Description:
         for name in names:
             node = site.nodes[name]
             nodes[name] = NodePosition(group, node.names, node.at_m, node.across_m)
-        modes += _mode_shapes(site, model, group) if model else []
+        modes += _mode_shapes(site, model, group) if model and names else []
     structure = site.structure
     return Description(
         spans_m=structure.spans_m if structure else (),
@@ -53,6 +54,7 @@ def describe(site: Monitoring, model: Model | None) -> Description:
         supports=structure.supports if structure else (),
         nodes=nodes,
         slow={name: SlowGauge(each.role, each.unit, each.low, each.high) for name, each in site.slow.items()},
+        detail_categories={name: gauge.detail_category for name, gauge in site.strain.items()},
         modes=tuple(modes),
         along=least_losses(site, model) if model else (),
     )

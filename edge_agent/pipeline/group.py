@@ -159,7 +159,8 @@ class Group:
         if (now_ns := aligner.watermark_ns) is not None:
             faults += self.acquisition.slow.faults(now_ns, self.acquisition.slow.fresh(now_ns))
         memory = self._scorer.memory
-        lifeless = self._layout.affected(fault for fault in faults if fault.kind == "flat" or fault in dead)
+        own = (fault for fault in faults if fault.node in self._layout.nodes)
+        lifeless = self._layout.affected(fault for fault in own if fault.kind == "flat" or fault in dead)
         blind, model = self._blind() or bool(lifeless.all()), bool(memory.model and latest.state)
         facts = Facts(judged=not blind, faulty=bool(faults), model=model, standing=records.on_the_bridge)
         counters = {"sense_failures": memory.failures, "segment_failures": self._failures.total}
@@ -292,7 +293,8 @@ class Group:
         else:
             scored = self._latest.scored if result.di is None else result.end
             state = state_of(Facts(inherited), found.result.state)
-            self._latest = Latest(state, found.result.faults, scored, segment.end_ns)
+            gauges = tuple(fault for fault in slow_faults if fault.node in segment.strain and fault.kind != "gap")
+            self._latest = Latest(state, found.result.faults + gauges, scored, segment.end_ns)
         return [Outcome(result, segment), *(Outcome(alarm, segment) for alarm in alarms)]
 
     def _inherited(self, segment: Segment, result: Result, measured: Measurement) -> str:

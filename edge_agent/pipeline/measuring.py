@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from edge_agent.pipeline.acquisition.segments import Segment
@@ -14,7 +14,7 @@ from edge_agent.pipeline.features.score_test import LAGS
 from edge_agent.pipeline.features.senses import Sensed, Senses
 from edge_agent.pipeline.features.steps import Steps, in_turns
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.messages import Fault
+from edge_agent.pipeline.messages import Fault, Traffic
 from edge_agent.pipeline.prediction.predictor import Predictor, PredictorModel
 from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, SensorBaseline, levels_of
 from edge_agent.pipeline.quality.odd_channels import diagnose_all, learned
@@ -45,6 +45,7 @@ class Measurement:
     mistimed: tuple[Fault, ...] = ()  # what the modes' phases suggest; a pole that is no mode can do so once
     sensed: Sensed = field(default_factory=lambda: Sensed({}, None))
     prediction: Prediction = Prediction()
+    traffic: Traffic | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Meter:
     senses: Senses = field(default_factory=Senses)
     predictors: tuple[PredictorModel, ...] = ()
     graphs: dict[str, bytes] = field(default_factory=dict)
+    traffic: Callable[[Segment, Bools], Traffic] | None = None
     mountings: dict[str, Floats] = field(default_factory=dict)  # of the nodes that were replaced since the baseline
     _opened: dict[str, Predictor] = field(default_factory=dict, repr=False, compare=False)
 
@@ -105,6 +107,9 @@ class Meter:
         if (measured := (yield from self._sensing(segment, measured))).reason:
             return measured
         yield
+        if meter := self.traffic:
+            measured = replace(measured, traffic=attempt(lambda: meter(segment, measured.trusted)))
+            yield
         return self._predicted(segment, measured)
 
     def _checked(self, segment: Segment, levels: Levels) -> Measurement:

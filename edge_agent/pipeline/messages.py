@@ -10,7 +10,7 @@ SCHEMA = 1
 
 State = Literal["alarm", "no_data", "watch", "sensor_fault", "outside_baseline", "learning", "normal"]
 STATES_BY_PRECEDENCE: tuple[State, ...] = get_args(State)
-FaultKind = Literal["flat", "clip", "spikes", "noise", "gain", "skew", "orientation", "unit", "rate", "gap"]
+FaultKind = Literal["flat", "clip", "spikes", "noise", "gain", "skew", "orientation", "unit", "rate", "gap", "drift"]
 Clock = Literal["synced", "unsynced", "relative"]
 Cause = Literal["change", "peak", "attention"]
 PlaceKind = Literal["stiffness", "support", "bearing"]
@@ -66,6 +66,26 @@ class WorksStep(msgspec.Struct, frozen=True):
     added_mass_percent: float | None  # None if the step does not fit added mass
 
 
+class Traffic(msgspec.Struct, frozen=True):
+    """Of one passage. Each error holds the truth nine times in ten."""
+
+    speed_m_s: float | None = None
+    speed_m_s_error: float | None = None
+    direction: int | None = None  # 1 from the first support towards the last, or -1
+    deflection_mm: float | None = None  # the largest at any node
+    deflection_mm_error: float | None = None
+    reason: str | None = None  # why a figure is missing
+
+
+class Strain(msgspec.Struct, frozen=True):
+    """Of one gauge since the result before, which takes in any quiet time between the two."""
+
+    range_microstrain: float | None  # within the segment
+    cycles: tuple[tuple[float, float], ...]  # range in MPa, and count
+    fatigue_damage: float | None  # Miner's sum; None if nothing could be counted
+    recorded_s: float  # that were counted
+
+
 class Thresholds(msgspec.Struct, frozen=True):
     di: float | None = None  # 99 % of healthy segments stay below
     di_rmse: float | None = None
@@ -106,6 +126,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="r
     tilt: dict[str, float] = {}  # by node, mrad from what the baseline expects
     places: tuple[Place, ...] = ()  # the likeliest first
     works: WorksStep | None = None
+    traffic: Traffic | None = None
+    strain: dict[str, Strain] = {}
 
 
 class Explanation(msgspec.Struct, frozen=True, kw_only=True):

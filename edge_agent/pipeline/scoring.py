@@ -26,6 +26,7 @@ from edge_agent.pipeline.quality.diagnosis import BROKEN, Levels, diagnose, leve
 from edge_agent.pipeline.quality.odd_channels import learned
 from edge_agent.pipeline.settings import Monitoring
 from edge_agent.pipeline.states import Facts, state_of
+from edge_agent.pipeline.traffic.passage import TrafficMeter
 from firmware_bridge.samples import YEAR_2000_NS, Floats, rfc3339
 
 # These faults do not show in every segment, so they stay named for a few.
@@ -62,7 +63,15 @@ class Scorer:
         self._group = model.groups[layout.group] if model else None
         self._meter = Meter(site, layout)
         if model and (group := self._group):
-            self._meter = Meter(site, layout, group.sensors, group.baseline.senses, group.predictors, model.files)
+            self._meter = Meter(
+                site,
+                layout,
+                group.sensors,
+                group.baseline.senses,
+                group.predictors,
+                model.files,
+                _traffic_meter(site, layout, group),
+            )
         self._detector = detector_for(site, layout, self._group)
         self.memory = Memory(model.id if model else None)
         self.weather: Weather | None = None
@@ -124,7 +133,11 @@ class Scorer:
             )
         prediction = self.meter.predict_without(segment, measured, layout.affected(named))
         di_rmse, rmse_limit, rmse = prediction.di_rmse, prediction.threshold, prediction.rmse_m_s2
-        fields: dict[str, Any] = {"di_rmse": di_rmse, "thresholds": self._detector.thresholds(rmse_limit)}
+        fields: dict[str, Any] = {
+            "di_rmse": di_rmse,
+            "traffic": measured.traffic,
+            "thresholds": self._detector.thresholds(rmse_limit),
+        }
         outside = finding.outside
         if not group.sensors.least_load / _LOAD_MARGIN < load < group.sensors.most_load * _LOAD_MARGIN:
             outside = f"the vibration is {load:.2g} times the usual, unlike any of the baseline"
@@ -150,6 +163,7 @@ class Scorer:
             model=model,
             state=state_of(facts),
             temperature=segment.temperature,
+            strain=segment.strain,
             **fields,
         )
 
@@ -237,6 +251,14 @@ class Scorer:
 def detector_for(site: Monitoring, layout: Layout, group: GroupModel | None) -> Detector:
     """The groups share the site's bound on false alarms."""
     return Detector(group.baseline if group else Baseline(), layout, site.alarms.false_per_year / len(site.group_nodes))
+
+
+def _traffic_meter(site: Monitoring, layout: Layout, group: GroupModel) -> TrafficMeter | None:
+    """On the deck with the most nodes. A window holds many vehicles at once."""
+    if site.segments.mode == "window" or not (site.structure and site.traffic):
+        return None
+    decks = group.baseline.beams.fitting(site, layout, group.baseline.senses.modes, group.sensors.mean).best
+    return TrafficMeter(max(decks, key=lambda deck: len(deck.columns))) if decks else None
 
 
 def _clock(segment: Segment) -> Clock:

@@ -3,14 +3,16 @@
 import math
 import re
 from collections import Counter
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import field
+from msgspec.structs import force_setattr
 
 from edge_agent.pipeline.period import Period
 from firmware_bridge.errors import SettingError
 from firmware_bridge.nodes import Node, Settings, Unit
 from firmware_bridge.slow_channels import SlowChannel, check_slow_channels
+from firmware_bridge.strain_gauges import StrainGauge, check_gauges
 
 # Site and group names go into topics, file names and unit names.
 _NAME = re.compile(r"\w[\w.-]{0,63}")
@@ -59,12 +61,17 @@ class Structure(Settings, frozen=True):
 class Monitoring(Settings, frozen=True):
     site: str
     rate_hz: float
-    unit: Unit
-    nodes: dict[str, Node]
+    if TYPE_CHECKING:
+        unit: Unit = "m/s2"
+    else:  # only a site with no accelerometer may leave it out
+        unit: Unit | None = None
+    nodes: dict[str, Node] = field(default_factory=dict)
+    strain: dict[str, StrainGauge] = field(default_factory=dict)
     temperature: str | None = None
     slow: dict[str, SlowChannel] = field(default_factory=dict)
     groups: dict[str, tuple[str, ...]] | None = None
     structure: Structure | None = None
+    traffic: bool = True  # measure each passage's speed and deflection, where there is a structure
     segments: Segments = Segments()
     filter: Filter = Filter()
     predictor: Predictor = Predictor()
@@ -88,7 +95,11 @@ class Monitoring(Settings, frozen=True):
         if self.filter.band != "raw" and not 0 < self.filter.cutoff_hz < self.rate_hz / 2:
             limit = f"at {self.rate_hz:g} Hz it must be above 0 and below {self.rate_hz / 2:g}"
             raise SettingError("filter.cutoff_hz", f"is {self.filter.cutoff_hz:g}; {limit}")
+        if self.nodes and not self.unit:
+            raise SettingError("unit", "is missing; give that of the accelerometers: m/s2, g, mg or gal")
+        force_setattr(self, "unit", self.unit or "m/s2")
         self._check_nodes()
+        check_gauges(self.strain, {*self.nodes, *self.channels, *self.slow, self.temperature})
         self._check_peaks()
         self._check_groups()
         self._check_slow()
@@ -106,6 +117,11 @@ class Monitoring(Settings, frozen=True):
     def channels(self) -> tuple[str, ...]:
         return tuple(name for node in self.nodes.values() for name in node.names)
 
+    @property
+    def gauge_nodes(self) -> dict[str, Node]:
+        """The first group's results carry their counts."""
+        return {name: gauge.as_node(name) for name, gauge in self.strain.items()}
+
     def group_channels(self, group: str) -> tuple[str, ...]:
         return tuple(name for node in self.group_nodes[group] for name in self.nodes[node].names)
 
@@ -120,7 +136,7 @@ class Monitoring(Settings, frozen=True):
                 raise SettingError(f"slow.{name}.group", f"is {channel.group!r}; use {', '.join(self.group_nodes)}")
 
     def _check_nodes(self) -> None:
-        if not self.nodes:
+        if not (self.nodes or self.strain):
             raise SettingError("nodes", "is empty; name at least one, such as north: {channels: [north.z]}")
         for name, node in self.nodes.items():
             if not node.channels:
@@ -167,7 +183,7 @@ class Monitoring(Settings, frozen=True):
             check_range(f"nodes.{name}.across_m", node.across_m, -50, 50)
 
     def _check_groups(self) -> None:
-        for group, nodes in self.group_nodes.items():
+        for group, nodes in self.group_nodes.items() if self.nodes or self.groups else ():
             key = f"groups.{group}"
             check_name(key, group)
             if not nodes or len(set(nodes)) < len(nodes) or not set(nodes) <= set(self.nodes):

@@ -59,7 +59,13 @@ class Agent:
         # A byte stream never pauses, so it is fetched when its samples can matter, and not whenever some arrive.
         self._has_stream = any(isinstance(source, StreamSource) for source in site.sources)
         self._receivers = [
-            receiver(source, site.nodes, site.unit, heard=None if isinstance(source, StreamSource) else pace.work.set)
+            receiver(
+                source,
+                site.nodes,
+                site.unit,
+                gauges=site.gauge_nodes,
+                heard=None if isinstance(source, StreamSource) else pace.work.set,
+            )
             for source in map(partial(_patient, site), site.sources)
         ]
         shortest_s = min(filter(None, msgspec.structs.astuple(site.timing)))

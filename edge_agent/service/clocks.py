@@ -59,7 +59,7 @@ class Clocks:
         passed: list[Event] = []
         blocks: dict[_Peers, list[Block]] = {peers: [] for peers in self._waiting}
         for event in events:
-            if isinstance(event, Block):
+            if isinstance(event, Block) and event.node in self._peers_of:  # a strain gauge has no peers
                 blocks.setdefault(self._peers_of[event.node], []).append(event)
             else:
                 passed.append(event)

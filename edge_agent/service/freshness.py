@@ -25,7 +25,7 @@ class Freshness:
         clock_faults: Mapping[str, str],
     ) -> None:
         self._site, self._now_ns, self._clock_faults = site, now_ns, clock_faults
-        self._nodes = {node: _last_heard(node, sources) for node in site.nodes}
+        self._nodes = {node: _last_heard(node, sources) for node in (*site.nodes, *site.strain)}
         # Triggered nodes sleep between trains, but a link that is down is no such sleep.
         self._stale_s = site.stale_s(linked := all(source.connected for source in sources))
         for view in views.values() if linked and site.segments.mode == "capture" else ():
@@ -38,14 +38,15 @@ class Freshness:
         faults = [self._reworded(fault, view) for fault in view.faults]
         named = {fault.node for fault in faults if fault.kind == "gap"}
         added = []
-        for node in nodes:
+        gauges = tuple(self._site.strain) if name == next(iter(self._site.group_nodes)) else ()
+        for node in *nodes, *gauges:
             if node not in named and (why := self._stale(node, mistimed=node in mistimed)):
                 added.append(Fault(node, None, "gap", why))
             elif node not in mistimed and node in self._clock_faults:
                 added.append(Fault(node, None, "skew", self._clock_faults[node]))
         gaps = {(fault.node, fault.channel) for fault in faults if fault.kind == "gap"}
         silent = view.blind or all(
-            n in mistimed or self._stale(n, may_trail_s=0) or self._is_empty(n, gaps) for n in nodes
+            n in mistimed or self._stale(n, may_trail_s=0) or self._is_empty(n, gaps) for n in nodes or gauges
         )
         state = state_of(Facts(faulty=bool(added), fresh=not silent), view.state)
         return GroupStatus(
@@ -82,7 +83,8 @@ class Freshness:
         return fault
 
     def _is_empty(self, node: str, gaps: set[tuple[str, str | None]]) -> bool:
-        return (node, None) in gaps or all((node, channel) in gaps for channel in self._site.nodes[node].names)
+        names = self._site.nodes[node].names if node in self._site.nodes else [node]
+        return (node, None) in gaps or all((node, channel) in gaps for channel in names)
 
     def _stale(self, node: str, may_trail_s: float | None = None, mistimed: bool = False) -> str | None:
         """Why, if so. One node may trail by the lateness bound; a whole group may not."""

@@ -108,7 +108,7 @@ class Reporter:
         warnings = [*self._warnings(sources, free_bytes, now_ns), *freshness.warnings]
         errors_ns = {node: error_ns for view in views.values() for node, error_ns in view.clock_errors_ns.items()}
         return Health(
-            nodes={node: freshness.node(node, errors_ns.get(node)) for node in self._site.nodes},
+            nodes={node: freshness.node(node, errors_ns.get(node)) for node in (*self._site.nodes, *self._site.strain)},
             backlog=self._store.outbox.backlog,
             disk_free_bytes=free_bytes,
             counters=dict(sorted((+counters).items())),

@@ -26,8 +26,10 @@ class _Pause:
 class Waits:
     def __init__(self, site: Site, now_s: float) -> None:
         self._site, self._looked_s = site, now_s
-        self._groups = site.group_nodes
-        self._groups_of = {node: [g for g, nodes in self._groups.items() if node in nodes] for node in site.nodes}
+        self._groups = site.group_nodes if site.nodes else {"all": tuple(site.strain)}
+        self._groups_of = {
+            node: [g for g, nodes in self._groups.items() if node in nodes] for node in (*site.nodes, *site.strain)
+        }
         self._quiet = {group: _Pause() for group in self._groups}
         self._unsettled_s: dict[str, float] = {}
 

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -50,6 +50,7 @@ class Intake:
         site_hz: float = 64.0,
         max_waiting: int = 1000,
         slow: Mapping[str, SlowChannel] | None = None,
+        gauges: Mapping[str, Node] | None = None,
     ) -> None:
         self.valid_ns: int | None = None  # when the last packet that could be decoded arrived
         self._source, self._nodes, self._unit, self._clock = source, nodes, unit, clock
@@ -57,6 +58,10 @@ class Intake:
         self._protocol, self._decoder = PROTOCOLS[source.protocol], decoder_for(source)
         self._names = addresses(nodes)
         self._slow = slow or {}
+        self._gauges: dict[str, list[str]] = {}  # by address, which several gauges and a node may share
+        for name, gauge in (gauges or {}).items():
+            self._gauges.setdefault(str(gauge.address), []).append(name)
+        self._gauge_nodes = gauges or {}
         self._slow_topics = {channel.topic: name for name, channel in self._slow.items() if channel.topic}
         self._inputs: dict[str, NodeInput] = {}
         self._early: list[tuple[Received, str]] = []
@@ -161,32 +166,38 @@ class Intake:
             self._read_temperature(packet, arrival)
         elif isinstance(packet, SlowValues):
             self._read_slow(packet, arrival)
-        elif (node := self._input_of(packet.address)) is None:
+        elif not (inputs := self._inputs_of(packet.address)):
             # A node's first words go out on every radio channel, so the neighbours' are heard too.
             if isinstance(packet, Sweeps):
                 remedy = "if it is yours, give it to one of `nodes` as its `address`"
                 self._refuse("unknown_node", f"heard the unknown node {str(packet.address)[:100]!r}; {remedy}")
         elif isinstance(packet, Diagnostic):
-            node.diagnose(packet)
-            if self._source.temperature_node == node.name and "celsius" in packet.items:
+            for node in inputs:
+                node.diagnose(packet)
+            if self._source.temperature_node == inputs[0].name and "celsius" in packet.items:
                 self._read_temperature(Reading(None, None, float(packet.items["celsius"])), arrival)
         else:
-            try:
-                self._admit(node, packet, arrival)
-            except Malformed as why:
-                self._refuse("malformed", f"skipped samples of {node.name}: {why}", node.name)
+            for node in inputs:
+                try:
+                    self._admit(node, replace(packet, unit=None) if node.name in self._gauge_nodes else packet, arrival)
+                except Malformed as why:
+                    self._refuse("malformed", f"skipped samples of {node.name}: {why}", node.name)
 
-    def _input_of(self, address: int | str | None) -> NodeInput | None:
+    def _inputs_of(self, address: int | str | None) -> list[NodeInput]:
         if address is None:
-            name = (self._stream and self._stream.node) or next(iter(self._nodes))
-        elif (name := self._names.get(str(address), "")) not in self._nodes:
-            return None
+            names = [(self._stream and self._stream.node) or next(iter(self._nodes or self._gauge_nodes))]
+        else:
+            names = [self._names.get(str(address), ""), *self._gauges.get(str(address), ())]
+        return [self._input_of(name) for name in names if name]
+
+    def _input_of(self, name: str) -> NodeInput:
         if name not in self._inputs:
             channel = (
                 self._stream.temperature_channel if self._stream and self._stream.temperature_node == name else None
             )
             slow = {key: each.wire for key, each in self._slow.items() if each.node == name and each.wire}
-            self._inputs[name] = NodeInput(name, self._nodes[name], self._unit, channel, bool(self._stream), slow)
+            node = self._nodes.get(name) or self._gauge_nodes[name]
+            self._inputs[name] = NodeInput(name, node, self._unit, channel, bool(self._stream), slow)
         return self._inputs[name]
 
     def _admit(self, node: NodeInput, sweeps: Sweeps, arrival: Received) -> None:

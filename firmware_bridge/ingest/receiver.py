@@ -48,6 +48,7 @@ class Receiver:
         clock: Clock | None = None,
         listen_only: bool = False,
         slow: Mapping[str, SlowChannel] | None = None,
+        gauges: Mapping[str, Node] | None = None,
     ) -> None:
         self.source = source
         self._clock = clock or Clock()
@@ -56,7 +57,7 @@ class Receiver:
             window = WINDOW if source.speaks_5 else _WINDOW_3_1_1
         self._early_at = min(window * 3 // 4, 500)
         self._inbox = Inbox(hurry, self._early_at, heard)
-        self._intake = Intake(source, nodes, unit, self._clock, rate_hz, max_waiting=window * 7 // 10, slow=slow)
+        self._intake = Intake(source, nodes, unit, self._clock, rate_hz, window * 7 // 10, slow, gauges)
         self._link: Client | StreamLink
         if not isinstance(source, MqttSource):
             self._link = StreamLink(source, self._inbox, self._clock)

@@ -26,11 +26,13 @@ NS_PER_TIME_UNIT = {
     **dict.fromkeys(["h", "hours"], 3600 * 10**9),
     **dict.fromkeys(["d", "days"], 86_400 * 10**9),
 }
+_MICROSTRAIN = dict.fromkeys(["microstrain", "ustrain", "ustr", "ue", "uε", "um/m", "uin/in"], 1.0)
+_MICROSTRAIN |= dict.fromkeys(["strain", "ε", "m/m", "mm/mm", "in/in"], 1e6)
 _TEMPERATURES = {"c", "celsius", "f", "fahrenheit", "k", "kelvin"}
 _RAW = {"v", "mv", "volt", "volts", "counts", "count", "lsb", "bits", "raw"}
 _OTHERS = {"m", "mm", "um", "m/s", "mm/s", "km/h", "mph", "kn", "deg", "°", "rad", "rad/s", "deg/s", "°/s", "hz", "%"}
-_OTHERS |= {"pa", "hpa", "kpa", "mpa", "ut", "ue", "uε", "ustrain", "microstrain", "dbm", "db", "%rh"}
-_OTHERS |= {"mrad", "urad", "mdeg", "arcsec", "mm/m", "um/m", "cm", "cm/s"}
+_OTHERS |= {"pa", "hpa", "kpa", "mpa", "ut", "dbm", "db", "%rh"}
+_OTHERS |= {"mrad", "urad", "mdeg", "arcsec", "mm/m", "cm", "cm/s"}
 _OTHERS |= {"km", "ft", "mi", "kph", "knots"}
 _BRACKETED = re.compile(r"(.*?\S)[\s_]*[(\[{]([^()\[\]{}]*)[)\]}]")
 _SUFFIXED = re.compile(r"(.+?)(?:_|,? in |, ?| / | )(m_s2|m_s_2|[^\s_]+)")
@@ -50,6 +52,11 @@ def m_s2_per(unit: str | None) -> float | None:
     return _M_S2.get(spelling(unit)) if unit else None
 
 
+def microstrain_per(unit: str | None) -> float | None:
+    """None for what is not a unit of strain."""
+    return _MICROSTRAIN.get(spelling(unit)) if unit else None
+
+
 def is_raw(unit: str | None) -> bool:
     """Whether values in this unit could be an accelerometer's, short of its sensitivity."""
     return unit is not None and spelling(unit) in _RAW
@@ -62,7 +69,9 @@ def is_thermometer(column: Column) -> bool:
 
 
 def is_unit(text: str) -> bool:
-    return any(spelling(text) in known for known in (_M_S2, NS_PER_TIME_UNIT, _TEMPERATURES, _RAW, _OTHERS))
+    return any(
+        spelling(text) in known for known in (_M_S2, NS_PER_TIME_UNIT, _MICROSTRAIN, _TEMPERATURES, _RAW, _OTHERS)
+    )
 
 
 def celsius(values: Floats, unit: str | None) -> Floats:

@@ -14,7 +14,7 @@ from edge_agent.site import Site
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.data_frame import frame_table
 from firmware_bridge.recordings.table import ReadOptions, Recording
-from firmware_bridge.recordings.units import m_s2_per
+from firmware_bridge.recordings.units import m_s2_per, microstrain_per
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -78,8 +78,8 @@ def _options(reading: Mapping[str, Any]) -> ReadOptions:
         raise InputError(f"an option for reading is wrong: {error}") from None
     if options.rate_hz is not None and not 0.001 <= options.rate_hz <= 1e6:
         raise InputError(f"rate_hz is {options.rate_hz:g}; it must be from 0.001 to 1000000")
-    if options.unit is not None and not m_s2_per(options.unit):
-        raise InputError(f"unit is {options.unit!r}; use m/s2, g, mg or gal")
+    if options.unit is not None and not (m_s2_per(options.unit) or microstrain_per(options.unit)):
+        raise InputError(f"unit is {options.unit!r}; use m/s2, g, mg or gal, or microstrain")
     if options.time_unit not in (None, "s", "ms", "us", "ns", "days"):
         raise InputError(f"time_unit is {options.time_unit!r}; use s, ms, us, ns or days")
     return options

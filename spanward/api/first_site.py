@@ -10,8 +10,9 @@ from spanward.api.arguments import Location, Recordings, opened, path_of
 from spanward.errors import InputError, plain_errors
 from trainer.inspection.contents import Contents, read_contents
 from trainer.inspection.findings import Examination, examine
+from trainer.inspection.gauges import find_gauges
 from trainer.inspection.segmenting import clear_modes_hz
-from trainer.inspection.site_file import site_text
+from trainer.inspection.site_file import gauges_text, site_text
 
 
 @plain_errors()
@@ -30,12 +31,17 @@ def init_site(
 
 def write_site_file(
     recordings: list[Recording], reading: ReadOptions, out: Path, name: str | None, scale: float | None
-) -> tuple[Contents, Examination]:
+) -> tuple[Contents, Examination | None]:
+    """A site with strain gauges alone has no examination."""
     if scale and not reading.unit:
         raise InputError("--scale needs --unit, such as --scale 10 --unit g for 0.1 V/g")
     if out.exists():
         raise InputError(f"{out}: already exists; remove it or give --out another name")
     contents = read_contents(recordings, reading)
+    gauges = find_gauges(contents.tables, reading.unit)
+    if gauges and not contents.naming.accelerations:
+        write_atomically(out, gauges_text(contents, gauges, name).encode())
+        return contents, None
     findings = examine(contents, clear_modes_hz(contents))
-    write_atomically(out, site_text(contents, findings, name, scale).encode())
+    write_atomically(out, site_text(contents, findings, gauges, name, scale).encode())
     return contents, findings

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from edge_agent.pipeline.messages import Mode, Result, State, Thresholds, worst
+from edge_agent.pipeline.messages import Mode, Result, State, Thresholds, Traffic, worst
 from spanward.archive.times import DAY_MS, HOUR_MS
 
 # Keeps sums and chart axes finite whatever a gateway sends.
@@ -17,6 +17,7 @@ LEAST_MISSES = 10  # in a row, before a mode may count as lost: misses come in s
 _MISSES_KEPT = 60  # of a day
 _WEAK_SHARE = 0.3  # some healthy modes show in no more of the results than this
 _BY_CHANCE = 1e-4
+_MOST_MPA, _MOST_KM_H = 2000, 999  # these bound a day's size
 Key = TypeVar("Key")
 
 
@@ -97,6 +98,21 @@ class Peak(NamedTuple):
         return self.m_s2 is not None and self.limit_m_s2 is not None and self.m_s2 > self.limit_m_s2
 
 
+class Fatigue(msgspec.Struct, array_like=True):
+    """Of one strain gauge."""
+
+    recorded_s: float = 0.0
+    damage: float = 0.0
+    cycles: dict[int, float] = {}  # by range in whole MPa
+
+    def add(self, recorded_s: float, damage: float, cycles: Iterable[tuple[float, float]]) -> None:
+        self.recorded_s += _bounded(recorded_s)
+        self.damage += _bounded(damage)
+        for range_mpa, count in cycles:
+            whole = int(min(_bounded(range_mpa), _MOST_MPA))
+            self.cycles[whole] = self.cycles.get(whole, 0) + _bounded(count)
+
+
 class Summary(msgspec.Struct):
     """Of one day, or of one result."""
 
@@ -123,6 +139,11 @@ class Summary(msgspec.Struct):
     largest_peak: LargestPeak | None = None  # of any channel
     peaks_compared: int = 0  # results that had a say in it, which those filed by an earlier release had not
     loss_percent: Spread = msgspec.field(default_factory=Spread)  # of stiffness, at the likeliest place
+    deflection_mm: Spread = msgspec.field(default_factory=Spread)
+    speed_km_h: Spread = msgspec.field(default_factory=Spread)
+    peak_by_speed: dict[int, float] = {}  # the largest of any channel, by km/h
+    unmeasured: dict[str, int] = {}  # why passages have no speed or deflection
+    fatigue: dict[str, Fatigue] = {}  # by gauge
 
     @property
     def segments(self) -> int:
@@ -164,10 +185,27 @@ class Summary(msgspec.Struct):
         for spreads, values in (self.tilt, result.tilt), (self.slow, result.slow):
             for name, value in values.items():
                 spreads.setdefault(name, Spread()).add(value)
+        if traffic := result.traffic:
+            self._add_traffic(traffic, largest)
+        for name, strain in result.strain.items():
+            self.fatigue.setdefault(name, Fatigue()).add(strain.recorded_s, strain.fatigue_damage or 0, strain.cycles)
         for mode in result.modes:
             if mode.baseline_hz not in self.modes:
                 self.modes[mode.baseline_hz] = ModeSummary()
             self.modes[mode.baseline_hz].add(mode, time_ms, scored=result.di is not None)
+
+    def _add_traffic(self, traffic: Traffic, peak: LargestPeak | None) -> None:
+        self.deflection_mm.add(traffic.deflection_mm)
+        if traffic.reason:
+            _count(self.unmeasured, traffic.reason)
+        if traffic.speed_m_s is not None:
+            self.speed_km_h.add(km_h := min(_bounded(3.6 * traffic.speed_m_s), _MOST_KM_H))
+            if peak:
+                self.peak_by_speed[round(km_h)] = max(peak.m_s2, self.peak_by_speed.get(round(km_h), 0))
+
+
+def _bounded(value: float) -> float:
+    return min(max(value, 0), LARGEST)
 
 
 def worst_judged(states: Iterable[State]) -> State:

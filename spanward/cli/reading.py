@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 # By the field of `ReadOptions`: the flag, its choices or the name of its value, and its help.
 _OPTIONS: dict[str, tuple[str, list[str] | str, str]] = {
     "rate_hz": ("--rate", "HZ", "Sampling rate of files that have no times."),
-    "unit": ("--unit", ["m/s2", "g", "mg", "gal"], "Unit of the channels that state none."),
+    "unit": ("--unit", ["m/s2", "g", "mg", "gal", "microstrain"], "Unit of the channels that state none."),
     "dates": ("--dates", ["day-first", "month-first", "year-first"], "How to read 01/02/24."),
     "timezone": ("--timezone", "ZONE", "Zone of times that name none, such as Europe/Stockholm.  [default: UTC]"),
     "start": ("--start", "TIME", "Date and time of the first sample, for files with no date."),

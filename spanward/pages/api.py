@@ -83,6 +83,11 @@ def _modes(site: str) -> Iterable[tables.ModeRow]:
     return tables.mode_rows(asking.source(), [site], _window(site))
 
 
+def _strain(site: str) -> Iterable[tables.StrainRow]:
+    """A row for each strain gauge of each segment."""
+    return tables.strain_rows(asking.source(), [site], _window(site))
+
+
 def _alarms(site: str) -> Iterable[tables.AlarmRow]:
     """The alarms that stood in the period."""
     return tables.alarm_rows(asking.source(), [site], _window(site).period)
@@ -137,6 +142,7 @@ ADDRESSES = [
     Address(f"{_BRIDGE}/trends", tables.TrendRow, _trends, _PERIOD),
     Address(f"{_BRIDGE}/results", tables.ResultRow, _results, _PERIOD),
     Address(f"{_BRIDGE}/modes", tables.ModeRow, _modes, _PERIOD),
+    Address(f"{_BRIDGE}/strain", tables.StrainRow, _strain, _PERIOD),
     Address(f"{_BRIDGE}/alarms", tables.AlarmRow, _alarms, _PERIOD),
     Address(f"{_BRIDGE}/notes", Note, _notes, _PERIOD),
     Address(f"{_BRIDGE}/audit", tables.AuditRow, _audit),

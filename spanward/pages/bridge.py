@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice
 
 from edge_agent.pipeline.messages import Result
 from edge_agent.profile import Profile
@@ -16,6 +17,7 @@ from spanward.pages.drawing.signals import Samples, waveforms
 from spanward.pages.notes import Note, notes_in
 from spanward.pages.sources.source import Source
 from spanward.pages.totals import Totals, totals_of
+from spanward.pages.traffic import GaugeLife, gauge_lives, resonance_chart
 from spanward.pages.trends import Trends, count_chart, peak_chart, time_points, trends
 
 MOST_DOTS = 4000  # with more results than this, the charts of several days show days
@@ -37,6 +39,11 @@ class Past:
     cases: list[Case]  # the newest, as they stood at the end
     notes: list[Note]
     changes: list[AuditEntry]  # the newest
+
+    @cached_property
+    def gauges(self) -> list[GaugeLife]:
+        totals = self.totals
+        return gauge_lives(chain(*totals.groups.values()), (totals.end_ms - totals.start_ms) / 1000)
 
     @property
     def noun(self) -> str:
@@ -67,6 +74,7 @@ def past_of(source: Source, site: str, window: Window, totals: Totals, every_pea
         each.lost_hz = source.lost_modes(site, group, days[group][-1].last_ms // DAY_MS)
         if daily and summaries:
             each.peaks = peak_chart(summaries, by_result)
+        each.resonance = resonance_chart(summaries or days[group], by_day=not summaries)
         if totals.days > 1:
             counts[group] = count_chart(f"{profile.segments.capitalize()}s a day", days[group], by_day)
         drawn.append(each)

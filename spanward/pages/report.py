@@ -30,6 +30,9 @@ class Report:
         self._totals = {site: totals_of(source, site, period, now_ms()) for site in self.sites}
         self.rows = [tables.totals_row(self._totals[site], len(source.alarm_ids(site, period))) for site in self.sites]
         self.rows.sort(key=lambda row: (precedence(row.last_state), -row.alarms, row.site))
+        self.has_strain = any(
+            day.fatigue for each in self._totals.values() for days in each.groups.values() for day in days
+        )
         self.in_full = len(self.sites) <= MOST_BRIDGES_IN_FULL
 
     def page(self, title: str | None) -> str:
@@ -72,10 +75,13 @@ def write_report(
         _beside(out, "results"): tables.table_lines(tables.ResultRow, tables.result_rows(archive, sites, period)),
         _beside(out, "modes"): tables.table_lines(tables.ModeRow, tables.mode_rows(archive, sites, period)),
     }
+    if report.has_strain:
+        files[_beside(out, "strain")] = tables.table_lines(tables.StrainRow, tables.strain_rows(archive, sites, period))
     for path in out, *files:
         if path.exists() and not replace:
             raise InputError(f"{path} exists already; give another --out, or --force to replace it")
     left_out = [] if report.in_full else [_beside(out, "results"), _beside(out, "modes")]
+    left_out += [] if report.has_strain else [_beside(out, "strain")]
     written = _save({out: [report.page(title)]} | {path: text for path, text in files.items() if path not in left_out})
     for path in left_out:
         path.unlink(missing_ok=True)  # an earlier report's would pass for this one's

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from edge_agent.pipeline.messages import State
+from edge_agent.pipeline.messages import State, Traffic
 from spanward.archive.condition import Condition
 from spanward.archive.reading import Archive
 from spanward.archive.summary import governing_peak
@@ -102,6 +102,11 @@ class ResultRow(Struct):
     peak_limit_m_s2: float | None
     peak_band_hz: float | None
     places: str
+    speed_m_s: float | None
+    speed_m_s_error: float | None
+    direction: int | None
+    deflection_mm: float | None
+    deflection_mm_error: float | None
 
 
 class ModeRow(Struct):
@@ -115,6 +120,18 @@ class ModeRow(Struct):
     frequency_hz: float | None
     damping_ratio: float | None
     shift_percent: float | None
+
+
+class StrainRow(Struct):
+    """One gauge in one result. `cycles` has each range in MPa with its count."""
+
+    site: str
+    start: str
+    gauge: str
+    range_microstrain: float | None
+    fatigue_damage: float | None
+    recorded_s: float
+    cycles: str
 
 
 class AlarmRow(Struct):
@@ -215,6 +232,7 @@ def result_rows(archive: Archive, sites: Iterable[str], when: Period | Window) -
                 site=site,
                 **{f"threshold_{name}": limits[name] for name in ("di", "di_rmse", "watch", "alarm")},
                 **{f"peak_{name}": value for name, value in peak._asdict().items()},
+                **msgspec.structs.asdict(result.traffic or Traffic()) | {"reason": result.reason},
                 faults=" / ".join(map(fault_words, result.faults)),
                 places=" / ".join(map(place_words, result.places)),
             )
@@ -225,6 +243,14 @@ def mode_rows(archive: Archive, sites: Iterable[str], when: Period | Window) -> 
         for _, result in archive.results(site, when):
             shared = {"site": site, "group": result.group, "start": result.start, "temperature": result.temperature}
             yield from (_row(ModeRow, mode, **shared) for mode in result.modes)
+
+
+def strain_rows(archive: Archive, sites: Iterable[str], when: Period | Window) -> Iterator[StrainRow]:
+    for site in sites:
+        for _, result in archive.results(site, when):
+            for gauge, strain in result.strain.items():
+                cycles = " / ".join(f"{range_mpa:g} x {count:g}" for range_mpa, count in strain.cycles)
+                yield _row(StrainRow, strain, site=site, start=result.start, gauge=gauge, cycles=cycles)
 
 
 def alarm_rows(archive: Archive, sites: Iterable[str], period: Period) -> Iterator[AlarmRow]:

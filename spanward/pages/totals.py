@@ -114,6 +114,14 @@ class Totals:
         return _added([day.reasons for day in self._days]).most_common(_MOST_LISTED)
 
     @property
+    def unmeasured(self) -> list[tuple[str, int]]:
+        return _added([day.unmeasured for day in self._days]).most_common(_MOST_LISTED)
+
+    @property
+    def has_strain_alone(self) -> bool:
+        return any(day.fatigue for day in self._days) and not (self.scored or self.largest_peak)
+
+    @property
     def faults(self) -> list[tuple[str, int]]:
         common = _added([day.faults for day in self._days]).most_common(_MOST_LISTED)
         counts = [(*key.rpartition(": "), count) for key, count in common]

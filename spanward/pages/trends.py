@@ -49,13 +49,19 @@ class Trends:
     surroundings: list[Chart]  # the temperature and the slow channels
     peaks: Chart | None
     unconfirmed: bool  # some evidence lies above a threshold, and the state has not followed it
+    passages: list[Chart]  # deflection and speed
+    resonance: Chart | None = None
     lost_hz: Sequence[float] = ()  # the modes that had vanished by the last day
 
     @property
     def charts(self) -> list[Chart]:
         """Those against time."""
         modes = [mode.in_time for mode in self.modes]
-        return list(filter(None, [self.evidence, *self.indices, *modes, *self.tilt, *self.surroundings, self.peaks]))
+        return list(
+            filter(
+                None, [self.evidence, *self.indices, *modes, *self.tilt, *self.surroundings, self.peaks, *self.passages]
+            )
+        )
 
 
 def time_points(
@@ -87,6 +93,10 @@ def trends(group: str, summaries: Sequence[Summary], points: Points, description
     temperature = trend("temperature", "Temperature", "°C", points, degrees, _LEAST_SPAN_CELSIUS)
     tilt = [_tilt(node, summaries, points) for node in _names(each.tilt for each in summaries)]
     slow = [_slow(name, summaries, points, description) for name in _names(each.slow for each in summaries)]
+    passages = [
+        trend("deflection", "Deflection", "mm", points, [each.deflection_mm for each in summaries]),
+        trend("speed", "Speed", "km/h", points, [each.speed_km_h for each in summaries]),
+    ]
     return Trends(
         group,
         points,
@@ -97,6 +107,7 @@ def trends(group: str, summaries: Sequence[Summary], points: Points, description
         tilt=list(filter(None, tilt)),
         surroundings=list(filter(None, [temperature, *slow])),
         peaks=peak_chart(summaries, points),
+        passages=list(filter(None, passages)),
         unconfirmed=any(map(is_unconfirmed, summaries)),
     )
 

@@ -13,7 +13,7 @@ MQTT = {"type": "mqtt", "url": "mqtt://broker.invalid", "topic": "nodes/#"}
 
 
 def load(sources, nodes=NODES):
-    check_sources(msgspec.convert(sources, list[Source], dec_hook=lambda _, text: Path(text)), nodes)
+    check_sources(msgspec.convert(sources, list[Source], dec_hook=lambda _, text: Path(text)), nodes, {})
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,8 @@ class Training:
         save_model(self.model, folder, {"seed": self.seed, "groups": groups})
 
     def __str__(self) -> str:
-        return "\n".join(describe(group, summary) for group, summary in self.summaries.items())
+        told = "\n".join(describe(group, summary) for group, summary in self.summaries.items())
+        return told or "Strain gauges need no baseline, so there is nothing to learn."
 
 
 def train(
@@ -59,6 +60,8 @@ def train(
 
     The `periods` that are left out are by default the site file's.
     """
+    if not site.nodes:
+        return Training(make_model(site, {}, {}), {}, seed)
     settings = site.baseline if isinstance(site, Site) else BaselineSettings()
     periods = periods or Periods(settings)
     with closing(

@@ -12,7 +12,7 @@ import numpy as np
 from edge_agent.pipeline.settings import MAX_GROUP_CHANNELS
 from firmware_bridge.recordings.table import Column, Table, plain_name
 from firmware_bridge.recordings.timeline import Feed, Tap
-from firmware_bridge.recordings.units import is_raw, is_thermometer, m_s2_per
+from firmware_bridge.recordings.units import is_raw, is_thermometer, m_s2_per, microstrain_per
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS
 
 _SLOW_STEP_NS = NS_PER_S // 5
@@ -63,7 +63,8 @@ def name_channels(tables: Sequence[Table], unit: str | None) -> Naming:
     slow_tables = {number for number in set(first_in.values()) if _is_slow(tables[number])}
     slow = {name: tables[number].path for name, number in first_in.items() if number in slow_tables}
     slow = slow if len(slow) < len(columns) else {}
-    chosen = _accelerations({name: column for name, column in columns.items() if name not in slow})
+    fast = {name: column for name, column in columns.items() if name not in slow}
+    chosen = _accelerations({name: column for name, column in fast.items() if not microstrain_per(column.unit or unit)})
     nodes: dict[str, tuple[str, ...]] = {}
     for (prefix, _), channels in members.items():
         kept = tuple(name for name in channels if name in (chosen or columns))

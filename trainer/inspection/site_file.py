@@ -16,6 +16,7 @@ from firmware_bridge.samples import GRAVITY_M_S2
 from trainer.inspection.contents import SLOWEST_HZ, Contents
 from trainer.inspection.description import printable
 from trainer.inspection.findings import Examination
+from trainer.inspection.gauges import COMMON_CATEGORY
 from trainer.inspection.naming import slug
 from trainer.inspection.segmenting import WINDOW_CYCLES
 
@@ -26,9 +27,29 @@ _WHY_MODE = {
 }
 
 
-def site_text(contents: Contents, findings: Examination, name: str | None, scale: float | None) -> str:
+def gauges_text(contents: Contents, gauges: dict[str, float], name: str | None) -> str:
+    """Of a site with strain gauges alone."""
+    lines = [_line("site", _site_name(contents, name)), _line("rate_hz", min(gauges.values()), "of the slowest gauge")]
+    return "\n".join([*lines, *_strain_lines(gauges)]) + "\n"
+
+
+def _site_name(contents: Contents, name: str | None) -> str:
+    return name or slug(contents.paths[0].resolve().stem) or "bridge"
+
+
+def _strain_lines(gauges: dict[str, float]) -> list[str]:
+    settings = {"unit": "microstrain", "modulus_gpa": 210, "detail_category": COMMON_CATEGORY}
+    heading = (
+        "strain:  # give each gauge its own detail category from EN 1993-1-9; the unit is of values that state none"
+    )
+    return [heading, *("  " + _line(name, settings) for name in gauges)] if gauges else []
+
+
+def site_text(
+    contents: Contents, findings: Examination, gauges: dict[str, float], name: str | None, scale: float | None
+) -> str:
     """`scale` is the accelerometers' unit per volt or count."""
-    site = replace(findings.site, site=name or slug(contents.paths[0].resolve().stem) or "bridge")
+    site = replace(findings.site, site=_site_name(contents, name))
     _require_vibration(contents)
     nodes, left_out = _sound_channels(contents, findings)
     unit, why_unit = _unit(contents, nodes, scale)
@@ -41,8 +62,9 @@ def site_text(contents: Contents, findings: Examination, name: str | None, scale
     for node, channels in nodes.items():
         lines.append("  " + _line(node, {"channels": channels, **({"scale": scale} if scale else {})}))
     lines += [f"  # Left out: {channel!r}, as {reason}" for channel, reason in left_out.items()]
-    if contents.naming.others:
-        lines.append(printable(f"  # Not taken for accelerations: {listing(contents.naming.others, 4)}"))
+    if others := [other for other in contents.naming.others if other not in gauges]:
+        lines.append(printable(f"  # Not taken for accelerations: {listing(others, 4)}"))
+    lines += _strain_lines(gauges)
     if contents.naming.temperature not in (None, *site.channels):
         lines.append(_line("temperature", contents.naming.temperature))
     if site.groups:
@@ -102,7 +124,7 @@ def _sound_channels(contents: Contents, findings: Examination) -> tuple[dict[str
 
 
 def _unit(contents: Contents, nodes: dict[str, list[str]], scale: float | None) -> tuple[str, str]:
-    given = contents.options.unit
+    given = contents.options.unit if m_s2_per(contents.options.unit) else None
     units = {name: contents.naming.columns[name].unit for channels in nodes.values() for name in channels}
     unknown = {name: unit for name, unit in units.items() if not m_s2_per(unit)}
     for name, unit in unknown.items():

@@ -20,8 +20,9 @@ def examine(site: Site, hearing: Observations, listened_s: float, clock: Clock) 
         for name in site.nodes:
             blocks, health = hearing.blocks.get(name, []), hearing.nodes.get(name, NodeHealth())
             findings += NodeChecks(site, name, blocks, health, hearing.ended_ns).run(kept_s)
-        for group in site.group_nodes:
+        for group in site.group_nodes if site.nodes else ():
             findings += [*mounting(site, group, hearing.blocks), *synchrony(site, group, hearing.blocks)]
+    findings += gateway.gauges(site, hearing)
     findings += [*gateway.thermometer(site, hearing), gateway.clock(clock), *gateway.certificates(site, clock.now_ns())]
     findings += [gateway.disk(site, hearing), gateway.model(site)]
     passed = all(finding.verdict != "fail" for finding in findings)

@@ -52,6 +52,16 @@ def thermometer(site: Site, hearing: Observations) -> Iterator[Finding]:
         yield Finding("warn", "temperature", "", "none was heard; unless it reports rarely, check `temperature_node`")
 
 
+def gauges(site: Site, hearing: Observations) -> Iterator[Finding]:
+    for name in site.strain:
+        if blocks := hearing.blocks.get(name):
+            yield Finding(
+                "pass", "strain", name, f"{blocks[-1].samples[-1, 0]:.0f} microstrain at {blocks[-1].rate_hz:.4g} Hz"
+            )
+        else:
+            yield Finding("fail", "strain", name, "no samples were heard; check its `address` and `wire`")
+
+
 def clock(gateway: Clock) -> Finding:
     now = rfc3339(gateway.now_ns())
     if gateway.synchronised():

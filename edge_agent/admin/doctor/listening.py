@@ -61,7 +61,16 @@ def listen(site: Site, seconds: float) -> Observations:
 def _directly(site: Site, seconds: float) -> Observations:
     hearing = Observations()
     receivers = [
-        Receiver(source, site.nodes, site.unit, site=site.site, rate_hz=site.rate_hz, listen_only=True, slow=site.slow)
+        Receiver(
+            source,
+            site.nodes,
+            site.unit,
+            site=site.site,
+            rate_hz=site.rate_hz,
+            listen_only=True,
+            slow=site.slow,
+            gauges=site.gauge_nodes,
+        )
         for source in site.sources
     ]
     with ExitStack() as links:

@@ -9,6 +9,7 @@ import numpy as np
 from edge_agent.pipeline.acquisition.grid import SAMPLES, Grid, Rows
 from edge_agent.pipeline.acquisition.peaks import Peaks
 from edge_agent.pipeline.acquisition.trigger import FRAME_S, Trigger
+from edge_agent.pipeline.messages import Strain
 from edge_agent.pipeline.settings import Segments
 from firmware_bridge.samples import Floats
 
@@ -40,6 +41,7 @@ class Segment:
     peaks: Peaks | None = None
     slow: dict[str, float] = field(default_factory=dict)  # the fresh values of the slow channels
     number: int | None = None  # as in `Kept`
+    strain: dict[str, Strain] = field(default_factory=dict)
 
     @property
     def era(self) -> str | None:

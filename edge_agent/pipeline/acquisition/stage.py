@@ -103,6 +103,13 @@ class Acquisition:
         return self._kept is not None and self._kept.group != self.layout.group
 
     @property
+    def open_ns(self) -> int | None:
+        """No segment that is still to come starts before this."""
+        run = self._segmenter.state
+        tick = run.held[0].tick if run and run.held else self._next_tick
+        return None if tick is None else self._grid.time_ns(tick)
+
+    @property
     def least_s_left(self) -> float:
         return self._segmenter.least_ticks_left / self._grid.rate_hz
 
@@ -154,8 +161,7 @@ class Acquisition:
 
     def _forget_samples(self) -> None:
         if self._advanced and self._next_tick is not None:
-            run = self._segmenter.state
-            self.own.forget(self._grid.time_ns(run.held[0].tick if run and run.held else self._next_tick))
+            self.own.forget(self.open_ns or 0)
         self._advanced = False
 
     def _cut(self, runs: list[Rows], segmenter: Segmenter) -> Iterator[Rows]:

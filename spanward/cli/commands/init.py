@@ -33,7 +33,7 @@ def command(
     click.echo(out.read_text(encoding="utf-8"), nl=False)
     for note in contents.notes:
         click.echo(printable(f"Note: {note}"), err=True)
-    if findings.segments < LEAST_SEGMENTS:
+    if findings and findings.segments < LEAST_SEGMENTS:
         click.echo(f"\nWrote {out}, but there is too little to train on. Record more, and run init again.", err=True)
         return
     inputs = shlex.join([str(out), *map(str, recordings), *as_arguments(reading)])

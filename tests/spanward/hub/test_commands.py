@@ -279,8 +279,7 @@ def test_an_alarm_since_the_last_backup_can_be_acknowledged_after_a_restore(join
         "Anna",
         [],
     )
-    with pytest.raises(InputError, match="none is open"):
-        joined.run(Request("acknowledge", "Anna", "seen", alarm_id))
+    assert "Anna had already acknowledged" in joined.run(Request("acknowledge", "Bo", "seen too", alarm_id))
 
 
 def test_the_audit_trail_is_sent_once_then_on_request_and_an_idle_gateway_sends_nothing(joined):

@@ -74,7 +74,7 @@ def test_a_page_follows_its_bridge_and_is_green_only_while_it_is_known_to_be_nor
 
     file(archive, alarm(10, time_ms=now_ms()))
     shows(page, "#now", "The first mode fell by 2 %.")
-    expect(page).to_have_title(re.compile("^Alarm: ash"))
+    expect(page).to_have_title(re.compile("^Alarm, and no data: ash"))
     expect(chart(page, "Waveform of a.z").locator("canvas")).to_be_visible()
 
 

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from datetime import date
 
+import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from edge_agent.site import load_site
 from edge_agent.storage.state_folder import StateFolder
 from edge_agent.storage.store import Store
+from firmware_bridge.links.broker import Broker
 from firmware_bridge.recordings.plain import write_plain
 from spanward.archive.times import EVER
 from spanward.pages.notes import add_note, notes_in, withdraw_note
@@ -139,7 +141,7 @@ def test_a_backup_carries_the_accounts_and_notes(tmp_path):
 def test_a_note_on_a_gateway_reaches_the_hub_even_if_the_agent_was_stopped(archive, broker, tmp_path):
     site_file = gateway.write_site(tmp_path, sources=[gateway.UNPLUGGED], uplink=broker.keys, timing=gateway.TIMING)
     hub, day = HubSource(archive.engine), date(2024, 3, 1)
-    with running(archive, broker=broker.keys), open_source([site_file]) as source:
+    with running(archive, msgspec.convert(broker.keys, Broker)), open_source([site_file]) as source:
         note = add_note(source, "test", (day, day), "flood", "Över the piers (2 m)", "ada")
         with Service(site_file) as agent:
             agent.status()

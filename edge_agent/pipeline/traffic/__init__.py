@@ -1,0 +1,1 @@
+"""What the traffic does to the bridge: speed, deflection and fatigue."""

@@ -1,0 +1,78 @@
+"""What each channel reads under a moving load, by the beam that was fitted to the baseline's modes.
+
+A load is a pattern that keeps its shape as it crosses. Its spectrum is then common to all channels, and each multiplies
+it by the Fourier transform of its own influence line, stretched by the speed.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.pipeline.detection.location.beam import ALONG, UP, Beam
+from edge_agent.pipeline.detection.location.decks import Deck
+from firmware_bridge.samples import GRAVITY_M_S2, Floats
+
+SPEEDS_M_S = np.geomspace(3, 100, 64)
+_ELEMENTS, _PLACES = 8, 40  # of a span
+# Nearer to the first bending frequency, the vehicles' bounce outweighs their weight.
+_TOP_SHARE, _TOP_HZ = 0.55, 3.0
+_RINGING_MODES, _RINGING_DAMPING = 4, 0.05
+_SMOOTHING_HZ, _DURATIONS = 0.07, 64
+
+
+@dataclass(frozen=True)
+class Influence:
+    """The lanes are the centre line, and what is added by moving the load to the left edge."""
+
+    hz: Floats
+    readings: Floats  # lanes, frequencies, (real and imaginary) x speeds, channels; from the first support onwards
+    deflections: Floats  # the same, of the vertical channels' displacement
+    ringing: Floats  # frequencies, channels, channels: the covariance that forces which do not travel would give
+    smoothing: Floats  # frequencies by frequencies
+    durations_s: Floats
+    even_loads: Floats  # durations by frequencies: the spectrum of an even load that takes so long to pass a point
+
+    @staticmethod
+    def lines(table: Floats, at: int, direction: int) -> Floats:
+        """Lanes, frequencies, channels: complex, at one of the speeds."""
+        return table[:, :, at] + 1j * direction * table[:, :, len(SPEEDS_M_S) + at]
+
+    @classmethod
+    def of(cls, deck: Deck, length_s: float, below: bool) -> "Influence":
+        """`below` says that the nodes are under the neutral axis."""
+        properties, probes = deck.fit.properties, deck.fit.probes
+        beam = Beam(deck.supports_m, deck.half_width_m, _ELEMENTS)
+        squares, shapes = beam.modes(properties)
+        hz = np.arange(max(int(min(_TOP_SHARE * properties.first_hz, _TOP_HZ) * length_s), 8)) / length_s
+        turns = (2 * np.pi * hz[:, None]) ** 2
+        at_axis, slope = beam.readings(probes) @ shapes
+        motion = at_axis - properties.height_m * slope  # channels by modes
+        read = (
+            GRAVITY_M_S2 * np.where(below & (probes.directions == ALONG), -1, 1)[:, None] * slope
+            - turns[:, None] * motion
+        )
+        # The real part of each mode's receptance, and its size.
+        size = 1 / np.hypot(squares - turns, 2 * _RINGING_DAMPING * np.sqrt(np.abs(squares) * turns))
+        receptance = ((squares - turns) * size**2)[:, None]
+
+        edges_m = np.linspace(deck.supports_m[0], deck.supports_m[-1], _PLACES * (len(deck.supports_m) - 1) + 1)
+        places_m = (edges_m[1:] + edges_m[:-1]) / 2
+        loaded = beam.line(places_m)[0] @ shapes.reshape(3, -1, len(shapes))[:2]  # lanes, places, modes
+        cycles_m = (hz[:, None] / SPEEDS_M_S)[..., None]
+        phases = 2 * np.pi * cycles_m * (places_m - places_m.mean())
+        waves = np.hstack([np.cos(phases), -np.sin(phases)]) * np.tile(np.sinc(cycles_m * np.diff(edges_m)[0]), (2, 1))
+        readings, deflections = (
+            waves @ (loaded[:, None] @ (rows * receptance).mT) for rows in (read, motion[probes.directions == UP])
+        )
+        scale = np.linalg.norm(readings[0, 0, 0]) or 1.0
+        rung = (read * size[:, None])[..., :_RINGING_MODES]
+        ringing = rung @ rung.mT
+        ringing /= np.trace(ringing, axis1=1, axis2=2)[:, None, None] + 1e-300
+        near, durations_s = (
+            np.exp(-0.5 * ((hz[:, None] - hz) / _SMOOTHING_HZ) ** 2),
+            np.geomspace(0.5, length_s, _DURATIONS),
+        )
+        tables = readings / scale, deflections / scale, ringing, near / near.sum(axis=1, keepdims=True)
+        return cls(
+            hz, *(np.asarray(each, np.float32) for each in (*tables, durations_s, np.sinc(durations_s[:, None] * hz)))
+        )
