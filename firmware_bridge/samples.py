@@ -16,6 +16,7 @@ GRAVITY_M_S2 = 9.80665
 MAX_M_S2 = 1e9  # anything larger is a damaged number, and its square would overflow
 # Earlier times count from a logger's start, not from 1970.
 YEAR_2000_NS = 946_684_800 * NS_PER_S
+TICKS_WRAP = 2**32  # of millis() and micros()
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -50,6 +51,11 @@ class SlowReading:
     name: str
     t_ns: int
     value: float
+
+
+def has_wrapped(step_ticks: Any) -> Any:
+    """Of one step of such a clock, or of an array of them."""
+    return step_ticks < -TICKS_WRAP // 2
 
 
 def rfc3339(t_ns: int) -> str:

@@ -169,8 +169,12 @@ class Meter:
         return Prediction(di_rmse if math.isfinite(di_rmse) else None, chosen.threshold, by_column, chosen.graph)
 
 
+def shortest_s(site: Monitoring) -> float:
+    return max(_SHORTEST_S, 4 * max(site.predictor.lags, LAGS) / site.rate_hz)
+
+
 def too_short(site: Monitoring, segment: Segment) -> str | None:
-    least_s = max(_SHORTEST_S, 4 * max(site.predictor.lags, LAGS) / site.rate_hz)
+    least_s = shortest_s(site)
     if site.segments.mode == "window":
         least_s = max(least_s, site.segments.window_s / 2)
     length_s = len(segment.samples) / segment.rate_hz

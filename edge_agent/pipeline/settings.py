@@ -66,12 +66,10 @@ class Monitoring(Settings, frozen=True):
     else:  # only a site with no accelerometer may leave it out
         unit: Unit | None = None
     nodes: dict[str, Node] = field(default_factory=dict)
-    strain: dict[str, StrainGauge] = field(default_factory=dict)
     temperature: str | None = None
     slow: dict[str, SlowChannel] = field(default_factory=dict)
     groups: dict[str, tuple[str, ...]] | None = None
     structure: Structure | None = None
-    traffic: bool = True  # measure each passage's speed and deflection, where there is a structure
     segments: Segments = Segments()
     filter: Filter = Filter()
     predictor: Predictor = Predictor()
@@ -79,6 +77,8 @@ class Monitoring(Settings, frozen=True):
     max_lateness_s: float = 360.0
     max_unscored_h: float = 72.0
     works: dict[str, Period] = field(default_factory=dict)  # by name
+    traffic: bool = True  # measure each passage's speed and deflection, where there is a structure
+    strain: dict[str, StrainGauge] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_name("site", self.site)

@@ -232,7 +232,7 @@ class Agent:
         from edge_agent.service.metrics import MetricsServer
 
         try:
-            server = MetricsServer(settings)
+            server = MetricsServer(settings, self._monitor.scored)
         except OSError as error:
             problem = f"metrics cannot be served on {settings.host}:{settings.port} ({error.strerror}); choose another"
             log.warning("%s", problem)

@@ -1,22 +1,21 @@
 """The status as Prometheus metrics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
 from prometheus_client.registry import Collector
 
-from edge_agent.pipeline.messages import STATES_BY_PRECEDENCE
+from edge_agent.pipeline.messages import STATES_BY_PRECEDENCE, Result
+from edge_agent.result_metrics import Families, Samples, metrics_of, result_families, seconds
 from edge_agent.site import Metrics
 from edge_agent.status import Status
-from firmware_bridge.samples import NS_PER_S, parse_rfc3339
-
-_Samples = list[tuple[dict[str, str], float | None]]
 
 
 class MetricsServer(Collector):
     """Scrapes read the last status that the main loop left here, and never wait for it."""
 
-    def __init__(self, settings: Metrics) -> None:
+    def __init__(self, settings: Metrics, scored: Mapping[str, Result]) -> None:
+        self._scored, self._results = scored, list[Result]()
         self._status: Status | None = None
         registry = CollectorRegistry()
         registry.register(self)
@@ -24,7 +23,7 @@ class MetricsServer(Collector):
         self._server, _ = start_http_server(settings.port, settings.host, registry)
 
     def show(self, status: Status) -> None:
-        self._status = status
+        self._status, self._results = status, list(self._scored.values())
 
     def close(self) -> None:
         self._server.shutdown()
@@ -33,31 +32,24 @@ class MetricsServer(Collector):
     def collect(self) -> Iterator[Metric]:
         if (status := self._status) is None:
             return
-        for name, (meaning, samples) in _families(status).items():
-            counts = name.endswith("_total")
-            metric = Metric(f"spanward_{name.removesuffix('_total')}", meaning, "counter" if counts else "gauge")
-            for labels, value in samples:
-                if value is not None:
-                    metric.add_sample(f"spanward_{name}", {"site": status.site, **labels}, float(value))
-            yield metric
+        results = (result_families(status.site, result) for result in self._results)
+        yield from metrics_of([({"site": status.site}, _families(status)), *results])
 
 
-def _families(status: Status) -> dict[str, tuple[str, _Samples]]:
+def _families(status: Status) -> Families:
     health, groups, nodes = status.health, status.groups.items(), status.health.nodes.items()
-    states: _Samples = [
+    states: Samples = [
         ({"group": name, "state": state}, group.state == state)
         for name, group in groups
         for state in STATES_BY_PRECEDENCE
     ]
     return {
-        "status_timestamp_seconds": ("When these values were taken", [({}, _seconds(status.time))]),
+        "status_timestamp_seconds": ("When these values were taken", [({}, seconds(status.time))]),
         "state": ("1 for the state that a group is in", states),
         "last_scored_timestamp_seconds": (
             "End of the last scored segment",
-            [({"group": name}, _seconds(group.last_scored)) for name, group in groups],
+            [({"group": name}, seconds(group.last_scored)) for name, group in groups],
         ),
-        "di": ("Damage index of the last scored segment", [({"group": name}, g.di) for name, g in groups]),
-        "di_rmse": ("Its index by the published method", [({"group": name}, g.di_rmse) for name, g in groups]),
         "open_alarms": ("Alarms that nobody has acknowledged", [({}, len(status.open_alarms))]),
         "node_stale": ("1 if a node has no fresh samples", [({"node": name}, node.stale) for name, node in nodes]),
         "node_loss_ratio": ("Share of samples that never arrived", [({"node": name}, n.loss) for name, n in nodes]),
@@ -72,7 +64,3 @@ def _families(status: Status) -> dict[str, tuple[str, _Samples]]:
         "warnings": ("Warnings in the status", [({}, len(health.warnings))]),
         "events_total": ("The status's counters", [({"event": name}, n) for name, n in health.counters.items()]),
     }
-
-
-def _seconds(time: str | None) -> float | None:
-    return parse_rfc3339(time) / NS_PER_S if time else None

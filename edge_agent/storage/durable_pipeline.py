@@ -44,7 +44,9 @@ class DurablePipeline:
         self.model = model
         self.learner: Learner | None = None
         self.pipeline = Pipeline(site.monitoring, model)
-        self.scored: dict[str, Result] = {}  # the last of each group in this run
+        self.scored: dict[
+            str, Result
+        ] = {}  # the last of each group in this run, or while none is scored, the last result
         # Open alarms that the pipeline does not know: their group was renamed, or their checkpoint was corrupt.
         self.untracked_alarms: dict[str, Alarm] = {}
         self._site, self._store, self._models = site, store, models
@@ -150,8 +152,9 @@ class DurablePipeline:
             if outcome.failure:
                 log.error("a segment is not scored: %s\n%s", outcome.failure.reason, outcome.failure.trace)
             self._keep_segment(outcome)
-            if isinstance(outcome.message, Result) and outcome.message.di_rmse is not None:
-                self.scored[outcome.message.group] = outcome.message
+            if isinstance(result := outcome.message, Result):
+                earlier = self.scored.get(result.group, result)
+                self.scored[result.group] = result if result.di_rmse is not None or earlier.di_rmse is None else earlier
         alarms = [outcome.message for outcome in outcomes if isinstance(outcome.message, Alarm)]
         for alarm in alarms:
             log.warning("alarm %s in %s %s: %s", alarm.alarm_id, alarm.group, alarm.event, alarm.explanation.summary)

@@ -10,7 +10,7 @@ import numpy as np
 
 from firmware_bridge.nodes import Settings
 from firmware_bridge.protocols.packets import Ambiguous, LineDecoder, Malformed, Packet, Sweeps, stamp_ns
-from firmware_bridge.samples import YEAR_2000_NS
+from firmware_bridge.samples import TICKS_WRAP, YEAR_2000_NS
 
 MAX_LINE_BYTES = 512
 _PRINTABLE = re.compile(rb"[\t\x20-\x7e\xb0-\xb5\xc2]*")  # with the degree, squared and micro signs
@@ -35,7 +35,6 @@ _UNDERSTOOD = re.compile(
 )
 _DIGIT = re.compile(rb"\d")
 _TICKS_PER_S = {"s": 1, "ms": 1000, "us": 1_000_000}
-_WRAP = 2**32  # of millis() and micros()
 _LINES_TO_CHANGE_SHAPE = 3
 
 
@@ -119,7 +118,7 @@ class _Uptime:
         if last is None:
             return self._count
         # A wrap comes out as one ordinary step, and a reboot as a leap that the timebase will not believe.
-        elapsed = (ticks - last) % _WRAP
+        elapsed = (ticks - last) % TICKS_WRAP
         self._steps.append(elapsed)
         if self.step is None or len(self._steps) == self._steps.maxlen:
             self._measure()

@@ -12,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from firmware_bridge.errors import InputError
+from firmware_bridge.recordings.containers import Allowance
 from firmware_bridge.recordings.file import RecordingFile
 from firmware_bridge.recordings.stamps import (
     BadStamp,
@@ -66,6 +67,7 @@ class Array:
 def open_npz(file: RecordingFile) -> list[Table]:
     arrays, facts = [], {}
     with zipfile.ZipFile(file.on_disk) as archive:
+        Allowance.of(file.on_disk, file.path).spend(sum(member.file_size for member in archive.infolist()))
         facts.update(_plain_facts(file.path, archive.comment))
         for member in archive.namelist():
             if not member.endswith(".npy"):
@@ -107,7 +109,7 @@ def open_parquet(file: RecordingFile) -> list[Table]:
     for field in schema if rows else ():
         stated = (field.metadata or {}).get(b"unit", b"").decode() or None
         zoned = "UTC" if getattr(field.type, "tz", None) else None
-        if field.name != "__index_level_0__" or pyarrow.types.is_timestamp(field.type):
+        if field.name != "__index_level_0__" or pyarrow.types.is_temporal(field.type):
             numeric = pyarrow.types.is_floating(field.type) or pyarrow.types.is_integer(field.type)
             arrays.append(Array(field.name, rows, 1, numeric, partial(chunks, field.name), stated or zoned))
     return [table_of(file.path, "Parquet", arrays, {}, file.options)]
@@ -149,7 +151,8 @@ def table_of(path: Path, kind: str, arrays: list[Array], facts: Mapping[str, Any
 
 
 def _time_array(path: Path, arrays: list[Array], options: ReadOptions) -> Array | None:
-    dated = [array for array in arrays if not array.numeric and next(array.chunks()).dtype.kind == "M"]
+    kinds = {array: next(array.chunks()).dtype.kind for array in arrays if not array.numeric}
+    dated = [array for array, kind in kinds.items() if kind == "M" or (kind, array.name) == ("m", "__index_level_0__")]
     if dated and not options.time_column:
         return dated[0]
     index = time_column(str(path), [array.columns[0] for array in arrays], options)

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,11 +13,13 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from firmware_bridge.errors import InputError
-from firmware_bridge.recordings.file import RecordingFile, scratch_file
+from firmware_bridge.recordings.file import RecordingFile, ScratchText
 
 # Measurements shrink by less than twenty times.
 FREE_BYTES, MAX_RATIO = 100_000_000, 100
 MAX_SHEET_BYTES = 500_000_000  # unpacked: calamine holds a whole sheet in memory
+MAX_MEMBERS, MAX_EMPTY_CELLS = 20_000, 5_000_000
+_CELL = re.compile(rb'(?:\br|\bref)="(?:[A-Z]+\d+:)?([A-Z]{1,3})(\d{1,7})"')
 
 
 @dataclass
@@ -27,19 +30,23 @@ class Allowance:
     left_bytes: int
 
     @classmethod
-    def of(cls, path: Path) -> "Allowance":
-        return cls(path, FREE_BYTES + MAX_RATIO * path.stat().st_size)
+    def of(cls, path: Path, named: Path | None = None) -> "Allowance":
+        return cls(named or path, FREE_BYTES + MAX_RATIO * path.stat().st_size)
 
     def spend(self, size: int) -> None:
         self.left_bytes -= size
         if self.left_bytes < 0:
             limit = f"{FREE_BYTES // 10**6} MB plus {MAX_RATIO} times its size"
-            raise InputError(f"{self.path}: unpacks to more than {limit}; if that is right, unpack it first")
+            raise InputError(
+                f"{self.path}: unpacks to more than {limit}; if that is right, unpack it or save it uncompressed"
+            )
 
 
 def zip_members(file: RecordingFile, allowance: Allowance) -> Iterator[RecordingFile]:
     # zipfile stops a member at the size that the directory states.
     members = [member for member in _archive(file).infolist() if not member.is_dir()]
+    if len(members) > MAX_MEMBERS:
+        raise InputError(f"{file.path}: holds {len(members):,} files, over the limit of {MAX_MEMBERS:,}; divide it")
     allowance.spend(sum(member.file_size for member in members))
     for member in members:
         if member.flag_bits & 1:
@@ -100,32 +107,39 @@ def workbook_sheets(file: RecordingFile, allowance: Allowance) -> Iterator[Recor
         if max(sizes) > MAX_SHEET_BYTES:
             problem = f"has a sheet of {max(sizes) // 10**6} MB unpacked, over the limit of {MAX_SHEET_BYTES // 10**6}"
             raise InputError(f"{file.path}: {problem}; divide it among several sheets, or save it as CSV")
-    options = replace(file.options, encoding="utf-8")
+        for member in _archive(file).infolist():
+            if "worksheets/" in member.filename:
+                _check_extent(file, member)
     with file.on_disk.open("rb") as stream, calamine.load_workbook(stream) as book:
         for sheet in book.sheets_metadata:
             if sheet.typ == calamine.SheetTypeEnum.WorkSheet and sheet.visible == calamine.SheetVisibleEnum.Visible:
-                text = _SheetText()
-                text.write(book.get_sheet_by_name(sheet.name, load_merged_cells=False))
-                yield RecordingFile(file.path / sheet.name, options, text.open, True)
+                text, cells = ScratchText(), book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                rows: Any = cells.iter_rows(preserve_errors=True) if cells.height else []
+                with text.writing() as out:
+                    writer = csv.writer(out, delimiter="\t", lineterminator="\n")
+                    writer.writerows([cell if type(cell) is float else _spelt(cell) for cell in row] for row in rows)
+                yield text.as_file(file.path / sheet.name, file.options)
 
 
-class _SheetText:
-    def __init__(self) -> None:
-        self._path = scratch_file(self)
-
-    def write(self, sheet: Any) -> None:
-        rows = sheet.iter_rows(preserve_errors=True) if sheet.height else []
-        with self._path.open("w", encoding="utf-8", newline="") as stream:
-            writer = csv.writer(stream, delimiter="\t", lineterminator="\n")
-            writer.writerows([cell if type(cell) is float else _spelt(cell) for cell in row] for row in rows)
-
-    def open(self) -> IO[bytes]:
-        return self._path.open("rb")
+def _check_extent(file: RecordingFile, sheet: zipfile.ZipInfo) -> None:
+    """calamine fills in every cell up to the furthest. A large sheet states its extent at its start."""
+    with _open_member(file, sheet) as stream:
+        places = _CELL.findall(stream.read(sheet.file_size if sheet.file_size < MAX_EMPTY_CELLS else 4096))
+    letters = max((column for column, _ in places), key=lambda column: (len(column), column), default=b"")
+    rows, width = (
+        max((int(row) for _, row in places), default=0),
+        sum((c - 64) * 26**n for n, c in enumerate(letters[::-1])),
+    )
+    if rows * width > MAX_EMPTY_CELLS + sheet.file_size // 10:
+        problem = f"has a sheet that is nearly empty, but reaches to cell {letters.decode()}{rows}"
+        raise InputError(f"{file.path}: {problem}; delete the rows and columns beyond the table")
 
 
 def _spelt(cell: Any) -> str:
     if isinstance(cell, timedelta):
-        cell = (datetime.min + cell).time()
+        cell = (datetime.min + cell % timedelta(days=1)).time()  # the reader counts the midnights
+    if isinstance(cell, datetime) and cell.year <= 1904:  # a time of day that has run past 24:00
+        cell = cell.time()
     if isinstance(cell, datetime | time):
         return cell.isoformat(timespec="microseconds")
     return " ".join(str(getattr(cell, "value", cell)).split())

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TextIO
@@ -79,6 +79,19 @@ class RecordingFile:
         except LookupError:
             raise InputError(f"--encoding is {encoding!r}; give a name such as cp1250 or shift_jis") from None
         return encoding
+
+
+class ScratchText:
+    """A temporary text file that stands in for a recording's own."""
+
+    def __init__(self) -> None:
+        self._path = scratch_file(self)
+
+    def writing(self) -> TextIO:
+        return self._path.open("w", encoding="utf-8", newline="")
+
+    def as_file(self, path: Path, options: ReadOptions) -> RecordingFile:
+        return RecordingFile(path, replace(options, encoding="utf-8"), lambda: self._path.open("rb"), packed=True)
 
 
 def scratch_file(owner: object, suffix: str = "") -> Path:

@@ -8,12 +8,13 @@ from itertools import accumulate, pairwise
 
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.preamble import Preamble, read_preamble
+from firmware_bridge.recordings.series import device_column, label_columns
 from firmware_bridge.recordings.sheet import Kind, Row, Sheet, kind_of
 from firmware_bridge.recordings.stamps import rises_like_time, time_column
 from firmware_bridge.recordings.table import Column, ReadOptions, plain_name
 from firmware_bridge.recordings.units import column_of, is_thermometer, is_unit, m_s2_per
 
-_DEVICE = re.compile(r"(device|node|sensor|station|channel) ?(name|id|address)?|address|mac")
+_COUNTER = re.compile(r"(packet|sample)? ?(count(er)?|seq(uence)?|number|index)|sample")
 _LEDGER_NEGATIVE = re.compile(r"\(\d*[.,]\d+\)|\d*[.,]\d+-")
 _QUANTITY = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)? ?([^\d\s:/.,-]\S*)")
 
@@ -27,6 +28,8 @@ class Headings:
     preamble: Preamble
     notes: tuple[str, ...]
     flags: dict[int, int] = field(default_factory=dict)  # the columns that say whether a signal's value is valid
+    labels: tuple[int, ...] = ()  # the columns that say whose row it is, the device among them
+    counter_hz: float | None = None  # set where `time` is the samples' numbers
     ends_early: bool = False  # its rows end where its times do, while faster channels go on
 
 
@@ -49,20 +52,28 @@ def headings_of(sheet: Sheet, names: Row, units: Row, preamble: Preamble) -> Hea
         numbered = (column for column in range(width) if column not in time and sheet.kinds[column] is Kind.NUMBER)
         for number, column in enumerate(numbered, 1):
             columns[column] = Column(f"ch{number}", preamble.unit)
-    device = _device(sheet, columns, time)
+    device, options = device_column(sheet, columns, time), sheet.file.options
+    labels, counter_hz = label_columns(sheet, columns, device), options.rate_hz or preamble.rate_hz
+    counter = None if labels or options.time_column or options.time_unit else _counter(sheet, columns, time)
+    time, counter_hz = ((counter,), counter_hz) if counter is not None and counter_hz else (time, None)
+    bookkeeping = ("result", "table") if any(column.name == "_time" for column in columns) else ()
     signals = [
         at
         for at, column in enumerate(columns)
-        if column.name and at not in (*time, device) and not {Kind.TEXT, Kind.STAMP} & {*sheet.kinds[at : at + 1]}
+        if column.name not in ("", *bookkeeping)
+        and at not in (*time, device)
+        and not {Kind.TEXT, Kind.STAMP} & {*sheet.kinds[at : at + 1]}
         if not (time and column.name in ("ms", "us", "ns"))  # the fraction of the second, which the rate gives too
     ]
-    return Headings(columns, signals, time, device, preamble, tuple(_unread(sheet, columns, device)))
+    return Headings(
+        columns, signals, time, device, preamble, tuple(_unread(sheet, columns, labels)), {}, labels, counter_hz
+    )
 
 
-def _unread(sheet: Sheet, columns: list[Column], device: int | None) -> Iterator[str]:
+def _unread(sheet: Sheet, columns: list[Column], labels: tuple[int, ...]) -> Iterator[str]:
     """Columns of text that were probably meant as numbers."""
     for at, (column, kind) in enumerate(zip(columns, sheet.kinds, strict=False)):
-        cells = sheet.cells(at) if kind is Kind.TEXT and at != device else []
+        cells = sheet.cells(at) if kind is Kind.TEXT and at not in labels else []
         cell = next((cell for cell in cells if kind_of(cell) is Kind.TEXT), "")
         quantity = _QUANTITY.fullmatch(cell)
         place = f"{sheet.file.path}: {column.name or 'a column'} holds {cell[:40]!r}"
@@ -182,16 +193,12 @@ def _counts_seconds(sheet: Sheet) -> bool:
     return len(sheet.kinds) > 1 and rises_like_time(values)
 
 
-def _device(sheet: Sheet, columns: list[Column], time: tuple[int, ...]) -> int | None:
-    """The column that says whose row it is: named so, or a label that changes while the time stands still."""
+def _counter(sheet: Sheet, columns: list[Column], time: tuple[int, ...]) -> int | None:
+    """The column that numbers the samples, where the file has no times."""
     for at, column in enumerate(columns[: len(sheet.kinds)]):
-        cells = sheet.cells(at)
-        labels = sheet.kinds[at] is Kind.TEXT or (all(map(str.isdigit, cells)) and len(set(cells)) * 4 <= len(cells))
-        if cells and labels and _DEVICE.fullmatch(plain_name(column.name)) and not column.unit:
-            return at
-    for at, kind in enumerate(sheet.kinds if time else ()):
-        rows = [(row[time[-1]], row[at]) for row in sheet.sample if len(row) > max(at, time[-1])]
-        changes = sum(a[0] == b[0] and a[1] != b[1] for a, b in pairwise(rows))
-        if (kind is Kind.TEXT or columns[at].name.lower() == "id") and 3 * changes > len(rows) > 0:
+        cells, name = sheet.cells(at), plain_name(column.name)
+        is_named = at in time and name == "timestamp" and not column.unit if time else _COUNTER.fullmatch(name)
+        numbers = [int(cell) for cell in cells if is_named and cell.isdecimal() and len(cell) < 9]
+        if 4 * sum(b - a == 1 for a, b in pairwise(numbers)) >= 3 * max(len(cells) - 1, 3):
             return at
     return None

@@ -93,10 +93,16 @@ class RowParser:
     def _rows(self, lines: list[str], lines_before: int) -> tuple[list[Row], list[int]]:
         sheet, width = self.sheet, len(self.names)
         tags = {row[0] for row in sheet.above if row and kind_of(row[0]) is Kind.TEXT}
-        rows, places = [], []
+        rows, places, headings = [], [], sheet.above[-3:]
         reader = split(lines, sheet.separator)
         for row in reader:
-            if not "".join(row).strip() or row[0] in tags or row[0].startswith(("***", ";")) or is_comment(row[0]):
+            if (
+                not "".join(row).strip()
+                or row in headings
+                or row[0] in tags
+                or row[0].startswith(("***", ";"))
+                or is_comment(row[0])
+            ):
                 continue
             line = reader.line_num  # type: ignore[attr-defined]
             # A number just past the last column is the sign of a row that is shifted, or run into the next.

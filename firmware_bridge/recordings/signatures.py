@@ -35,6 +35,8 @@ _TEXT: dict[str, Opener] = {
     r".*\bseconds_elapsed\b": loggers.open_sensor_logger,
     r'"?Time \(s\).*Absolute acceleration': partial(loggers.open_plain_export, "phyphox"),
     r"(?:.*\n)?.*Chip ?Time": partial(loggers.open_plain_export, "WitMotion"),
+    r"-+\nBean(?:Sensor|Device)": partial(loggers.open_dated_export, "BeanAir", "Date"),
+    r"# PLab PicoQuake": partial(loggers.open_dated_export, "PicoQuake", "Time"),
     r"TIMESERIES .*, SLIST,": partial(open_with_obspy, "SLIST"),
     r"TIMESERIES .*, TSPAIR,": partial(open_with_obspy, "TSPAIR"),
     r"Origin Time .*\nLat\.": partial(open_with_obspy, "K-NET"),

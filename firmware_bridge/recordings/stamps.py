@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.table import Column, ReadOptions, Untimed, plain_name
 from firmware_bridge.recordings.units import NS_PER_TIME_UNIT, spelling
-from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Ints
+from firmware_bridge.samples import NS_PER_S, TICKS_WRAP, YEAR_2000_NS, Ints, has_wrapped
 
 Cells = NDArray[Any]
 DAY_NS = 86_400 * NS_PER_S
@@ -81,10 +81,13 @@ def counted(place: str, stated_hz: float | None, options: ReadOptions) -> Callab
     return lambda first, count: np.rint(np.arange(first, first + count) * (NS_PER_S / rate_hz)).astype(np.int64)
 
 
-@dataclass(frozen=True)
+@dataclass
 class NumberStamps:
+    """Parses the chunks of one pass through a file, in order, so that a clock that wraps is followed."""
+
     ns_per_unit: int
     epoch: int = 0  # what the column reads at the start of 1970
+    _last: tuple[int, int] | None = None  # the reading, and how often the clock had wrapped
 
     @classmethod
     def of(cls, place: str, column: Column, head: Cells, options: ReadOptions) -> "NumberStamps":
@@ -115,8 +118,33 @@ class NumberStamps:
         if not -limit < values.min() <= values.max() < limit:
             raise BadStamp(int((np.abs(values) < limit).argmin()))
         whole = values.astype(np.int64)
-        t_ns: Ints = whole * self.ns_per_unit + np.rint((values - whole) * self.ns_per_unit).astype(np.int64)
+        t_ns: Ints = np.rint((values - whole) * self.ns_per_unit).astype(np.int64)
+        if self.ns_per_unit in (10**3, 10**6) and -TICKS_WRAP // 2 <= whole.min() <= whole.max() < TICKS_WRAP:
+            last, turns = self._last or (int(whole[0]), 0)
+            turned = turns + np.cumsum(has_wrapped(np.diff(whole, prepend=last)))
+            self._last, whole = (int(whole[-1]), int(turned[-1])), whole + turned * TICKS_WRAP
+        t_ns += whole * self.ns_per_unit
         return t_ns
+
+
+@dataclass
+class CounterStamps:
+    """Times from the samples' numbers, so that skipped ones leave a gap. A number that restarts leaves none."""
+
+    rate_hz: float
+    _last: tuple[int, int] | None = None  # the number, and the samples since the first
+
+    def parse(self, cells: Cells) -> Ints:
+        if not np.isfinite(cells).all():
+            raise BadStamp(int(np.isfinite(cells).argmin()))
+        numbers = cells.astype(np.int64)
+        last, done = self._last or (int(numbers[0]) - 1, -1)
+        steps = np.diff(numbers, prepend=last)
+        for wrap in 2**8, 2**16, TICKS_WRAP:
+            steps += wrap * ((steps < -0.9 * wrap) & (numbers - steps < wrap))
+        samples = done + np.cumsum(steps.clip(1))
+        self._last = int(numbers[-1]), int(samples[-1])
+        return np.asarray(np.rint(samples * (NS_PER_S / self.rate_hz)), np.int64)
 
 
 @dataclass

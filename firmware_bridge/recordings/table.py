@@ -15,6 +15,7 @@ from firmware_bridge.samples import Floats, Ints
 
 CHUNK_ROWS = 1 << 16
 MAX_COLUMNS = 1024
+LONG_FORM = "text in long form"  # a format whose tables hold one channel each
 
 
 @dataclass(frozen=True)

@@ -8,24 +8,39 @@ from functools import partial
 import numpy as np
 
 from firmware_bridge.errors import InputError
+from firmware_bridge.recordings.cell_units import has_units_in_cells, units_by_column, without_units
 from firmware_bridge.recordings.file import RecordingFile
 from firmware_bridge.recordings.headings import Headings, guess_headings
 from firmware_bridge.recordings.rows import PIECE_CHARS, ParsedRows, RowParser
+from firmware_bridge.recordings.series import is_value, series_names, taking_turns
 from firmware_bridge.recordings.sheet import Kind, Sheet, find_sheet, kind_of, rows_of
-from firmware_bridge.recordings.stamps import DAY_NS, BadStamp, Cells, DateStamps, NumberStamps, counted, moment_ns
-from firmware_bridge.recordings.table import Chunk, Column, NotARecording, Table
+from firmware_bridge.recordings.stamps import (
+    DAY_NS,
+    BadStamp,
+    Cells,
+    CounterStamps,
+    DateStamps,
+    NumberStamps,
+    counted,
+    moment_ns,
+)
+from firmware_bridge.recordings.table import LONG_FORM, Chunk, Column, NotARecording, Table
+from firmware_bridge.recordings.units import column_of
 from firmware_bridge.samples import YEAR_2000_NS, Floats, Ints
 
 MAX_DEVICES = 64
 _WRAPPED_WIDTHS = range(3, 21)
 _TAIL = 1 << 13
 
-_Stamps = NumberStamps | DateStamps | Callable[[int, int], Ints]
+_Stamps = NumberStamps | CounterStamps | DateStamps | Callable[[int, int], Ints]
 
 
 def open_csv(file: RecordingFile) -> list[Table]:
+    file, row = without_units(file) if has_units_in_cells(file) else (file, "")
     sheet = find_sheet(file)
     headings = guess_headings(sheet)
+    for at, unit in units_by_column(row, sheet.separator).items() if row else ():
+        headings.columns[at] = replace(headings.columns[at], unit=unit)
     bare = not headings.time and (sheet.separator == " " or headings.columns[0].name == "ch1")
     if bare and len(headings.signals) in _WRAPPED_WIDTHS and _is_wrapped(next(_pieces(sheet, headings)).numbers):
         problem = f"seems to be one channel written {len(headings.signals)} values to a line"
@@ -38,7 +53,19 @@ def text_tables(kind: str, sheet: Sheet, headings: Headings) -> list[Table]:
         problem = "has no column of numbers beside its times"
         raise NotARecording(f"{sheet.file.path}: {problem}; a recording has one for each channel")
     stamps = _stamps(sheet, headings)
-    return [_table(kind, _TimedRows(sheet, headings, device, stamps)) for device in _devices(sheet, headings)]
+    if not headings.labels:
+        sensors = taking_turns(sheet, headings.signals) if headings.time else [headings.signals]
+        return [_table(kind, _TimedRows(sheet, replace(headings, signals=own), (), stamps)) for own in sensors]
+    labels, device = _labels(sheet, headings), headings.device
+    columns = [headings.columns[at] for at in headings.labels]
+    names = series_names(labels, columns, None if device is None else headings.labels.index(device))
+    # A device's one column keeps its name, and a quantity's name takes the place of `value`.
+    is_long = len(headings.signals) == 1 and is_value(headings.columns[headings.signals[0]])
+    is_long = is_long and headings.labels[-1] != device and all(names)
+    own = zip(labels, names, strict=True)
+    return [
+        _table(LONG_FORM if is_long else kind, _TimedRows(sheet, headings, each, stamps), name) for each, name in own
+    ]
 
 
 def _is_wrapped(values: Floats) -> bool:
@@ -90,22 +117,26 @@ def _without_footer(sheet: Sheet, headings: Headings, text: str) -> str:
     return "\n".join(lines[: len(rows) + 1]) + "\n"
 
 
-def _devices(sheet: Sheet, headings: Headings) -> list[str | None]:
-    if headings.device is None:
-        return [None]
-    devices: set[str] = set()
-    for rows in _pieces(sheet, headings, headings.signals[:1], [headings.device]):
-        devices.update(np.strings.strip(np.unique(rows.texts[0]).astype(str)).tolist())
-        if len(devices) > MAX_DEVICES:
-            name = headings.columns[headings.device].name
-            raise InputError(f"{sheet.file.path}: column {name!r} names over {MAX_DEVICES} devices; split the file")
-    return [*sorted(devices)]
+def _labels(sheet: Sheet, headings: Headings) -> list[tuple[str, ...]]:
+    found: set[tuple[str, ...]] = set()
+    for rows in _pieces(sheet, headings, headings.signals[:1], headings.labels):
+        found.update(zip(*(_stripped(cells).tolist() for cells in rows.texts), strict=True))
+        if len(found) > MAX_DEVICES:
+            names = ", ".join(repr(headings.columns[at].name) for at in headings.labels)
+            raise InputError(f"{sheet.file.path}: column {names} names over {MAX_DEVICES} devices; split the file")
+    return sorted(found)
+
+
+def _stripped(cells: Cells) -> Cells:
+    return np.strings.strip(cells.astype(str))
 
 
 def _stamps(sheet: Sheet, headings: Headings) -> _Stamps:
     time, place, options = headings.time, str(sheet.file.path), sheet.file.options
     if not time:
         return counted(place, headings.preamble.rate_hz, options)
+    if headings.counter_hz:
+        return CounterStamps(headings.counter_hz)
     if sheet.kinds[time[0]] is Kind.NUMBER:
         head = next(_pieces(sheet, headings, time, size=_TAIL)).numbers[:, 0]
         return NumberStamps.of(place, headings.columns[time[0]], head, options)
@@ -123,25 +154,27 @@ def _stamps(sheet: Sheet, headings: Headings) -> _Stamps:
 class _TimedRows:
     sheet: Sheet
     headings: Headings
-    device: str | None
+    labels: tuple[str, ...]
     stamps: _Stamps
     origin_ns: int = 0
 
     def chunks(self, indices: Sequence[int], size: int = PIECE_CHARS) -> Iterator[Chunk]:
         headings = self.headings
-        stamps = replace(self.stamps) if isinstance(self.stamps, DateStamps) else self.stamps
+        stamps = self.stamps if callable(self.stamps) else replace(self.stamps)
         wanted = [headings.signals[index] for index in indices]
         numbers = [*(wanted or headings.signals[:1]), *(headings.flags[c] for c in wanted if c in headings.flags)]
-        texts = [] if headings.device is None else [headings.device]
-        (numbers if isinstance(stamps, NumberStamps) else texts).extend(headings.time)
+        texts = list(headings.labels)
+        (texts if isinstance(stamps, DateStamps) else numbers).extend(headings.time)
         done = 0
         for rows in _pieces(self.sheet, headings, numbers, texts, size):
             for at, column in enumerate(wanted):
                 if column in headings.flags:
                     rows.numbers[rows.numbers[:, numbers.index(headings.flags[column])] == 0, at] = np.nan
             own: Ints | slice = slice(None)
-            if headings.device is not None:
-                own = np.flatnonzero(np.strings.strip(rows.texts[0].astype(str)) == self.device)
+            if self.labels:
+                own = np.flatnonzero(
+                    np.all([_stripped(a) == b for a, b in zip(rows.texts, self.labels, strict=False)], 0)
+                )
             elif headings.ends_early:
                 own = np.flatnonzero(~np.isnan(rows.numbers[:, -1]))
             if len(values := rows.numbers[own, : len(wanted)]):
@@ -149,8 +182,8 @@ class _TimedRows:
                 yield Chunk(t_ns + self.origin_ns, values)
                 done += len(values)
 
-    def _times(self, stamps: NumberStamps | DateStamps, rows: ParsedRows, own: Ints | slice) -> Ints:
-        cells: Cells = rows.numbers[own, -1] if isinstance(stamps, NumberStamps) else rows.texts[-1][own]
+    def _times(self, stamps: NumberStamps | CounterStamps | DateStamps, rows: ParsedRows, own: Ints | slice) -> Ints:
+        cells: Cells = rows.texts[-1][own] if isinstance(stamps, DateStamps) else rows.numbers[own, -1]
         if len(self.headings.time) == 2:
             cells = np.strings.strip(rows.texts[-2][own]) + np.array(" ", cells.dtype.kind) + np.strings.strip(cells)
         try:
@@ -164,7 +197,7 @@ class _TimedRows:
             raise InputError(f"{place}: {value!r} is not a whole time like the others; {remedy}") from None
 
 
-def _table(kind: str, reader: _TimedRows) -> Table:
+def _table(kind: str, reader: _TimedRows, name: str = "") -> Table:
     file, headings, stamps = reader.sheet.file, reader.headings, reader.stamps
     place, start, order = str(file.path), headings.preamble.start, headings.preamble.date_order
     first_ns, notes = int(next(reader.chunks([], _TAIL)).t_ns[0]), headings.notes
@@ -178,9 +211,11 @@ def _table(kind: str, reader: _TimedRows) -> Table:
         notes += DateStamps.of(place, [start], file.options, order).notes
     elif isinstance(stamps, DateStamps):
         notes += stamps.notes
-    if not headings.time and not file.options.rate_hz:
+    if (headings.counter_hz or not headings.time) and not file.options.rate_hz:
         notes += ("the file has no times, so the rate is its header's; --rate gives a more exact one",)
     columns = [headings.columns[at] for at in headings.signals]
-    if reader.device:
-        columns = [Column(f"{reader.device}.{column.name}", column.unit, column.name) for column in columns]
+    if kind == LONG_FORM:
+        columns = [replace(own := column_of(name), unit=own.unit or columns[0].unit)]
+    elif name:
+        columns = [Column(f"{name}.{column.name}", column.unit, column.name) for column in columns]
     return Table(file.path, kind, tuple(columns), first_ns + reader.origin_ns, reader.chunks, notes)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 Location: TypeAlias = str | PathLike[str]
 Moment: TypeAlias = str | date
 Recordings: TypeAlias = "Location | DataFrame | Iterable[Location | DataFrame]"
+# The channels that `read` has converted. pandas drops a frame's units in a merge, and they must not be guessed.
+CONVERTED: set[str] = set()
 
 
 def path_of(location: object, what: str) -> Path:
@@ -60,7 +62,12 @@ def opened(recordings: Recordings, reading: Mapping[str, Any]) -> tuple[list[Rec
             sources.append(path_of(one, "a recording"))
         elif hasattr(one, "iloc"):
             frame = one.to_frame() if one.ndim == 1 else one
-            sources.append(frame_table(frame, options, f"DataFrame {number}" if several else "the DataFrame"))
+            sources.append(table := frame_table(frame, options, f"DataFrame {number}" if several else "the DataFrame"))
+            if not options.unit and (lost := [c.name for c in table.columns if not c.unit and c.name in CONVERTED]):
+                remedy = 'give unit="m/s2", or the unit that it has now'
+                raise InputError(
+                    f"{table}: `read` gave {lost[0]} in m/s2, but this frame has lost its `attrs`; {remedy}"
+                )
         else:
             raise InputError(f"a recording is a {type(one).__name__}; give a path, or a pandas DataFrame")
     return sources, options

@@ -41,8 +41,18 @@ def file_messages(database: sql.Connection, arrivals: Sequence[Arrival]) -> File
         for arrival in arrivals:
             records[arrival.site].note(arrival)
         results, alarms, audit = (_insert_new(database, kind, arrivals, records) for kind in _TABLES)
-        _add_to_days(database, results)
-    return Filed(results + alarms + audit, records)
+        _add_to_days(database, list(results.values()))
+        _number(database, results, records)
+    return Filed([*results.values(), *alarms.values(), *audit.values()], records)
+
+
+def _number(database: sql.Connection, results: dict[_Key, Arrival], records: dict[str, Record]) -> None:
+    """Under the site's lock, so the numbers are in the order of the commits, and a reader can miss none."""
+    rows = []
+    for site, id_ in sorted(results, key=lambda key: results[key].time_ms):
+        records[site].results += 1
+        rows.append({"site": site, "number": records[site].results, "id": id_})
+    _upsert(database, schema.filings, rows, changing=["id"], returning=["number"])
 
 
 @contextmanager
@@ -65,7 +75,7 @@ def _insert_new(
     kind: type[Result | Alarm | Audit],
     arrivals: Sequence[Arrival],
     records: dict[str, Record],
-) -> list[Arrival]:
+) -> dict[_Key, Arrival]:
     """Two gateways with one name give the same ids to different results. The later is kept under `id.stream`."""
     table = _TABLES[kind]
     keyed = [((each.site, each.message.id), each.message, each) for each in arrivals if isinstance(each.message, kind)]
@@ -81,7 +91,7 @@ def _insert_new(
         if held[site, id_] != each.body
         and _is_rival(message, held[site, id_], records[site].has_twins(each.arrived_ms))
     }
-    return [*added.values(), *_insert(database, table, rivals).values()]
+    return added | _insert(database, table, rivals)
 
 
 def _is_rival(message: Result | Alarm | Audit, held_body: str, has_twins: bool) -> bool:

@@ -13,7 +13,7 @@ from edge_agent.profile import Profile
 from spanward.archive.filing import decode_day, decode_record
 from spanward.archive.profiles import Heartbeat, decode_profile, read_heartbeat
 from spanward.archive.record import Listing, Record
-from spanward.archive.schema import alarms, commands, days, profiles, results, sites
+from spanward.archive.schema import alarms, commands, days, filings, profiles, results, sites
 from spanward.archive.summary import DayModes, Summary, is_lost, missed_last, worst_judged
 from spanward.archive.times import DAY_MS, HOUR_MS, Period, Window, parse_ms
 
@@ -190,6 +190,13 @@ class Archive:
         with self.engine.connect() as database, database.execution_options(yield_per=_PAGE).execute(query) as rows:
             for time_ms, body in rows:
                 yield time_ms, _decode_result(body)
+
+    def filed_after(self, site: str, number: int | None, when: Window, limit: int) -> list[tuple[int, Result]]:
+        """With their numbers, in the order of their arrival, so one that comes late is not passed over."""
+        same = (results.c.site == filings.c.site) & (results.c.id == filings.c.id)
+        query = sql.select(filings.c.number, results.c.body).join(results, same).where(filings.c.site == site)
+        query = query.where(_within(when), sql.true() if number is None else filings.c.number > number)
+        return [(at, _decode_result(body)) for at, body in self._rows(query.order_by(filings.c.number).limit(limit))]
 
     def _first_results_ms(self, site: str, groups: set[str]) -> list[tuple[str, int]]:
         first_days: dict[str, int] = {}

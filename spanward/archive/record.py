@@ -47,6 +47,7 @@ class Record(msgspec.Struct):
     latest: dict[str, NewestResult] = {}
     ledgers: dict[str, Ledger] = {}  # by stream
     filed: int = 0  # numbered messages, repeats included
+    results: int = 0  # the last number in `filings`
     ask_ms: int | None = None  # when to ask for what is missing
     asks: int = 0  # since the last answer
     seeing_ms: int | None = None  # when it last had data from its sensors; None once its silence is announced

@@ -10,7 +10,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from firmware_bridge.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 _CREATION_LOCK = 0x5350414E
 
 tables = sql.MetaData()
@@ -158,6 +158,16 @@ calls = Table(
     Column("answer", Text),  # who acknowledged a notice that is no alarm, and why
 )
 
+# Since format 3: each site's results in the order in which they were filed. Those from before have negative numbers.
+filings = Table(
+    "filings",
+    tables,
+    Column("site", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("id", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 
 def insert(database: sql.Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An insert with ON CONFLICT, which both databases spell alike."""
@@ -234,9 +244,14 @@ def _prepare(database: sql.Connection, place: Path | str, create: bool) -> None:
         database.exec_driver_sql("BEGIN IMMEDIATE")
     else:
         database.execute(sql.select(sql.func.pg_advisory_xact_lock(_CREATION_LOCK)))
-    is_empty = _format_of(database, place, create) is None
+    found = _format_of(database, place, create)
     tables.create_all(database)  # so far, each format has only added tables
-    if is_empty:
+    if found is not None and found < 3:
+        newest_first = sql.func.row_number().over(partition_by=results.c.site, order_by=results.c.time_ms.desc())
+        database.execute(
+            filings.insert().from_select(filings.c.keys(), sql.select(results.c.site, -newest_first, results.c.id))
+        )
+    if found is None:
         database.execute(about.insert().values(format=FORMAT, name=secrets.token_hex(4)))
     database.execute(about.update().values(format=FORMAT))
 

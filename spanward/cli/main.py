@@ -3,6 +3,7 @@
 import importlib
 import os
 import pkgutil
+import signal
 import sys
 from typing import Any
 
@@ -48,4 +49,5 @@ def spanward() -> None:
 def main() -> None:
     # The matrices are small: a BLAS thread pool only spins on them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
     spanward(sys.argv[1:], prog_name="spanward")

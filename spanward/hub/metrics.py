@@ -4,12 +4,13 @@ from collections import Counter as Tally
 from collections.abc import Collection, Iterator
 
 import sqlalchemy as sql
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from edge_agent.pipeline.messages import STATES_BY_PRECEDENCE
-from spanward.archive.condition import conditions
+from edge_agent.result_metrics import Families, metrics_of, result_families
+from spanward.archive.condition import Condition, conditions
 from spanward.archive.reading import Archive
 from spanward.archive.schema import calls, commands, notices
 from spanward.archive.times import now_ms
@@ -36,9 +37,14 @@ class _Fleet(Collector):
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         try:
             fleet = conditions(self._archive, now_ms())
+            newest = [
+                (each.site, self._archive.result(each.site, last.id))
+                for each in fleet
+                for last in each.record.latest.values()
+            ]
             with self._archive.engine.connect() as database:
                 waiting, failing, queued = (
                     database.scalar(sql.select(sql.func.count()).where(condition)) or 0
@@ -55,6 +61,7 @@ class _Fleet(Collector):
         for state in dict.fromkeys([*STATES_BY_PRECEDENCE, *tally]):
             bridges.add_metric([state], tally[state])
         yield bridges
+        yield from metrics_of([*map(_state, fleet), *(result_families(site, each) for site, each in newest if each)])
         for name, meaning, value in (
             ("open_alarms", "Alarms that nobody has acknowledged", sum(len(bridge.open_alarms) for bridge in fleet)),
             ("missing_messages", "Known of and not yet received", sum(bridge.record.missing for bridge in fleet)),
@@ -64,3 +71,10 @@ class _Fleet(Collector):
             ("queued_commands", "Not yet done or refused", queued),
         ):
             yield GaugeMetricFamily(f"spanward_fleet_{name}", meaning, value)
+
+
+def _state(bridge: Condition) -> tuple[dict[str, str], Families]:
+    states = dict.fromkeys([*STATES_BY_PRECEDENCE, bridge.state])
+    return {"site": bridge.site}, {
+        "state": ("1 for the state that a bridge is in", [({"state": each}, each in bridge.states) for each in states])
+    }

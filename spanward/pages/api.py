@@ -6,6 +6,7 @@ from functools import partial, wraps
 from importlib.metadata import version
 from itertools import chain, islice
 from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
 
 import flask
 import msgspec
@@ -16,8 +17,9 @@ from edge_agent.pipeline.messages import Result, Waveform
 from edge_agent.profile import Profile
 from edge_agent.status import Status
 from firmware_bridge.errors import InputError
-from spanward.archive.times import DAY_MS, Window, iso_day, moment, now_ms, parse_ms
-from spanward.archive.wording import sentence
+from spanward.archive.schema import archive_name
+from spanward.archive.times import DAY_MS, EVER, Window, iso_day, moment, now_ms, parse_ms
+from spanward.archive.wording import STATES, sentence
 from spanward.pages import asking, tables
 from spanward.pages.bridge import past
 from spanward.pages.drawing.signals import Samples
@@ -27,6 +29,7 @@ from spanward.pages.totals import totals_of
 
 api = flask.Blueprint("api", __name__, url_prefix="/api")
 
+MOST_ROWS = 10_000
 _PARAMETERS = {
     "site": "The bridge's name.",
     "result_id": "The id of a result.",
@@ -35,6 +38,8 @@ _PARAMETERS = {
     "to": "The last day, which is included, or a time, which is not.",
     "find": "Words in the bridge's name, state or remarks.",
     "state": "Only the bridges in this state, such as no_data.",
+    "limit": f"At most so many rows, up to {MOST_ROWS:,}, in the order of their arrival. The Link header leads on.",
+    "after": "The cursor from a Link header.",
 }
 _PERIOD = "days", "from", "to"
 
@@ -52,6 +57,8 @@ def _fleet() -> Iterable[tables.FleetRow]:
     """Every bridge as it stands now, the neediest first."""
     source, asked = asking.source(), flask.request.args
     fleet, shifts = asking.fleet(), present_shifts(source, now_ms())
+    if (state := asked.get("state")) and state not in {*STATES, *(bridge.state for bridge in fleet)}:
+        flask.abort(400, f"state is {state[:40]!r}. Use one of {', '.join(STATES)}.")
     bridges = matching(fleet, asked.get("find", ""), asked.get("state") or None, shifts)
     places = positions(source, bridges)
     return [tables.fleet_row(each, shifts.get(each.site), places.get(each.site)) for each in bridges]
@@ -75,7 +82,21 @@ def _trends(site: str) -> Iterable[tables.TrendRow]:
 
 def _results(site: str) -> Iterable[tables.ResultRow]:
     """A row for each segment, oldest first."""
-    return tables.result_rows(asking.source(), [site], _window(site))
+    source, asked = asking.source(), flask.request.args
+    if not {"limit", "after"} & asked.keys():
+        return tables.result_rows(source, [site], _window(site))
+    limit, cursor = asked.get("limit", "1000"), re.fullmatch(r"(\w+)\.(-?[0-9]{1,18})|", asked.get("after", ""))
+    if not (re.fullmatch("[0-9]{1,9}", limit) and 0 < int(limit) <= MOST_ROWS):
+        flask.abort(400, f"limit is {limit[:40]!r}. Give a whole number from 1 to {MOST_ROWS}.")
+    if not cursor:
+        flask.abort(400, f"after is {asked['after'][:40]!r}. Give it as the Link header had it.")
+    # Another database's numbers mean nothing here, so its follower starts again.
+    name = archive_name(source.engine)
+    window = _window(site) if {*_PERIOD} & asked.keys() else Window(EVER.start_ms, EVER.end_ms)
+    found = source.filed_after(site, int(cursor[2]) if cursor[1] == name else None, window, int(limit))
+    query = urlencode(asked.to_dict() | ({"after": f"{name}.{found[-1][0]}"} if found else {}))
+    flask.g.link = f'<{quote(flask.request.path)}?{query}>; rel="next"'
+    return [tables.result_row(site, result) for _, result in found]
 
 
 def _modes(site: str) -> Iterable[tables.ModeRow]:
@@ -140,7 +161,7 @@ ADDRESSES = [
     Address("/fleet", tables.FleetRow, _fleet, ("find", "state")),
     Address(f"{_BRIDGE}/totals", tables.TotalsRow, _totals, _PERIOD),
     Address(f"{_BRIDGE}/trends", tables.TrendRow, _trends, _PERIOD),
-    Address(f"{_BRIDGE}/results", tables.ResultRow, _results, _PERIOD),
+    Address(f"{_BRIDGE}/results", tables.ResultRow, _results, (*_PERIOD, "limit", "after")),
     Address(f"{_BRIDGE}/modes", tables.ModeRow, _modes, _PERIOD),
     Address(f"{_BRIDGE}/strain", tables.StrainRow, _strain, _PERIOD),
     Address(f"{_BRIDGE}/alarms", tables.AlarmRow, _alarms, _PERIOD),
@@ -194,14 +215,19 @@ def _operation(address: Address, suffix: str, schema: dict[str, Any]) -> dict[st
 
 
 def _answer(address: Address, suffix: str, **named: str) -> Response:
+    if unknown := sorted(flask.request.args.keys() - {*address.query}):
+        flask.abort(
+            400, f"{unknown[0][:40]!r} is no parameter of this address. It takes {', '.join(address.query) or 'none'}."
+        )
     if "site" in named:
         asking.bridge(named["site"])
     found = address.answer(**named)
+    headers = {"Link": flask.g.link} if "link" in flask.g else {}
     if suffix == "json":
         body = _json_array(found) if address.is_table else msgspec.json.encode(found)
-        return Response(body, mimetype="application/json")
+        return Response(body, headers=headers, mimetype="application/json")
     lines = tables.table_lines(address.kind, found) if address.is_table else tables.csv_lines(_sample_rows(found))
-    response = Response(_in_pieces(lines), mimetype="text/csv")
+    response = Response(_in_pieces(lines), headers=headers, mimetype="text/csv")
     response.headers.set("Content-Disposition", "attachment", filename=_file_name(address, **named))
     return response
 
@@ -210,7 +236,7 @@ def _file_name(address: Address, site: str = "", result_id: str = "") -> str:
     if result_id:
         when = f"{moment(parse_ms(asking.result(site, result_id).start)):%Y-%m-%dT%H%M%S}"
     else:
-        days = _window(site).period if address.query == _PERIOD else [now_ms() // DAY_MS]
+        days = _window(site).period if "days" in address.query else [now_ms() // DAY_MS]
         when = "-to-".join(dict.fromkeys(map(iso_day, days)))
     return f"{site}-{address.path.rpartition('/')[2]}-{when}.csv".lstrip("-")
 

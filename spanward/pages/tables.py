@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from edge_agent.pipeline.messages import State, Traffic
+from edge_agent.pipeline.messages import Result, State, Traffic
 from spanward.archive.condition import Condition
 from spanward.archive.reading import Archive
 from spanward.archive.summary import governing_peak
@@ -223,19 +223,21 @@ def trend_rows(past: Past) -> Iterator[TrendRow]:
 
 
 def result_rows(archive: Archive, sites: Iterable[str], when: Period | Window) -> Iterator[ResultRow]:
-    for site in sites:
-        for _, result in archive.results(site, when):
-            peak, limits = governing_peak(result), msgspec.structs.asdict(result.thresholds)
-            yield _row(
-                ResultRow,
-                result,
-                site=site,
-                **{f"threshold_{name}": limits[name] for name in ("di", "di_rmse", "watch", "alarm")},
-                **{f"peak_{name}": value for name, value in peak._asdict().items()},
-                **msgspec.structs.asdict(result.traffic or Traffic()) | {"reason": result.reason},
-                faults=" / ".join(map(fault_words, result.faults)),
-                places=" / ".join(map(place_words, result.places)),
-            )
+    return (result_row(site, result) for site in sites for _, result in archive.results(site, when))
+
+
+def result_row(site: str, result: Result) -> ResultRow:
+    peak, limits = governing_peak(result), msgspec.structs.asdict(result.thresholds)
+    return _row(
+        ResultRow,
+        result,
+        site=site,
+        **{f"threshold_{name}": limits[name] for name in ("di", "di_rmse", "watch", "alarm")},
+        **{f"peak_{name}": value for name, value in peak._asdict().items()},
+        **msgspec.structs.asdict(result.traffic or Traffic()) | {"reason": result.reason},
+        faults=" / ".join(map(fault_words, result.faults)),
+        places=" / ".join(map(place_words, result.places)),
+    )
 
 
 def mode_rows(archive: Archive, sites: Iterable[str], when: Period | Window) -> Iterator[ModeRow]:

@@ -1,5 +1,6 @@
 """The first pass over one group: how its sensors usually read, what its senses need, and rows for the predictor."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from edge_agent.pipeline.features.score_test import lagged_covariances
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.features.vibration import reduced_rate_hz, vibration_of
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.measuring import too_short
+from edge_agent.pipeline.measuring import shortest_s, too_short
 from edge_agent.pipeline.messages import Fault, FaultKind
 from edge_agent.pipeline.quality.diagnosis import BROKEN, LEAST_NOISE_SHARE, Levels, SensorBaseline, levels_of
 from edge_agent.pipeline.quality.odd_channels import diagnose_unaided
@@ -164,6 +165,15 @@ def objections(faults: Iterable[Fault], layout: Layout, sound: Bools) -> list[st
     return [f"{one.kind} on {one.channel or one.node}" for one in faults if sound[layout.affected([one])].any()]
 
 
+def _window_remedy(site: Monitoring, found: int) -> str:
+    window_s, least_s = site.segments.window_s, math.ceil(shortest_s(site))
+    if window_s < shortest_s(site):
+        return f"raise segments.window_s from {window_s:g} to {least_s} or more"
+    enough_s = math.floor(window_s * max(found - 1, 0) / LEAST_SEGMENTS)
+    lower = f", or lower segments.window_s from {window_s:g}" + f" to {enough_s}" * bool(found > 1)
+    return "record more" + lower * (enough_s >= least_s if found > 1 else window_s > LEAST_SEGMENTS * least_s)
+
+
 def check_enough(site: Monitoring, group: str, survey: Survey, usable: int, rejected: Counter[str]) -> None:
     if usable >= LEAST_SEGMENTS:
         return
@@ -179,7 +189,7 @@ def check_enough(site: Monitoring, group: str, survey: Survey, usable: int, reje
         raise InputError(f"{problem}, as the others are in periods that are left out; take in more time{dated}")
     remedies = {
         "passage": "record more, or set segments.mode to window for constant traffic or to capture for triggered files",
-        "window": f"record more, or lower segments.window_s from {site.segments.window_s:g}",
+        "window": _window_remedy(site, found),
         "capture": "record more, or set segments.mode to passage or window for a continuous recording",
     }
     told = f" ({count} rejected: {worst})" if count else ""

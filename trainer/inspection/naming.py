@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_agent.pipeline.settings import MAX_GROUP_CHANNELS
-from firmware_bridge.recordings.table import Column, Table, plain_name
+from firmware_bridge.recordings.table import LONG_FORM, Column, Table, plain_name
 from firmware_bridge.recordings.timeline import Feed, Tap
 from firmware_bridge.recordings.units import is_raw, is_thermometer, m_s2_per, microstrain_per
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS
@@ -21,6 +21,10 @@ _NO_ACCELERATION = re.compile(
     r"|lat|lon|latitude|longitude|altitude|humidity|pressure|strain|roll|pitch|yaw|g[xyz]|m[xyz]|record|date|epoch|elapsed"
     r"|timestamp|[mun]?secs?|seconds|millis|micros|notes?|comments?|remarks?|event|marker)\b|gyr|magn|quaternion"
     r"|^(no|nr|number|scan)$"
+)
+# These count as accelerations only where nothing else could.
+_UNLIKELY = re.compile(
+    r"^(\w+ )*?(g [xyz]|w ?[xyz]|result|table)$|counter|euler|quat|orientation|heading|angle|angular|omega"
 )
 # Worked out from the axes by the app, so it would add nothing but a distortion.
 _DERIVED = re.compile(r"\b(absolute|magnitude|resultant|norm)\b|^(at|tgf)$")
@@ -52,14 +56,15 @@ def name_channels(tables: Sequence[Table], unit: str | None) -> Naming:
     ]
     columns: dict[str, Column] = {}
     first_in: dict[str, int] = {}
-    members: dict[tuple[str, int], list[str]] = defaultdict(list)
+    members: dict[tuple[str, int | Path], list[str]] = defaultdict(list)
     for number, (table, own) in enumerate(zip(tables, names, strict=True)):
         for name, column in zip(own, table.columns, strict=True):
             table.find(column.name)  # refuses a name that two columns share
             if name not in columns:
                 columns[name], first_in[name] = column, number
                 match = _NODE_OF.fullmatch(name)
-                members[match[1] or match[2] if match else "", number].append(name)
+                source = table.path if table.format == LONG_FORM else number
+                members[match[1] or match[2] if match else "", source].append(name)
     slow_tables = {number for number in set(first_in.values()) if _is_slow(tables[number])}
     slow = {name: tables[number].path for name, number in first_in.items() if number in slow_tables}
     slow = slow if len(slow) < len(columns) else {}
@@ -96,6 +101,7 @@ def _accelerations(columns: dict[str, Column]) -> set[str]:
         signals = {name: column for name, column in signals.items() if name.startswith("TotalAcceleration.")}
     stated = {name for name, column in signals.items() if m_s2_per(column.unit)}
     possible = {name for name in signals if not _NO_ACCELERATION.search(plain_name(name))}
+    possible = {name for name in possible if not _UNLIKELY.search(plain_name(name))} or possible
     unstated = {name for name in possible if signals[name].unit is None}
     # The unit may be written over the first of a sensor's axes alone.
     sensors = {_AXIS.sub("", name) for name in stated}

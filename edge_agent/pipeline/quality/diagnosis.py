@@ -187,7 +187,10 @@ def _clipped(nearest: Floats) -> Bools:
         # A coarse sensor repeats every value, and a pure tone its peaks; only a limit collects more than those near.
         near = max(len(counts) // 4, 3)
         ends = [(side[0], side[1 : 1 + near].max()) for side in (counts, counts[::-1]) if len(counts) > 2]
-        clipped[channel] = sum(end for end, inner in ends if end > 2 * inner) >= _CLIPPED_SAMPLES
+        # A steady sine's last count holds up to 2.4 times as many as the one before.
+        clipped[channel] = (
+            sum(end for end, inner in ends if end > max(2 * inner, 3 * inner - _CLIPPED_SAMPLES)) >= _CLIPPED_SAMPLES
+        )
     return clipped
 
 

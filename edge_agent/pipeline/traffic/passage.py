@@ -32,7 +32,7 @@ _LANES = np.linspace(-1, 1, 21)[:, None]
 _SURE_SIGMAS, _MOST_MISFIT, _MOST_ERROR = 3.0, 25.0, 0.5
 # These make the errors hold nine times in ten on simulated bridges.
 _OVERCONFIDENCE, _LEAST_SPEED_ERROR = 3.5, 0.05
-_LEAST_DEFLECTION_ERROR, _SUPPORT_ERROR, _ONE_MODE_ERROR = 0.05, 0.2, 0.35
+_LEAST_DEFLECTION_ERROR, _SUPPORT_ERROR, _ONE_MODE_ERROR = 0.05, 0.2, 0.4
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class TrafficMeter:
                 break
         direction, speed_m_s, error = _likeliest(fit.odds(lane, abs(load[0]), count / rate_hz) * count / size)
         if self._bending_modes == 1:  # which cannot tell soft supports from a soft span
-            error = math.hypot(error, _SUPPORT_ERROR)
+            error = math.hypot(error, _ONE_MODE_ERROR)
         at = int(np.abs(np.log(SPEEDS_M_S / speed_m_s)).argmin())
         lane, load, known = fit.load(at, direction)
         if fit.misfit(load, known) > _MOST_MISFIT:

@@ -31,6 +31,16 @@ def open_plain_export(kind: str, file: RecordingFile) -> list[Table]:
     return text_tables(kind, sheet, guess_headings(sheet))
 
 
+def open_dated_export(kind: str, key: str, file: RecordingFile) -> list[Table]:
+    """An ordinary table, whose header gives the time of its first sample under this key."""
+    sheet = find_sheet(file)
+    headings = guess_headings(sheet)
+    if start := re.search(rf"^\W*{key} *: *([^,\n]+)", file.head(2048), re.MULTILINE):
+        headings.preamble.start = start[1].strip()
+    headings.columns[:] = [replace(column, name=column.name.removeprefix("Measure ")) for column in headings.columns]
+    return text_tables(kind, sheet, headings)
+
+
 def open_sensor_logger(file: RecordingFile) -> list[Table]:
     sheet = find_sheet(file)
     names = ["" if name == "seconds_elapsed" else name for name in _filled(sheet)[-1]]

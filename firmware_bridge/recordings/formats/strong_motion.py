@@ -16,7 +16,9 @@ from firmware_bridge.samples import Floats
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _V2_DATA = re.compile(rf"^ *(\d+) +points of accel data equally spaced at +({_NUMBER}) +sec(.*)\n", re.I | re.M)
-_V2_START = re.compile(r"(?:start|trigger) time: *(\d+)/ ?(\d+)/ ?(\d+), *(\d+): ?(\d+): ?([\d.]+) *(?:UTC|GMT)", re.I)
+_V2_START = re.compile(
+    r"(?:start|trigger) time: *(\d+)/ ?(\d+)/ ?(\d+), *(\d+): ?(\d+)(?:: ?([\d.]+))? *(?:UTC|GMT)", re.I
+)
 
 
 def open_peer(file: RecordingFile) -> list[Table]:
@@ -47,7 +49,7 @@ def open_cesmd(file: RecordingFile) -> list[Table]:
         column = Column(f"ch{number[1] if number else len(traces) + 1}", unit[1].lower() if unit else "cm/s2")
         start_ns = 0
         if start := _V2_START.search(header):
-            date = "{}/{}/{} {}:{}:{}Z".format(*start.groups())
+            date = "{}/{}/{} {}:{}:{}Z".format(*start.groups("00"))
             start_ns = moment_ns(str(file.path), date, replace(file.options, dates="month-first"))
         traces.append(Trace.of(column, start_ns, 1 / float(data[2]), _values(file, cells, count)))
     return trace_tables(file.path, "CESMD", traces)

@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from firmware_bridge.recordings.arrays import TIMING_NAMES, Array, table_of
+from firmware_bridge.recordings.containers import Allowance
 from firmware_bridge.recordings.file import RecordingFile
 from firmware_bridge.recordings.stamps import Cells, time_column
 from firmware_bridge.recordings.table import CHUNK_ROWS, NotARecording, ReadOptions, Table, plain_name
 from firmware_bridge.recordings.units import column_of, is_thermometer
 
 _ATTRIBUTES = {*TIMING_NAMES, "unit", "units", "matlab_class"}
+_CF_PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
 
 
 def open_mat(file: RecordingFile) -> list[Table]:
@@ -37,7 +39,11 @@ def _leaves(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in variables.items():
         if isinstance(value, dict):
             yield from ((f"{name}.{leaf}", inner) for leaf, inner in _leaves(value))
-        elif not isinstance(value, list) and not name.startswith("__"):
+        elif isinstance(value, list):  # an array of structures, each of which may have a name
+            for number, each in enumerate((each for each in value if isinstance(each, dict)), 1):
+                own = next((each[key] for key in each if key.lower() == "name" and isinstance(each[key], str)), number)
+                yield from _leaves({f"{name}.{own}": each})
+        elif not name.startswith("__"):
             yield name, value
 
 
@@ -48,11 +54,14 @@ def open_hdf5(file: RecordingFile) -> list[Table]:
     arrays: list[Array] = []
     facts: dict[str, Any] = {}
     frames: list[str] = []
+    allowance = Allowance.of(file.on_disk, file.path)
 
     def visit(key: str, item: Any) -> None:
         name = key.replace("/", ".")
         if key.startswith("#") or "MATLAB_empty" in item.attrs or "MATLAB_object_decode" in item.attrs:
             return
+        if isinstance(item, h5py.Dataset) and not (item.external or item.is_virtual):
+            allowance.spend(item.nbytes if item.shape else 0)
         if "pandas_type" in item.attrs:
             frames.append(f"{key}/")
             arrays.extend(_pandas_columns(file, item))
@@ -73,7 +82,9 @@ def open_hdf5(file: RecordingFile) -> list[Table]:
                 dtype, read = item.dtype[field] if field else item.dtype, partial(_chunks, file, key, field)
                 if dtype.kind in "fiu" or h5py.check_string_dtype(dtype):
                     full = f"{name}.{field}" if field else name
-                    arrays.append(Array(full, rows, item.size // rows, dtype.kind in "fiu", read))
+                    dated = _counts_from_a_date(item)
+                    numeric, unit = dtype.kind in "fiu" and not dated, "UTC" if dated else None
+                    arrays.append(Array(full, rows, item.size // rows, numeric, read, unit))
 
     with h5py.File(file.on_disk, "r") as opened:
         visit("", opened)
@@ -87,8 +98,8 @@ def _pandas_columns(file: RecordingFile, frame: Any) -> Iterator[Array]:
         raise NotARecording(f"{file.path}: names its columns in a pickle, which is not opened; save it with to_parquet")
 
     def column(dataset: Any, name: str, at: int, kind: str) -> Array:
-        key, dated = dataset.name, kind.startswith("datetime64")
-        dtype = ("M8[ns]" if kind == "datetime64" else kind) if dated else dataset.dtype
+        key, dated = dataset.name, kind.startswith(("datetime64", "timedelta64"))
+        dtype = (kind if "[" in kind else f"{kind}[ns]") if dated else dataset.dtype
 
         def chunks() -> Iterator[Cells]:
             return (part[:, at : at + 1].astype(dtype) for part in _chunks(file, key, None, by_rows=True))
@@ -96,7 +107,10 @@ def _pandas_columns(file: RecordingFile, frame: Any) -> Iterator[Array]:
         name = f"{frame.name[1:].replace('/', '.')}.{name}"
         return Array(name, len(dataset), 1, not dated, chunks, "UTC" if "tz" in dataset.attrs else None)
 
-    if (kind := _fact(frame["axis1"].attrs["kind"])) == "float" or kind.startswith("datetime64"):
+    kind, name = (str(_fact(frame["axis1"].attrs.get(key, ""))) for key in ("kind", "name"))
+    if kind == "integer" and time_column("", [column_of(name)], ReadOptions()) is not None:
+        yield column(frame["axis1"], name, 0, kind)
+    elif kind.startswith(("float", "datetime64", "timedelta64")):
         yield column(frame["axis1"], "time", 0, kind)
     for number in range(frame.attrs["nblocks"]):
         block = frame[f"block{number}_values"]
@@ -115,14 +129,25 @@ def _chunks(file: RecordingFile, key: str, field: str | None, by_rows: bool = Fa
     with h5py.File(file.on_disk, "r") as opened:
         dataset = opened[key]
         view = dataset.fields(field) if field else dataset
-        # Values packed by the CF conventions.
-        gain, offset = _fact(dataset.attrs.get("scale_factor", 1)), _fact(dataset.attrs.get("add_offset", 0))
+        encoded = {*dataset.attrs} & _CF_PACKING | ({"units", "calendar"} if _counts_from_a_date(dataset) else set())
+        conventions = {name: _fact(dataset.attrs[name]) for name in encoded if name in dataset.attrs}
         across = not by_rows and dataset.shape[-1] > dataset.shape[0]
         for at in range(0, dataset.shape[across], CHUNK_ROWS):
             rows = slice(at, at + CHUNK_ROWS)
             part = view[:, rows].T if across else view[rows]
             part = part.astype("S64") if part.dtype.hasobject else part
-            yield (part if (gain, offset) == (1, 0) else part * float(gain) + offset).reshape(len(part), -1)
+            yield (_by_cf_conventions(part, conventions) if conventions else part).reshape(len(part), -1)
+
+
+def _counts_from_a_date(dataset: Any) -> bool:
+    return " since " in str(_fact(dataset.attrs.get("units", "")))
+
+
+def _by_cf_conventions(values: Cells, attributes: dict[str, Any]) -> Cells:
+    import xarray
+
+    packed = xarray.Dataset({"values": (("row", "column")[: values.ndim], values, attributes)})
+    return xarray.decode_cf(packed, decode_timedelta=False)["values"].to_numpy()
 
 
 def _tables(file: RecordingFile, kind: str, arrays: list[Array], facts: Mapping[str, Any]) -> list[Table]:

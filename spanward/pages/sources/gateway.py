@@ -122,7 +122,7 @@ class GatewaySource(Source):
         read_to = self._read_to
         if any(streams.get(stream, 0) < seq for stream, seq in read_to.items()) or (self._status and not status):
             # This is another store, as after a second demo.
-            for table in schema.results, schema.alarms, schema.days, schema.sites:
+            for table in schema.results, schema.filings, schema.alarms, schema.days, schema.sites:
                 database.execute(table.delete())
             read_to = {}
         news = [self._history.messages(stream, read_to.get(stream, 0)) for stream in streams]
@@ -144,6 +144,8 @@ class GatewaySource(Source):
         for stream, (seq,) in first.items():
             delete = f"DELETE FROM results WHERE {_STREAM} = ? AND {_SEQ} < ? RETURNING time_ms"
             days |= {time_ms // DAY_MS for (time_ms,) in database.exec_driver_sql(delete, (stream, seq))}
+        if days:
+            database.exec_driver_sql("DELETE FROM filings WHERE (site, id) NOT IN (SELECT site, id FROM results)")
         for day in days:
             self._sum_again(database, Period(day, day))
 

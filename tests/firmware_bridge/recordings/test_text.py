@@ -314,7 +314,6 @@ def test_a_bad_row_is_refused_by_its_line(tmp_path, line, text, message):
         (["time,a,a", *rows()], "2 columns are named 'a'"),
         (["time,x,y", *rows()], "has no channel a, b, only x, y; name the channels in the site file"),
         (["time,a,b", *replaced(".", ",", rows())], "has 6 values under 3 headings"),
-        (["time,a,b", *(f"{line} g" for line in rows())], "b holds '0.98679 g'; put the unit in the heading"),
         (["time,a,b", *(f"{t},1.5,(0.25)" for t in SECONDS)], "b holds '(0.25)'; write a negative number with a minus"),
         (["time,a,b", *(f"{t},1.5,0.25-" for t in SECONDS)], "b holds '0.25-'; write a negative number with a minus"),
         (["time,a,b", *(f"{line}x" for line in rows())], "b is left out: it holds text, such as '0.98679x'"),

@@ -40,4 +40,5 @@ def test_each_format_is_shown_and_carried_on(place, stored_format):
     assert len(file(archive, result(1), result(2, di=5.0))) == 1
     assert [(day.di.count, day.di.mean) for _, _, day in archive.days(EVER)] == [(3, 3.0)]
     assert archive.records()["ash"].missing == 0
+    assert [each.id for _, each in archive.filed_after("ash", None, EVER, 9)] == ["r1", "r3", "r2"]
     archive.engine.dispose()

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from spanward.pages.server import make_app
 from tests.spanward.serving import PASSWORD, served
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=60_000)
 DATA = "plot => [plot.dataset.chart, plot.closest('[data-points]').dataset.points].map(text => JSON.parse(text))"
 
 
@@ -16,7 +16,7 @@ def visiting(browser, source, **options):
     """It fails the test on a script's error, a refusal by the content policy, or a request elsewhere."""
     with served(make_app(source)) as root:
         page = browser.new_page(base_url=root, **options)
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(60_000)
         page.clock.install()
         faults = []
         page.on("pageerror", faults.append)

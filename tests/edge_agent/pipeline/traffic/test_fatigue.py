@@ -70,7 +70,7 @@ def test_the_curve_of_en_1993_1_9_for_detail_71():
 @pytest.mark.parametrize("with_nodes", [False, True])
 def test_every_cycle_counts_once_through_repeats_disorder_and_a_restart(with_nodes):
     nodes = {"a": Node(("a.z",))} if with_nodes else {}
-    site = Monitoring("s", 64, "m/s2", nodes, {"g": GAUGE}, segments=Segments("window", 45))
+    site = Monitoring("s", 64, "m/s2", nodes, strain={"g": GAUGE}, segments=Segments("window", 45))
     shaking = blocks("a", np.random.default_rng(1).normal(0, 0.1, 64 * 360).astype(np.float32), 64)
     strain = blocks("g", trains(6))
     strain[100], strain[101] = strain[101], strain[100]
@@ -99,7 +99,7 @@ def test_a_dead_drifting_or_wild_gauge_is_named_and_not_counted():
 
 def test_a_microstrain_node_brings_an_accelerometer_and_two_gauges():
     gauges = {"web": StrainGauge(71, address=7, wire=2), "flange": StrainGauge(71, "strain", address=7, wire=3)}
-    site = Monitoring("s", 64, "g", {"a": Node(("a.z",), 7, "g", wire=(1,))}, gauges)
+    site = Monitoring("s", 64, "g", {"a": Node(("a.z",), 7, "g", wire=(1,))}, strain=gauges)
     source = SerialSource(port="unused", protocol="microstrain")
     intake = Intake(source, site.nodes, site.unit, Clock(), gauges=site.gauge_nodes)
     frame = encode(Sweeps(7, np.tile(np.float32([1, 120, 3e-5]), (4, 1)), Clock().now_ns(), 64))
