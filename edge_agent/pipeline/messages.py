@@ -10,7 +10,7 @@ SCHEMA = 1
 
 State = Literal["alarm", "no_data", "watch", "sensor_fault", "outside_baseline", "learning", "normal"]
 STATES_BY_PRECEDENCE: tuple[State, ...] = get_args(State)
-FaultKind = Literal["flat", "clip", "spikes", "noise", "gain", "skew", "orientation", "unit", "rate", "gap", "drift"]
+FaultKind = Literal["flat", "clip", "spikes", "noise", "gain", "skew", "orientation", "unit", "rate", "gap"]
 Clock = Literal["synced", "unsynced", "relative"]
 Cause = Literal["change", "peak", "attention"]
 PlaceKind = Literal["stiffness", "support", "bearing"]

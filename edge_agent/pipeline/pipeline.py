@@ -44,7 +44,7 @@ class Batch:
 
     steps: list[tuple[Group, Step]]
     meters: dict[Group, Meter]  # as they were at the time
-    counted: list[Result]  # of a site with strain gauges alone
+    counted: list[Result]  # those that hold strain alone
 
     @property
     def segments(self) -> list[tuple[Meter, Segment]]:
@@ -60,7 +60,7 @@ class Pipeline:
     def __init__(self, site: Monitoring, model: Model | None = None) -> None:
         self._groups = {name: Group(site, name, model) for name in site.group_nodes if site.nodes}
         self._gauges = Gauges(site)
-        self._gauge_group = None if site.nodes else GaugeGroup(site, self._gauges)
+        self._gauge_group = GaugeGroup(site, self._gauges)
         self._groups_of_node = {
             node: [name for name, nodes in site.group_nodes.items() if node in nodes] for node in site.nodes
         }
@@ -73,12 +73,13 @@ class Pipeline:
         """Takes all the events before it moves on, so within one call no node trails another."""
         steps: list[tuple[Group, Step]] = []
         touched: set[str] = set()
-        gauges, silent = self._gauges.state.keys(), False
+        gauges, silences = self._gauges.state.keys(), list[str | None]()
         for event in events:
             if gauges and isinstance(event, Block) and event.node in gauges:
                 self._gauges.add(event)
                 continue
-            silent |= isinstance(event, Silence)
+            if isinstance(event, Silence):
+                silences.append(event.group)
             names: Iterable[str] = self._groups
             if isinstance(event, NodeEvent):
                 names = self._groups_of_node.get(event.node, [])
@@ -88,9 +89,10 @@ class Pipeline:
                     steps.append((self._groups[name], step))
         groups = [group for name, group in self._groups.items() if name in touched]
         steps += [(group, cutting.advance(group.acquisition)) for group in groups]
-        counted = self._gauge_group.results(silent) if self._gauge_group else []
+        counted = [] if self._groups else self._gauge_group.results(bool(silences))
         if gauges and (first := next(iter(self._groups.values()), None)):
             steps = [(group, self._with_strain(step) if group is first else step) for group, step in steps]
+            counted = self._gauge_group.remainder() if None in silences else []
             self._gauges.settle(first.acquisition.open_ns)
         return Batch(steps, {group: group.meter for group in groups}, counted)
 
@@ -124,8 +126,8 @@ class Pipeline:
         return next((dict(group.works) for group in self._groups.values()), {})
 
     def views(self) -> dict[str, GroupView]:
-        if alone := self._gauge_group:
-            counters = {"late_or_repeated_samples": 0}
+        if not self._groups:
+            alone, counters = self._gauge_group, {"late_or_repeated_samples": 0}
             return {"all": GroupView(alone.state, alone.faults, None, (), None, (), (), True, counters)}
         return {name: group.view() for name, group in self._groups.items()}
 

@@ -92,7 +92,7 @@ class Monitoring(Settings, frozen=True):
         if self.predictor.neurons is not None:
             check_range("predictor.neurons", self.predictor.neurons, 1, 100)
         check_range("alarms.false_per_year", self.alarms.false_per_year, 0.001, 100)
-        if self.filter.band != "raw" and not 0 < self.filter.cutoff_hz < self.rate_hz / 2:
+        if self.nodes and self.filter.band != "raw" and not 0 < self.filter.cutoff_hz < self.rate_hz / 2:
             limit = f"at {self.rate_hz:g} Hz it must be above 0 and below {self.rate_hz / 2:g}"
             raise SettingError("filter.cutoff_hz", f"is {self.filter.cutoff_hz:g}; {limit}")
         if self.nodes and not self.unit:

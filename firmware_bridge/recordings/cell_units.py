@@ -13,7 +13,12 @@ _HEAD = 1 << 14
 
 def has_units_in_cells(file: RecordingFile) -> bool:
     lines = file.head(_HEAD).splitlines()[-6:]
-    return len(lines) == 6 and all(any(map(m_s2_per, _UNIT.findall(line))) for line in lines)
+    # A setting such as a range of 2g never changes.
+    values = [
+        [re.split(r"[,;|\t]", line[: unit.start()])[-1] for unit in _UNIT.finditer(line) if m_s2_per(unit[1])]
+        for line in lines
+    ]
+    return len(lines) == 6 and all(values) and any(each != values[0] for each in values)
 
 
 def without_units(file: RecordingFile) -> tuple[RecordingFile, str]:

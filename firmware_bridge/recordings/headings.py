@@ -77,7 +77,7 @@ def _unread(sheet: Sheet, columns: list[Column], labels: tuple[int, ...]) -> Ite
         cell = next((cell for cell in cells if kind_of(cell) is Kind.TEXT), "")
         quantity = _QUANTITY.fullmatch(cell)
         place = f"{sheet.file.path}: {column.name or 'a column'} holds {cell[:40]!r}"
-        if quantity and m_s2_per(quantity[1]):
+        if quantity and m_s2_per(quantity[1]) and len(set(cells)) > 1:
             raise InputError(f"{place}; put the unit in the heading, and only the number in each cell")
         if _LEDGER_NEGATIVE.fullmatch(cell) or (cell == "+" and sheet.separator == " "):
             raise InputError(f"{place}; write a negative number with a minus sign in front")
@@ -199,6 +199,7 @@ def _counter(sheet: Sheet, columns: list[Column], time: tuple[int, ...]) -> int 
         cells, name = sheet.cells(at), plain_name(column.name)
         is_named = at in time and name == "timestamp" and not column.unit if time else _COUNTER.fullmatch(name)
         numbers = [int(cell) for cell in cells if is_named and cell.isdecimal() and len(cell) < 9]
-        if 4 * sum(b - a == 1 for a, b in pairwise(numbers)) >= 3 * max(len(cells) - 1, 3):
+        # Milliseconds step by 1 too, but not nearly always.
+        if sum(b - a == 1 for a, b in pairwise(numbers)) >= (0.98 if time else 0.75) * max(len(cells) - 1, 3):
             return at
     return None

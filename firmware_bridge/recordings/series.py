@@ -33,10 +33,15 @@ def device_column(sheet: Sheet, columns: Sequence[Column], time: tuple[int, ...]
 def label_columns(sheet: Sheet, columns: Sequence[Column], device: int | None) -> tuple[int, ...]:
     """In the order in which they make a channel's name. Each column of text that InfluxDB 2 adds is a tag."""
     names = {at: plain_name(columns[at].name) for at, kind in enumerate(sheet.kinds) if kind is Kind.TEXT}
-    names = {at: name for at, name in names.items() if at != device and name != "result"}
-    quantities = [at for at, name in names.items() if _QUANTITY.fullmatch(name)]
-    is_influx = any(column.name == "_time" for column in columns)
-    sources = [at for at, name in names.items() if at not in quantities and (is_influx or _SOURCE.fullmatch(name))]
+    names = {at: name for at, name in names.items() if at != device and name not in ("result", "unit", "units")}
+    is_influx = any(column.name == "_time" for column in columns) or "tags" in names.values()
+    is_long = any(map(is_value, columns))
+    known = {at for at, name in names.items() if _QUANTITY.fullmatch(name) or _SOURCE.fullmatch(name)}
+    # Elsewhere, a word that stays for many rows is a remark.
+    turning = {at for at in names if 3 * sum(a != b for a, b in pairwise(sheet.cells(at))) > len(sheet.sample)}
+    chosen = set(names) if is_influx else known | turning if is_long else known & turning
+    sources = [at for at in sorted(chosen) if not _QUANTITY.fullmatch(names[at]) and (is_influx or at in known)]
+    quantities = sorted(chosen - {*sources})
     return (*sources, *[device] * (device is not None), *quantities)  # type: ignore[arg-type]
 
 

@@ -62,9 +62,11 @@ def text_tables(kind: str, sheet: Sheet, headings: Headings) -> list[Table]:
     # A device's one column keeps its name, and a quantity's name takes the place of `value`.
     is_long = len(headings.signals) == 1 and is_value(headings.columns[headings.signals[0]])
     is_long = is_long and headings.labels[-1] != device and all(names)
+    units = _units(sheet, headings) if is_long else {}
     own = zip(labels, names, strict=True)
     return [
-        _table(LONG_FORM if is_long else kind, _TimedRows(sheet, headings, each, stamps), name) for each, name in own
+        _table(LONG_FORM if is_long else kind, _TimedRows(sheet, headings, each, stamps), name, units.get(each))
+        for each, name in own
     ]
 
 
@@ -125,6 +127,17 @@ def _labels(sheet: Sheet, headings: Headings) -> list[tuple[str, ...]]:
             names = ", ".join(repr(headings.columns[at].name) for at in headings.labels)
             raise InputError(f"{sheet.file.path}: column {names} names over {MAX_DEVICES} devices; split the file")
     return sorted(found)
+
+
+def _units(sheet: Sheet, headings: Headings) -> dict[tuple[str, ...], str]:
+    """Of each series, where a column states them."""
+    stating = [at for at, column in enumerate(headings.columns) if column.name.lower() in ("unit", "units")][:1]
+    units: dict[tuple[str, ...], str] = {}
+    for *labels, unit in _labels(sheet, replace(headings, labels=(*headings.labels, *stating))) if stating else ():
+        if unit not in ("", "nan") and units.setdefault(tuple(labels), unit) != unit:
+            problem = f"{'.'.join(labels)} is in both {units[tuple(labels)]} and {unit}"
+            raise InputError(f"{sheet.file.path}: {problem}; export it in one unit")
+    return units
 
 
 def _stripped(cells: Cells) -> Cells:
@@ -197,7 +210,7 @@ class _TimedRows:
             raise InputError(f"{place}: {value!r} is not a whole time like the others; {remedy}") from None
 
 
-def _table(kind: str, reader: _TimedRows, name: str = "") -> Table:
+def _table(kind: str, reader: _TimedRows, name: str = "", unit: str | None = None) -> Table:
     file, headings, stamps = reader.sheet.file, reader.headings, reader.stamps
     place, start, order = str(file.path), headings.preamble.start, headings.preamble.date_order
     first_ns, notes = int(next(reader.chunks([], _TAIL)).t_ns[0]), headings.notes
@@ -215,7 +228,7 @@ def _table(kind: str, reader: _TimedRows, name: str = "") -> Table:
         notes += ("the file has no times, so the rate is its header's; --rate gives a more exact one",)
     columns = [headings.columns[at] for at in headings.signals]
     if kind == LONG_FORM:
-        columns = [replace(own := column_of(name), unit=own.unit or columns[0].unit)]
+        columns = [replace(own := column_of(name), unit=unit or own.unit or columns[0].unit)]
     elif name:
         columns = [Column(f"{name}.{column.name}", column.unit, column.name) for column in columns]
     return Table(file.path, kind, tuple(columns), first_ns + reader.origin_ns, reader.chunks, notes)

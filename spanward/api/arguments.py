@@ -15,6 +15,7 @@ from firmware_bridge.errors import InputError
 from firmware_bridge.recordings.data_frame import frame_table
 from firmware_bridge.recordings.table import ReadOptions, Recording
 from firmware_bridge.recordings.units import m_s2_per, microstrain_per
+from spanward.api.converted import with_lost_units
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
 Location: TypeAlias = str | PathLike[str]
 Moment: TypeAlias = str | date
 Recordings: TypeAlias = "Location | DataFrame | Iterable[Location | DataFrame]"
-# The channels that `read` has converted. pandas drops a frame's units in a merge, and they must not be guessed.
-CONVERTED: set[str] = set()
 
 
 def path_of(location: object, what: str) -> Path:
@@ -62,12 +61,8 @@ def opened(recordings: Recordings, reading: Mapping[str, Any]) -> tuple[list[Rec
             sources.append(path_of(one, "a recording"))
         elif hasattr(one, "iloc"):
             frame = one.to_frame() if one.ndim == 1 else one
-            sources.append(table := frame_table(frame, options, f"DataFrame {number}" if several else "the DataFrame"))
-            if not options.unit and (lost := [c.name for c in table.columns if not c.unit and c.name in CONVERTED]):
-                remedy = 'give unit="m/s2", or the unit that it has now'
-                raise InputError(
-                    f"{table}: `read` gave {lost[0]} in m/s2, but this frame has lost its `attrs`; {remedy}"
-                )
+            table = frame_table(frame, options, f"DataFrame {number}" if several else "the DataFrame")
+            sources.append(table if options.unit else with_lost_units(table))
         else:
             raise InputError(f"a recording is a {type(one).__name__}; give a path, or a pandas DataFrame")
     return sources, options

@@ -40,7 +40,7 @@ def write_site_file(
     contents = read_contents(recordings, reading)
     gauges = find_gauges(contents.tables, reading.unit)
     if gauges and not contents.naming.accelerations:
-        write_atomically(out, gauges_text(contents, gauges, name).encode())
+        write_atomically(out, gauges_text(contents, gauges, name, scale).encode())
         return contents, None
     findings = examine(contents, clear_modes_hz(contents))
     write_atomically(out, site_text(contents, findings, gauges, name, scale).encode())

@@ -12,7 +12,8 @@ from firmware_bridge.recordings.table import Table, join, listing
 from firmware_bridge.recordings.timeline import batches
 from firmware_bridge.recordings.units import celsius, is_thermometer, m_s2_per
 from firmware_bridge.samples import NS_PER_S, YEAR_2000_NS, Block, Floats, Ints
-from spanward.api.arguments import CONVERTED, Recordings, opened
+from spanward.api.arguments import Recordings, opened
+from spanward.api.converted import remember
 from spanward.errors import InputError, plain_errors
 from trainer.inspection.naming import name_channels
 
@@ -52,7 +53,8 @@ def read(recordings: Recordings, **reading: Any) -> "DataFrame":
     frame = pandas.concat([one[~one.index.duplicated()] for one in by_node], axis=1, sort=True)
     t_ns = frame.index.to_numpy(np.int64)
     units = {name: naming.columns[name].unit or options.unit for name in frame.columns}
-    CONVERTED.update(name for name, unit in units.items() if m_s2_per(unit) not in (None, 1))
+    for name in filter(lambda name: m_s2_per(units[name]) not in (None, 1), units):
+        remember(t_ns, frame[name].to_numpy())
     units = {name: "m/s2" if m_s2_per(unit) else unit for name, unit in units.items()}
     if unknown := [name for name, unit in units.items() if unit is None]:
         warn_once(f"{sources[0]} states no unit for {listing(unknown, 4)}: left as they are; give unit= to convert")

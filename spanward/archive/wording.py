@@ -48,7 +48,6 @@ _FAULTS = {
     "unit": "wrong unit",
     "rate": "wrong sample rate",
     "gap": "samples missing",
-    "drift": "drifting",
 }
 _UNKNOWN_STATE = "The gateway reports a state that this release does not know."
 STATES = Glossary(lambda word: StateWords(word.capitalize(), _UNKNOWN_STATE, "Upgrade Spanward here."), _STATES)

@@ -1,6 +1,7 @@
 """What an operator can do from the pages. The name on record is always the account's."""
 
 from collections.abc import Callable
+from datetime import date
 
 import flask
 from werkzeug.wrappers import Response
@@ -69,8 +70,10 @@ def fetch(site: str, by: str) -> str:
 @_form("/notes")
 def add_note(site: str, by: str) -> str:
     form = flask.request.form
-    first = asking.day(form.get("first", ""), "The first day")
-    days = first, asking.day(form["last"], "The last day") if form.get("last") else first
+    try:
+        days = date.fromisoformat(form.get("first", "")), date.fromisoformat(form.get("last") or form["first"])
+    except ValueError:
+        raise InputError("a day of the note is no date; write it as 2025-03-01") from None
     note = notes.add_note(asking.source(), site, days, form.get("kind", ""), form.get("text", ""), by)
     return f"The note is on the timeline, at {dates(note.period)}."
 

@@ -64,7 +64,7 @@ def own_notes(source: "Source", site: str) -> list[Note]:
 def add_note(source: "Source", site: str, days: tuple[date, date], kind: str, text: str, by: str) -> Note:
     note = Note(site, secrets.token_hex(8), *days, kind, storable(text.strip()), by, iso_time(now_ms()))
     if not EVER.first_day <= note.period.first_day <= note.period.last_day <= EVER.last_day:
-        raise InputError(f"the note is from {days[0]} to {days[1]}; give its first day and then its last")
+        raise InputError(f"the note is from {days[0]} to {days[1]}; give its first day and then its last, from 1900 on")
     if kind not in KINDS or not 0 < len(note.text) <= MOST_LETTERS:
         raise InputError(f"a note needs a text of up to {MOST_LETTERS} characters, and one of {', '.join(KINDS)}")
     _write(source, note)

@@ -9,6 +9,7 @@ from edge_agent.pipeline.messages import precedence
 from firmware_bridge.atomic import drafting
 from firmware_bridge.errors import InputError
 from spanward.archive.reading import Archive
+from spanward.archive.record import Record
 from spanward.archive.times import DAY_MS, EVER, Period, Window, now_ms
 from spanward.archive.wording import dates
 from spanward.pages import tables
@@ -101,19 +102,26 @@ def _beside(out: Path, table: str) -> Path:
 
 
 def _choose_sites(archive: Archive, asked: Sequence[str], period: Period) -> list[str]:
-    """By default all, and of the retired ones those that were still heard when the period began."""
-    retired = {site: record for name in archive.retired for site, record in archive.records(name).items()}
-    last_ms = {
-        site: max((archive.extent_ms(site) or [EVER.start_ms - 1])[-1], record.heard_ms or EVER.start_ms - 1)
-        for site, record in retired.items()
-    }
-    known = sorted([*archive.records(), *(site for site in retired if last_ms[site] >= period.start_ms)])
+    """By default those of that time: neither first heard after it, nor retired and last heard before it."""
+    records = archive.records()
+    known = sorted(records)
+    records |= {site: record for name in archive.retired for site, record in archive.records(name).items()}
     for site in asked:
         if site not in known and not archive.records(site):
             raise InputError(f"--site {site}: there is no such site here; use one of {', '.join(known[:10])}")
-    if not (asked or known):
+    if not (asked or records):
         raise InputError("no gateway has sent anything yet; try again once there are results")
-    return list(dict.fromkeys(asked)) or known
+    return list(dict.fromkeys(asked)) or sorted(
+        [s for s in records if _was_there(archive, s, records[s], period)] or records
+    )
+
+
+def _was_there(archive: Archive, site: str, record: Record, period: Period) -> bool:
+    known = [*(archive.extent_ms(site) or ()), *(each.start_ms for each in record.listings), record.heard_ms]
+    times_ms = [each for each in known if each is not None]
+    if site in archive.retired and max(times_ms, default=EVER.start_ms - 1) < period.start_ms:
+        return False
+    return min(times_ms, default=period.start_ms) < period.end_ms
 
 
 def _choose_period(archive: Archive, sites: Sequence[str], asked: Period, now: int) -> Period:

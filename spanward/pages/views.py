@@ -34,7 +34,7 @@ from spanward.pages.notes import notes_in
 from spanward.pages.passage import end_ms, healthy_like, neighbours, raised_in, signals
 from spanward.pages.render import render
 from spanward.pages.report import Report
-from spanward.pages.size import size_of
+from spanward.pages.size import sizes
 from spanward.pages.trends import is_unconfirmed
 
 DAY_ROWS, MOST_COMMANDS = 250, 20
@@ -82,7 +82,7 @@ def bridge(site: str) -> str:
         latest=latest,
         works=works_words(steps, status.works if status else {}, now_ms() * 1_000_000),
         standing=standing,
-        size=size_of(source, site, standing, latest),
+        sizes=sizes(source, site, standing, latest),
         structure=structure(profile.description, latest),
         commands=commands[:MOST_COMMANDS],
         # By subject, each with its newest.

@@ -52,7 +52,7 @@ def test_the_settings_are_those_of_the_site_file():
     assert named == keys(Site, opened).keys()
     # Only sections with a table or a page of their own may be left unopened.
     unopened = {name for name, kind in keys(Site, opened).items() if fields(kind)}
-    assert unopened == {"nodes", "slow", "sources", "uplink", "baseline.leave_out", "works"}
+    assert unopened == {"nodes", "slow", "sources", "uplink", "baseline.leave_out", "works", "strain"}
 
 
 def test_the_settings_of_a_node_are_there():

@@ -69,7 +69,13 @@ def name_channels(tables: Sequence[Table], unit: str | None) -> Naming:
     slow = {name: tables[number].path for name, number in first_in.items() if number in slow_tables}
     slow = slow if len(slow) < len(columns) else {}
     fast = {name: column for name, column in columns.items() if name not in slow}
-    chosen = _accelerations({name: column for name, column in fast.items() if not microstrain_per(column.unit or unit)})
+    chosen = _accelerations(
+        {
+            name: column
+            for name, column in fast.items()
+            if not microstrain_per(unit if is_raw(column.unit) else column.unit or unit)
+        }
+    )
     nodes: dict[str, tuple[str, ...]] = {}
     for (prefix, _), channels in members.items():
         kept = tuple(name for name in channels if name in (chosen or columns))

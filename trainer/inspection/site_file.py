@@ -27,18 +27,20 @@ _WHY_MODE = {
 }
 
 
-def gauges_text(contents: Contents, gauges: dict[str, float], name: str | None) -> str:
+def gauges_text(contents: Contents, gauges: dict[str, float], name: str | None, scale: float | None) -> str:
     """Of a site with strain gauges alone."""
     lines = [_line("site", _site_name(contents, name)), _line("rate_hz", min(gauges.values()), "of the slowest gauge")]
-    return "\n".join([*lines, *_strain_lines(gauges)]) + "\n"
+    return "\n".join([*lines, *_strain_lines(gauges, scale)]) + "\n"
 
 
 def _site_name(contents: Contents, name: str | None) -> str:
     return name or slug(contents.paths[0].resolve().stem) or "bridge"
 
 
-def _strain_lines(gauges: dict[str, float]) -> list[str]:
-    settings = {"unit": "microstrain", "modulus_gpa": 210, "detail_category": COMMON_CATEGORY}
+def _strain_lines(gauges: dict[str, float], scale: float | None = None) -> list[str]:
+    settings = {"unit": "microstrain", "modulus_gpa": 210, "detail_category": COMMON_CATEGORY} | (
+        {"scale": scale} if scale else {}
+    )
     heading = (
         "strain:  # give each gauge its own detail category from EN 1993-1-9; the unit is of values that state none"
     )

@@ -98,9 +98,8 @@ class Analysis:
             for at in range(len(modes))
         ]
         found = f"{len(modes) or 'No'} mode{'s' * (len(modes) > 1)}"
-        lines = [
-            f"{found} in {vibration.seconds:.0f} s of {len(vibration.channels)} channels at {vibration.rate_hz:g} Hz."
-        ]
+        channels = f"{len(vibration.channels)} channel{'s' * (len(vibration.channels) > 1)}"
+        lines = [f"{found} in {vibration.seconds:.0f} s of {channels} at {vibration.rate_hz:g} Hz."]
         lines += ["The structure may be too quiet for these sensors, or the recording too short."] * (not len(modes))
         lines += [f"{name} is left out: {why}." for name, why in self.left_out.items()]
         lines += [

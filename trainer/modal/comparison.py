@@ -122,7 +122,7 @@ def _at_like_temperatures(before: Vibration, after: Vibration) -> tuple[Vibratio
         return before, after
     narrowed = []
     for side, own, kept in zip((before, after), parts, alike, strict=True):
-        note = f"Of {side.place}, only the {kept.mean():.0%} from {lowest:.0f} to {highest:.0f} °C is compared"
+        note = f"Of {side.name}, only the {kept.mean():.0%} from {lowest:.0f} to {highest:.0f} °C is compared"
         records = [record for part in compress(own, kept) for record in part.records]
         narrowed.append(side if kept.mean() > 0.9 else replace(side, records=records, notes=(*side.notes, note)))
     return narrowed[0], narrowed[1]

@@ -1,10 +1,10 @@
 """A recording's accelerations as arrays on one time axis, at the rate at which they were recorded."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -48,8 +48,8 @@ class Vibration:
 
     @property
     def name(self) -> str:
-        """Without the folders that lead to it."""
-        return re.sub(r"(^|, | and )[^,]*[/\\](?=.)", r"\1", self.place)
+        """With its own folder, and without those that lead there."""
+        return "/".join(Path(self.place).parts[-2:]).lstrip("/")
 
     @property
     def start_ms(self) -> int | None:
@@ -151,7 +151,9 @@ def read_vibration(contents: Contents, up_to_hz: float | None = None, most_hz: f
         seen += len(samples)
     notes = contents.notes
     if kept < seen:
-        notes.append(f"{kept / seen:.0%} of {place} is used, evenly spread; a lower --up-to takes in more")
+        notes.append(
+            f"{kept / seen:.0%} of the recording is used, evenly spread; leaving out the higher modes takes in more"
+        )
     in_si = all(m_s2_per(contents.naming.columns[name].unit or contents.options.unit) for name in channels)
     temperatures = np.array([(reading.t_ns, reading.celsius) for reading in readings], float).reshape(-1, 2).T
     return Vibration(place, channels, nodes, rate_hz, in_si, records, temperatures, tuple(notes))

@@ -1,6 +1,8 @@
-"""The results of a site that has strain gauges alone. It counts fatigue, and cannot tell a change."""
+"""Results that hold strain alone, as on a site with no accelerometer. They count fatigue, and cannot tell a change."""
 
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from edge_agent.pipeline.messages import Fault, Result, State, message_id
 from edge_agent.pipeline.settings import Monitoring
@@ -24,22 +26,31 @@ class GaugeGroup:
             end_ns, newest = t_ns + round(length_s * NS_PER_S), [each or t_ns for each in self.gauges.newest_ns]
             if not last and min(newest) < end_ns and max(newest) < end_ns + site.max_lateness_s * NS_PER_S:
                 break
-            last_ns = self.gauges.last_ns(end_ns)
-            strain, self.faults = self.gauges.take(t_ns, end_ns)
-            counted = any(each.recorded_s for each in strain.values())
-            self.state = state_of(Facts(judged=counted, faulty=bool(self.faults), model=False))
-            found.append(
-                Result(
-                    site=site.site,
-                    group="all",
-                    id=message_id(site.site, "all", "result", None, t_ns),
-                    start=rfc3339(t_ns),
-                    end=rfc3339(last_ns),
-                    clock="relative" if t_ns < YEAR_2000_NS else "synced",
-                    state=self.state,
-                    reason="strain gauges alone cannot show a change",
-                    faults=self.faults,
-                    strain=strain,
-                )
-            )
+            found.append(self._result(t_ns, end_ns, last and max(newest) <= end_ns))
         return found
+
+    def remainder(self) -> list[Result]:
+        """On a site with accelerometers: the damage after the last segment of a recording, which has no state."""
+        if (t_ns := self.gauges.first_ns) is None and (t_ns := self.gauges.counted_ns) is None:
+            return []
+        found = self._result(t_ns, max(each or t_ns for each in self.gauges.newest_ns) + 1, last=True)
+        found = replace(found, state="no_data", reason="it holds only the strain after the last segment", faults=())
+        return [found] if any(each.fatigue_damage for each in found.strain.values()) else []
+
+    def _result(self, t_ns: int, end_ns: int, last: bool) -> Result:
+        site, group, last_ns = self.site.site, next(iter(self.site.group_nodes)), self.gauges.last_ns(end_ns)
+        strain, self.faults = self.gauges.take(t_ns, end_ns, last)
+        counted = any(each.recorded_s for each in strain.values())
+        self.state = state_of(Facts(judged=counted, faulty=bool(self.faults), model=False))
+        return Result(
+            site=site,
+            group=group,
+            id=message_id(site, group, "strain", t_ns),
+            start=rfc3339(t_ns),
+            end=rfc3339(last_ns),
+            clock="relative" if t_ns < YEAR_2000_NS else "synced",
+            state=self.state,
+            reason="strain gauges alone cannot show a change",
+            faults=self.faults,
+            strain=strain,
+        )

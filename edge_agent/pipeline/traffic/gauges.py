@@ -8,7 +8,7 @@ import numpy as np
 
 from edge_agent.pipeline.messages import Fault, FaultKind, Strain, figures
 from edge_agent.pipeline.settings import Monitoring
-from edge_agent.pipeline.traffic.fatigue import cycles_of, damage_of
+from edge_agent.pipeline.traffic.fatigue import LEAST_MPA, cycles_of, damage_of
 from firmware_bridge.samples import NS_PER_S, Block, Floats
 from firmware_bridge.strain_gauges import StrainGauge
 
@@ -16,7 +16,7 @@ _BRIDGED_NS, _PIECE_NS, _STEP_NS = 2 * NS_PER_S, 60 * NS_PER_S, 3600 * NS_PER_S
 _STEP_MPA = 0.5  # of the ranges in a message; the damage is of the exact ones
 _MOST_MPA = 700.0  # twice the yield stress of common steel
 _HARMLESS_MPA = 10.0  # under the cut-off of the weakest detail
-_SPIKE_TIMES, _DRIFT_PARTS, _LEAST_FLAT = 10, 8, 100
+_SPIKE_TIMES, _DRIFT_PARTS, _LEAST_DRIFT_S, _LEAST_FLAT = 5, 8, 30, 100
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Tally:
     damage: float = 0.0
     recorded_s: float = 0.0
     fault: Fault | None = None
+    unfinished_mpa: list[float] = field(default_factory=list)  # of a load that was still on at the last cut
 
 
 class Gauges:
@@ -54,12 +55,16 @@ class Gauges:
         return min(starts, default=None)
 
     @property
+    def counted_ns(self) -> int | None:
+        return max((tally.counted_ns for tally in self.state.values() if tally.counted_ns is not None), default=None)
+
+    @property
     def newest_ns(self) -> list[int | None]:
         return [max((block.end_ns for block in tally.blocks), default=None) for tally in self.state.values()]
 
     def last_ns(self, before_ns: int) -> int:
         blocks = (block for tally in self.state.values() for block in tally.blocks if block.t_ns < before_ns)
-        return min(max(block.end_ns for block in blocks), before_ns)
+        return min(max((block.end_ns for block in blocks), default=before_ns), before_ns)
 
     def settle(self, before_ns: int | None) -> None:
         """Counts the whole minutes that no segment will hold, so that the quiet between trains takes no memory."""
@@ -68,16 +73,21 @@ class Gauges:
                 until_ns = max(tally.blocks[-1].end_ns - self._longest_ns, before_ns or -_STEP_NS)
                 self._count_minutes(name, until_ns // _PIECE_NS * _PIECE_NS)
 
-    def take(self, t_ns: int, end_ns: int) -> tuple[dict[str, Strain], tuple[Fault, ...]]:
+    def take(self, t_ns: int, end_ns: int, last: bool = False) -> tuple[dict[str, Strain], tuple[Fault, ...]]:
+        """`last` says that no samples follow on from these."""
         strain, faults = {}, []
         for name, tally in self.state.items():
             self._count_minutes(name, t_ns)
             microstrain = self._count(name, end_ns, in_segment=True)
+            if last:
+                _finish(tally, self._gauges[name])
+            if tally.fault and tally.fault.kind == "flat" and not tally.cycles:  # it was dead while quiet too
+                tally.recorded_s = 0.0
             cycles, damage = tuple(sorted(tally.cycles.items())), figures(tally.damage) if tally.recorded_s else None
             strain[name] = Strain(figures(microstrain), cycles, damage, round(tally.recorded_s, 2))
             if tally.fault or not tally.recorded_s:
                 faults.append(tally.fault or Fault(name, None, "gap", "no samples arrive"))
-            self.state[name] = Tally(tally.blocks, tally.counted_ns)
+            self.state[name] = Tally(tally.blocks, tally.counted_ns, unfinished_mpa=tally.unfinished_mpa)
         return strain, tuple(faults)
 
     def _count_minutes(self, name: str, until_ns: int) -> None:
@@ -90,12 +100,21 @@ class Gauges:
     def _count(self, name: str, until_ns: float, in_segment: bool = False) -> float:
         """Gives the largest range in microstrain, or NaN if nothing was counted."""
         tally, gauge, largest = self.state[name], self._gauges[name], math.nan
-        for values, seconds in _runs(tally, until_ns):
+        for values, seconds, follows_on in _runs(tally, until_ns):
             stress_mpa = values.astype(float) * (gauge.modulus_gpa / 1000)
-            if found := _fault(stress_mpa, in_segment):
+            found = _fault(stress_mpa, seconds, in_segment)
+            if found or not follows_on:
+                _finish(tally, gauge)
+            if found:
                 tally.fault = Fault(name, None, *found)
                 continue
-            _add(tally, gauge, stress_mpa, seconds)
+            # A cut through a load would split its range, so the count stops where the stress was last as usual.
+            level_mpa, whole = _middle(stress_mpa), np.r_[tally.unfinished_mpa, stress_mpa]
+            stop = len(whole)
+            if abs(whole[-1] - level_mpa) > LEAST_MPA:
+                stop = int(np.flatnonzero((whole - level_mpa) * (whole[-1] - level_mpa) <= 0)[-1]) + 1
+            _add(tally, gauge, whole[:stop])
+            tally.unfinished_mpa, tally.recorded_s = whole[stop - 1 :].tolist(), tally.recorded_s + seconds
             largest = np.fmax(largest, np.ptp(values))
         return float(largest)
 
@@ -104,17 +123,19 @@ def _is_new(tally: Tally, block: Block) -> bool:
     return tally.counted_ns is None or block.end_ns > tally.counted_ns
 
 
-def _runs(tally: Tally, until_ns: float) -> list[tuple[Floats, float]]:
-    """Takes out the samples before that time, each once: the values and seconds of each unbroken run."""
+def _runs(tally: Tally, until_ns: float) -> list[tuple[Floats, float, bool]]:
+    """Takes out the samples before that time, each once: each unbroken run, its seconds, and if it follows on."""
     runs: list[list[tuple[Floats, float]]] = []
-    later, reached_ns = [], tally.counted_ns
+    later, follows_on, reached_ns = [], [], tally.counted_ns
     for block in sorted(tally.blocks, key=lambda block: block.t_ns):
         per_ns, count = block.rate_hz / NS_PER_S, len(block.samples)
         first = 0 if reached_ns is None else max(round((reached_ns - block.t_ns) * per_ns), 0)
         stop = max(round(min((until_ns - block.t_ns) * per_ns, count)), 0)
         if first < stop:
-            if not runs or block.t_ns - (reached_ns or 0) > _BRIDGED_NS:
+            is_near = reached_ns is not None and block.t_ns - reached_ns <= _BRIDGED_NS
+            if not (runs and is_near):
                 runs.append([])
+                follows_on.append(is_near)
             values = block.samples[first:stop, 0]
             values = values[np.isfinite(values)]
             runs[-1].append((values, len(values) / block.rate_hz))
@@ -124,32 +145,47 @@ def _runs(tally: Tally, until_ns: float) -> list[tuple[Floats, float]]:
     tally.blocks = later
     tally.counted_ns = reached_ns if math.isinf(until_ns) or not later else max(reached_ns or 0, int(until_ns))
     joined = ((np.concatenate([values for values, _ in run]), sum(seconds for _, seconds in run)) for run in runs)
-    return [(values, seconds) for values, seconds in joined if len(values)]
+    return [(*run, follows) for run, follows in zip(joined, follows_on, strict=True) if len(run[0])]
 
 
-def _add(tally: Tally, gauge: StrainGauge, stress_mpa: Floats, seconds: float) -> None:
+def _middle(values: Floats) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+def _finish(tally: Tally, gauge: StrainGauge) -> None:
+    if tally.unfinished_mpa:
+        _add(tally, gauge, np.array(tally.unfinished_mpa))
+        tally.unfinished_mpa = []
+
+
+def _add(tally: Tally, gauge: StrainGauge, stress_mpa: Floats) -> None:
     cycles = cycles_of(stress_mpa)
     for range_mpa, count in cycles.tolist():
         rounded = round(range_mpa / _STEP_MPA) * _STEP_MPA
         tally.cycles[rounded] = tally.cycles.get(rounded, 0) + count
     tally.damage += damage_of(cycles, gauge.detail_category)
-    tally.recorded_s += seconds
 
 
-def _fault(stress_mpa: Floats, in_segment: bool) -> tuple[FaultKind, str] | None:
+def _fault(stress_mpa: Floats, seconds: float, in_segment: bool) -> tuple[FaultKind, str] | None:
     whole = float(np.ptp(stress_mpa))
     if whole == 0 and in_segment and len(stress_mpa) >= _LEAST_FLAT:
         return "flat", "the value does not change"
     if whole > _MOST_MPA:
-        return "noise", f"it ranges over {whole:,.0f} MPa, which no steel bears"
+        return "spikes", f"it ranges over {whole:,.0f} MPa, which no steel bears"
     if whole < _HARMLESS_MPA or len(stress_mpa) < 4 * _DRIFT_PARTS:
         return None
     # Steel takes more than one sample to be loaded and unloaded.
-    bends = np.abs(np.diff(stress_mpa, 2))
-    if bends.max() > 2 * _HARMLESS_MPA and bends.max() > _SPIKE_TIMES * np.quantile(bends, 0.98) + whole / 2:
-        return "spikes", f"it leaps by {bends.max() / 2:.0f} MPa in one sample"
+    moves = np.diff(stress_mpa)
+    leaps = np.minimum(np.abs(moves[1:-2]), np.abs(moves[2:-1])) * (moves[1:-2] * moves[2:-1] < 0)
+    beside = np.maximum(np.abs(moves[:-3]), np.abs(moves[3:])) + np.abs(moves).mean()
+    if (lone := leaps[leaps > np.maximum(_HARMLESS_MPA, _SPIKE_TIMES * beside)]).size:
+        return "spikes", f"it leaps by {lone.max():.0f} MPa for one sample"
     levels = [part.mean() for part in np.array_split(stress_mpa, _DRIFT_PARTS)]
     steps = np.array([later - earlier for earlier, later in pairwise(levels)])
-    if abs(steps.sum()) > _HARMLESS_MPA and (steps * np.sign(steps.sum()) > abs(steps.mean()) / 2).all():
-        return "drift", f"it drifts by {steps.sum():.0f} MPa without a pause"
+    if (
+        seconds >= _LEAST_DRIFT_S
+        and abs(steps.sum()) > _HARMLESS_MPA
+        and (steps * np.sign(steps.sum()) > abs(steps.mean()) / 2).all()
+    ):
+        return "noise", f"it drifts by {steps.sum():.0f} MPa without a pause"
     return None

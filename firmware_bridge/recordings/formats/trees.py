@@ -3,6 +3,7 @@
 Names are joined by dots. `facts` are the single values and the attributes, by their full names.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -140,7 +141,7 @@ def _chunks(file: RecordingFile, key: str, field: str | None, by_rows: bool = Fa
 
 
 def _counts_from_a_date(dataset: Any) -> bool:
-    return " since " in str(_fact(dataset.attrs.get("units", "")))
+    return re.search(r" since +\d", str(_fact(dataset.attrs.get("units", "")))) is not None
 
 
 def _by_cf_conventions(values: Cells, attributes: dict[str, Any]) -> Cells:

@@ -46,7 +46,7 @@ class Structure:
     to_scale: bool  # or else the nodes are evenly spaced
     supports: list[tuple[float, str]]  # percent, and name if there is room for it
     nodes: list[DrawnNode]
-    places: list[tuple[float, float, str]]  # from and to in percent, and words; the likeliest first
+    places: list[tuple[float, float, str, bool]]  # from and to in percent, words, and if it is its group's likeliest
     shapes: list[DrawnShape]
     least_loss: Chart | None
 
@@ -64,12 +64,13 @@ def structure(description: Description, results: Sequence[Result]) -> Structure 
     percents = dict(zip(description.nodes, map(x.percent, placed.values()) if to_scale else evenly, strict=True))
     neediest_first = sorted(results, key=lambda result: precedence(result.state))
     places = list(dict.fromkeys(place for result in neediest_first for place in result.places))
+    likeliest = {place for result in results for place in result.places[:1]}
     return Structure(
         x,
         to_scale,
         _supports([x.percent(at_m) for at_m in supports_m], description.supports),
         _nodes(description, percents, results),
-        [(x.percent(place.from_m), x.percent(place.to_m), place_words(place)) for place in places],
+        [(x.percent(place.from_m), x.percent(place.to_m), place_words(place), place in likeliest) for place in places],
         [shape for mode in description.modes[:MOST_SHAPES] if (shape := _shape(description, mode, percents))],
         _least_loss(description, x, places),
     )

@@ -153,6 +153,21 @@ def test_a_frame_that_has_lost_its_unit_is_not_scaled_again(tmp_path):
     np.savez(path := tmp_path / "a.npz", time=SECONDS, merged=WAVE, unit="g")
     site, frame = spanward.init_site(path, tmp_path / "site.yaml"), spanward.read(path)
     rebuilt = pandas.DataFrame(frame.to_numpy(), frame.index, frame.columns)
-    with pytest.raises(spanward.InputError, match="has lost its"):
-        list(spanward.replay(site, rebuilt))
-    assert list(spanward.replay(site, rebuilt, unit="m/s2")) == list(spanward.replay(site, path))
+    assert list(spanward.replay(site, rebuilt)) == list(spanward.replay(site, path))
+    assert spanward.read(rebuilt[50:].rename(columns=str.upper)).attrs["units"] == {"MERGED": "m/s2"}
+    assert spanward.read(rebuilt / 9.8).attrs["units"] == {"merged": None}
+
+
+def test_a_remark_or_a_setting_beside_the_samples_is_no_series_and_any_label_that_takes_turns_is(tmp_path):
+    wide = pandas.DataFrame({"time": SECONDS, "z": WAVE, "tag": ["quiet"] * 30 + ["train"] * 270, "range": "2g"})
+    wide.to_csv(tmp_path / "wide.csv", index=False)
+    np.testing.assert_allclose(spanward.read(tmp_path / "wide.csv", unit="m/s2"), WAVE[:, None], atol=1e-6)
+    rows = [
+        (t + late, name, value, unit)
+        for t, value in zip(SECONDS, WAVE, strict=True)
+        for late, name, unit in ((0, "up", "g"), (0.002, "side", "mg"))
+    ]
+    pandas.DataFrame(rows, columns=["time", "signal", "value", "unit"]).to_csv(tmp_path / "long.csv", index=False)
+    assert spanward.read(tmp_path / "long.csv").max().to_dict() == pytest.approx(
+        {"up": 9.79, "side": 0.00979}, rel=0.01
+    )

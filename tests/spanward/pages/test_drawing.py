@@ -105,7 +105,7 @@ def test_the_bridge_is_drawn_to_scale_with_its_tilt_places_and_shapes():
     drawn = structure(known, [result(1, tilt={"b": 1.5}, places=(Place(30, 35, "stiffness"),))])
     assert drawn.supports == [(0, "End A"), (40, "Pier 1"), (100, "End B")]
     assert [(node.percent, node.tilt_mrad) for node in drawn.nodes] == [(20, None), (80, 1.5)]
-    assert drawn.places == [(60, 70, "Loss of stiffness between 30.0 and 35.0\xa0m")]
+    assert drawn.places == [(60, 70, "Loss of stiffness between 30.0 and 35.0\xa0m", True)]
     assert drawn.shapes[0].stems == [("a.z", 20, -0.5), ("b.z", 80, 1)]
     assert [x for x, _ in coordinates(drawn.least_loss, "dots")] == [WIDTH / 2]
 

@@ -313,3 +313,26 @@ def test_a_download_is_named_for_its_bridge_and_time(archive):
     file(archive, result(1))
     sent = make_app(archive).test_client().get("/api/bridges/ash/results.csv?from=2024-03-01&to=2024-03-31")
     assert sent.headers["Content-Disposition"].endswith("filename=ash-results-2024-03-01-to-2024-03-31.csv")
+
+
+def test_each_group_in_alarm_gives_its_own_size_the_worst_first_and_a_slow_channel_keeps_its_words(archive):
+    now, frost = now_ms(), (Mode(4, 4, 0, -1.0), Mode(9, 9, 0, 3.0), Mode(14, 14, 0, 3.1))
+    found = {
+        "west": {"places": (Place(48, 50, "stiffness", 15, (10, 20)),), "tilt": {"w": 9.0}},
+        "east": {"places": (Place(8, 10, "stiffness", 70, (60, 80)),)},
+        "frost": {"modes": frost},
+        "joint": {"shift": 0.8, "senses": {"slow": 0.99}},
+    }
+    for seq, (group, fields) in enumerate(found.items(), 1):
+        why = Explanation(summary=f"Raised in {group}.")
+        file(archive, result(seq, time_ms=now, group=group, state="alarm", **fields))
+        file(archive, alarm(seq + 4, time_ms=now, group=group, alarm_id=group, explanation=why))
+    file(archive, status(state="alarm", open_alarms=tuple(found), last_seq=8))
+    text = get(archive, "/").text.partition("Last scored")[0]
+    assert text.index("about 70 %") < text.index("about 15 %") < text.index("node w has tilted by 9.0 mrad")
+    assert ("4.00 Hz has fallen by 1.0 %" in text, "Group joint" in text) == (True, False)
+
+
+def test_a_report_leaves_out_a_bridge_that_was_not_there_yet(archive):
+    file(archive, result(1), status("elm"))
+    assert "elm" not in get(archive, "/report?from=2024-03-01&to=2024-03-31").text.partition("Subject")[2]

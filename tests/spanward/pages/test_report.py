@@ -173,7 +173,9 @@ def test_an_alarm_that_was_acknowledged_before_the_month_is_in_its_report_while_
 def test_days_before_a_bridge_was_first_heard_are_not_missing():
     results = [result(1, "old"), *(result(2, site, MARCH_MS + 40 * DAY_MS) for site in ("old", "new"))]
     for last, days in ("2024-04-10", "1"), ("2024-03-31", "0"):
-        spanward("report", write_lines(Path("two.jsonl"), results), "--to", last, "--force")
+        spanward(
+            "report", write_lines(Path("two.jsonl"), results), "--to", last, "--force", "--site", "old", "--site", "new"
+        )
         new = next(row for row in table("bridges") if row["site"] == "new")
         assert (new["days"], new["days_watched"], new["longest_gap_h"]) == (days, days, "0")
 
