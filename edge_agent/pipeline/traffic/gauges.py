@@ -13,6 +13,7 @@ from firmware_bridge.samples import NS_PER_S, Block, Floats
 from firmware_bridge.strain_gauges import StrainGauge
 
 _BRIDGED_NS, _PIECE_NS, _STEP_NS = 2 * NS_PER_S, 60 * NS_PER_S, 3600 * NS_PER_S
+_MOST_UNFINISHED = 10_000  # samples
 _STEP_MPA = 0.5  # of the ranges in a message; the damage is of the exact ones
 _MOST_MPA = 700.0  # twice the yield stress of common steel
 _HARMLESS_MPA = 10.0  # under the cut-off of the weakest detail
@@ -108,11 +109,8 @@ class Gauges:
             if found:
                 tally.fault = Fault(name, None, *found)
                 continue
-            # A cut through a load would split its range, so the count stops where the stress was last as usual.
-            level_mpa, whole = _middle(stress_mpa), np.r_[tally.unfinished_mpa, stress_mpa]
-            stop = len(whole)
-            if abs(whole[-1] - level_mpa) > LEAST_MPA:
-                stop = int(np.flatnonzero((whole - level_mpa) * (whole[-1] - level_mpa) <= 0)[-1]) + 1
+            whole = np.r_[tally.unfinished_mpa, stress_mpa]
+            stop = _last_turn(whole, stress_mpa)
             _add(tally, gauge, whole[:stop])
             tally.unfinished_mpa, tally.recorded_s = whole[stop - 1 :].tolist(), tally.recorded_s + seconds
             largest = np.fmax(largest, np.ptp(values))
@@ -148,8 +146,13 @@ def _runs(tally: Tally, until_ns: float) -> list[tuple[Floats, float, bool]]:
     return [(*run, follows) for run, follows in zip(joined, follows_on, strict=True) if len(run[0])]
 
 
-def _middle(values: Floats) -> float:
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+def _last_turn(whole: Floats, new: Floats) -> int:
+    """A cut through a load would split its range, so the count stops at the extreme from which the load set out."""
+    off_mpa = new[-1] - np.partition(new, len(new) // 2)[len(new) // 2]
+    if abs(off_mpa) <= LEAST_MPA:
+        return len(whole)
+    recent = whole[-len(new) - _MOST_UNFINISHED :] * np.sign(off_mpa)
+    return len(whole) - int((recent[::-1] <= recent.min() + LEAST_MPA / 4).argmax())
 
 
 def _finish(tally: Tally, gauge: StrainGauge) -> None:
