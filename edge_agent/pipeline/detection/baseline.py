@@ -40,8 +40,9 @@ class Calibration:
         return math.sqrt(self.location + self.scale * rarity + (self.shown_scale or self.scale) * self._busier)
 
     def watch(self, false_per_year: float) -> float:
-        """Where about one stretch in twenty reaches, and fewer on a busy line."""
-        return min(math.sqrt(self.location + 3 * self.scale + self._busier / 2), 0.9 * self.alarm(false_per_year))
+        """Where about one stretch in twenty reaches, and fewer on a busy line. The floor counts as for `alarm`."""
+        scale = self.scale + ((self.shown_scale or self.scale) - self.scale) * -math.expm1(-self._busier)
+        return min(math.sqrt(self.location + 3 * scale + self._busier / 4), 0.9 * self.alarm(false_per_year))
 
     @property
     def _busier(self) -> float:

@@ -58,7 +58,7 @@ class Coverage:
         )
 
 
-def fastest_weather(span_ns: int) -> float:
+def _fastest_weather(span_ns: int) -> float:
     """How far it can move a log frequency in this time."""
     return _MOST_AT_ONCE + _MOST_PER_DAY * abs(span_ns) / DAY_NS
 
@@ -99,6 +99,14 @@ class Conditions:
         terms = [self.terms(Covariates(0, weather, {}))[0][:count] for weather in weathers]
         return true_c, np.reshape(terms, (_WEATHERS, 3, count))
 
+    def weather_range(self, slopes: Floats) -> float:
+        """How far the year's weather moves a log frequency. Takes modes by terms."""
+        if not self.climate:
+            return _MOST_SEASON
+        terms = self.every_weather[1][:, 0]
+        seen = np.ptp(slopes[:, : terms.shape[1]] @ terms.T, axis=1).max()
+        return max(float(seen), _MOST_SEASON * self.coverage.shortness)
+
     def excess_c(self, now: Covariates) -> float:
         return self.climate.excess_c(now.weather) if self.climate else 0.0
 
@@ -120,7 +128,7 @@ class Conditions:
         bound = most if common > 0 else least
         weather = math.copysign(max(min(abs(common), 2 * abs(bound) - abs(common)), 0), common)
         if earlier and most and self.climate and now.weather:
-            reach = fastest_weather(now.t_ns - earlier[0])
+            reach = _fastest_weather(now.t_ns - earlier[0])
             return weather * (weather <= before + reach), min(max(weather, before - reach), before + reach)
         return (weather if weather >= self.lowest_now(now, earlier) else min(before, 0.0),) * 2
 
@@ -129,7 +137,7 @@ class Conditions:
         least = self._bounds(now)[0]
         if not earlier or (self.climate and now.weather):
             return least
-        return max(min(earlier[1], 0) - fastest_weather(now.t_ns - earlier[0]), least)
+        return max(min(earlier[1], 0) - _fastest_weather(now.t_ns - earlier[0]), least)
 
     def _bounds(self, now: Covariates) -> tuple[float, float]:
         """The least and the greatest common shift."""

@@ -16,7 +16,7 @@ from edge_agent.pipeline.detection.rule import Judgement, Rule, Setting, as_dist
 from edge_agent.pipeline.detection.sensitivity import least_fall_percent
 from edge_agent.pipeline.detection.stack import DIRECTED
 from edge_agent.pipeline.detection.tilt import Gravity
-from edge_agent.pipeline.detection.verdict import Told, Verdict
+from edge_agent.pipeline.detection.verdict import ENDS, Told, Verdict
 from edge_agent.pipeline.detection.windows import STEP, WINDOWS, Recent
 from edge_agent.pipeline.detection.works import Works
 from edge_agent.pipeline.features.reading import Sense
@@ -31,6 +31,7 @@ _ONE_LOST = 1.05  # times the threshold of a watch: the evidence of a dependable
 _ALL_LOST = 30.0  # the odds when none does, which are an alarm
 _PLAIN = 1.4  # times the alarm's threshold: what the windows show this well needs no older onset, which would go stale
 _WORSE = 0.75  # times that threshold: damage that is known is far likelier to grow than new damage is to come
+_DIP = 2  # segments for which an alarm outlasts its evidence
 _SAME_MODE = 0.03  # of the log frequency, in two models of one bridge
 
 
@@ -39,9 +40,11 @@ class RuleMemory:
     windows: Recent | None = None
     misses: Floats | None = None  # by mode, the segments in a row that have not shown it
     unseen: tuple[int, float] | None = None  # when, and by how much, unseen weather last moved the frequencies
+    outran: bool = False  # the evidence is of a fall that came faster than any weather
+    named: dict[str, int] = field(default_factory=dict)  # by node, the segments in a row that have named it as turned
     called: Told | None = None  # about the standing alarm
     step: tuple[Floats, Onset] | None = None  # on which an alarm rests, with its modes in Hz, for the next model
-    unproven: int = 0  # segments for which the windows hold too little of an earlier release's evidence to undo it
+    unproven: int = 0  # segments in which an alarm may not end: the evidence may only dip, or was an earlier release's
     works: Works = field(default_factory=Works)
     # Snapshots of formats 1 and 2: segments, newest first, by value, error and two lasting errors, by features.
     recent: dict[Sense, Floats] = field(default_factory=dict)
@@ -99,22 +102,26 @@ class Detector:
         rest_m_s2 = np.where(measured.usable, measured.levels.rest, np.nan)
         air_c, earlier = now.weather.air_c if now.weather else None, history.unseen
         tilt = gravity.tilt(self._layout, now.t_ns, rest_m_s2, air_c)
-        residual, remembered = self._residuals.of(measured.sensed.readings, now, measured.usable, tilt, earlier)
-        unheard, untrusted = (np.count_nonzero(~sound) / len(sound) for sound in (measured.usable, measured.trusted))
-        self._residuals.parts(residual.context).untrusted[:] = max(unheard, untrusted**2)
+        if earlier and history.outran:  # the weather cannot catch up with such a fall
+            earlier = now.t_ns, earlier[1]
+        sound = measured.usable, measured.trusted
+        residual, remembered = self._residuals.of(measured.sensed.readings, now, *sound, tilt, earlier)
         history.unseen, unseen, without_works = (now.t_ns, remembered), residual.unseen, residual.values.copy()
         self._allow_for_works(residual, now.t_ns, works, history, verdict)
 
         # Judge what is left.
         listening = measured.trusted & ~tilt.far & loaded
         lost_odds = self._lost_odds(history, np.isnan(without_works[self._modes]), listening)
-        setting, recent = Setting(now, tilt.up, tilt.mrad_per_c), self._windows(history)
+        turned = frozenset(node for node, segments in history.named.items() if segments >= WINDOWS[-2])
+        setting, recent = Setting(now, tilt.up, tilt.mrad_per_c, turned), self._windows(history)
         judgement = rule.judge(
             rule.healthy.add(recent, now.t_ns, residual, verdict.level == "alarm"), setting, lost_odds
         )
         unexplained = as_distance(judgement.own.total[:STEP].max())
         if history.works.rough or unexplained > _PLAIN * self.alarm:  # works may make a step on any day
             recent.onsets.drop(recent.onsets.ages > (0 if history.works.rough else WINDOWS[-2]))
+        step = judgement.weighed.means.step
+        history.outran = bool(step and step.pace > 1 and judgement.window == STEP and judgement.evidence > self.watch)
         outside = conditions.outside(now) if conditions else None
         if not outside and abs(unseen) > self._outside_shift:
             outside = f"all frequencies are {unseen:+.1%} off together, as in weather that the baseline never saw"
@@ -125,6 +132,7 @@ class Detector:
         alarm = verdict.level == "alarm"
         blameless = not alarm and judgement.evidence < 0.9 * self.alarm
         faults = naming.faults_of(judgement, self._layout) if blameless else []
+        history.named = {one.node: history.named.get(one.node, 0) + 1 for one in faults if one.kind == "orientation"}
         wrong_thermometer = unexplained > self.watch and any(row.name == "thermometer" for row, *_ in judgement.rivals)
         if blameless and wrong_thermometer:
             outside = outside or "the frequencies fit other weather than the thermometer reads"
@@ -145,8 +153,7 @@ class Detector:
             modes = naming.modes_of(known, seen, shifts, unseen) if (seen := measured.sensed.seen) else ()
             weather_fall = max(unseen - conditions.lowest_now(now, earlier), 0)
             detectable_percent = least_fall_percent(rule, judgement, 0, self.alarm, weather_fall)
-            step = judgement.weighed.means.step if alarm and unexplained <= _PLAIN * self.alarm else None
-            history.step = (known.tracked_hz, step) if step else None
+            history.step = (known.tracked_hz, step) if step and alarm and unexplained <= _PLAIN * self.alarm else None
         # Modes that the healthy bridge also hid for this long are nothing new, and the earlier segments still count.
         usual = history.misses is not None and bool(
             np.any((history.misses > 0) & (history.misses <= self.baseline.longest_misses))
@@ -210,7 +217,8 @@ class Detector:
             verdict.witnesses = tuple(usable.nonzero()[0].tolist())
         may_clear = (judged or not self.baseline.scatters) and bool(usable[list(verdict.witnesses)].all())
         verdict.update(t_ns, judgement.evidence, self.watch, self.alarm, may_clear and not history.unproven)
-        history.unproven = max(history.unproven - 1, 0)
+        shown = verdict.level == "alarm" and judgement.evidence > ENDS * self.alarm
+        history.unproven = max(history.unproven - 1, _DIP * shown)
         if before != "alarm" and verdict.level not in (before, "normal"):
             verdict.since_ns = self._onset_ns(history, judgement, 0.0) or verdict.since_ns
         if verdict.level != "alarm":

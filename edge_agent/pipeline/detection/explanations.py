@@ -4,7 +4,7 @@ Prices are in nats: minus the log of a row's prior odds. A new kind of trouble i
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,13 +48,15 @@ BRIDGE: dict[Sense, Change] = {
 class Misread(NamedTuple):
     """A fault that no row foresees, such as a new filter in a node. It can move the shapes as any damage would."""
 
-    price: float  # so shapes alone are a watch, and no alarm
+    price: float  # so shapes and rotation alone are a watch, and no alarm
     # Damage moves other senses too. Shapes whose odds are `beyond` so many `times` theirs no longer add to them.
     beyond: float
     times: float
 
 
 MISREAD = Misread(6, 14, 3)
+MISREADINGS = "gain", "delay", "axes"  # the rows that foresee such a fault
+COINCIDENCE = 2.0  # the further price of a sensor's fault that would have begun just when the frequencies fell
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Row:
     price: float
     directions: Floats
     mean: Floats | float = 0.0
+    sudden: float = 0.0  # the further price of making a step
     bridge: bool = False
     one_way: bool = False  # it explains nothing that goes against its mean
     fault: Fault | None = None
@@ -204,31 +207,38 @@ def thermometer_rows(
         return
     true_c, terms = conditions.every_weather
     unusual = climate.unusual(true_c, now.t_ns) if now else 0 * true_c
-    prices, errors_c = unusual + np.logaddexp.reduce(-unusual) + 6, 0 * true_c
+    prices, errors_c, leap = unusual + np.logaddexp.reduce(-unusual) + 6, 0 * true_c, 0.0
     if now and (weather := now.weather):
         read_c = float(weather.smoothed_c[climate.lags[1]])
-        errors_c = true_c - read_c
+        errors_c, leap = true_c - read_c, weather.leap
         # It is sooner a little wrong than far, and the sun or a cabinet makes it read high.
-        prices += np.minimum(((true_c - read_c) / 6) ** 2 / 2, 3) - (2 if step else 4) * (true_c < read_c)
-        # An error that stands makes no step, unless frost comes or goes.
-        if step:
-            mild = np.minimum(true_c, read_c) > (-np.inf if climate.frost_c is None else climate.frost_c + 4)
-            prices += np.maximum(10 * mild, min(2 * step.pace**2, 10))  # and frost takes its time
+        prices += np.minimum((errors_c / 6) ** 2 / 2, 3) - 4 * (errors_c < 0)
         # A reading is suspect if it has leapt, or is unlikely for the season, above all for weeks on end.
-        lasting = np.maximum(climate.month_too_warm(weather) * np.sign(read_c - true_c), 0) ** 2 / 2
-        suspect = weather.leap + np.maximum(climate.unusual(np.array(read_c), now.t_ns), lasting - 1)
+        lasting = np.maximum(-climate.month_too_warm(weather) * np.sign(errors_c), 0) ** 2 / 2
+        suspect = leap + np.maximum(climate.unusual(np.array(read_c), now.t_ns), lasting - 1)
         prices = np.maximum(prices - suspect, unusual + np.minimum(4, np.maximum(8 - lasting, 1)))
-    thermal = terms.shape[2]
-    moves = (terms - read[:thermal]) @ slopes[:thermal]
+    wrong, frost = terms - read[: terms.shape[2]], slice(2, len(climate.mean))
+    moves = wrong @ slopes[: terms.shape[2]]
 
-    def row(at: int, price: float, frost: float = 0.0) -> Row:
-        mean, others, alike = moves[at, 0], moves[at, 1:], frost * slopes[-1]
+    def row(at: int, price: float, harder: float = 0.0) -> Row:
+        mean, others, alike = moves[at, 0], moves[at, 1:], harder * slopes[-1]
         # The nodes' offsets show all of a new error, and none of one that their reference has taken up.
         tilts, spread = errors_c[at] / 2 * tilt_per_c, np.hypot(errors_c[at] / 2.5, 2) * tilt_per_c
         directions = np.array([*(others - mean), 0.15 * mean + alike, spread])
-        return Row("thermometer", price, directions, mean + tilts + alike, one_way=frost > 0)
+        return Row("thermometer", price, directions, mean + tilts + alike, one_way=harder > 0)
 
-    yield from (row(at, prices[at]) for at in np.argsort(prices)[:10])
+    for at in np.argsort(prices)[:10]:
+        level = row(at, prices[at])
+        if not step:
+            yield level
+            continue
+        # An error that stands makes no step, unless frost comes or goes, and that takes its time.
+        modes, haste = slopes[-1], min(2 * step.pace**2, 10)
+        frosty, directions = wrong[at, 0, frost] @ slopes[frost] * modes, level.directions * (1 - modes)
+        directions[2] = frosty / 2
+        yield replace(level, directions=directions, mean=level.mean * (1 - modes), sudden=haste)
+        mild = min(1 - 2 * frosty @ moves[at, 0] / (moves[at, 0] ** 2 @ modes + 1e-30), 1)
+        yield replace(level, name="new error", sudden=max(max(10 * mild, haste) - leap, 0))
     if climate.frost_c is not None and not step:  # or in harder frost than it saw, above all if it was short
         yield row(0, prices[0] + max((errors_c[0] / 6) ** 2 / 2 - 3, 0) + 5 * (1 - conditions.coverage.shortness), 0.03)
 

@@ -1,6 +1,6 @@
 """The healthy bridge as a law of the residuals: the covariance of each window's mean, with Student's tails."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from firmware_bridge.samples import Floats
 
 # New traffic moves a feature as traffic does from segment to segment, but for good. This share of that variance stays.
 _TRAFFIC: dict[Sense, float] = {"modes": 0.03, "shapes": 0.15, "rotation": 0.5, "predictor": 0.5}
+_BEYOND_BIAS = 3.0  # of a frequency's usual errors: a sensor's fault may bias it by less
 _SUDDEN = 0.03  # the share of the drift's variance that may come at once
 _AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short baseline
 _TAILS, _GRAVITY_TAIL = (1.75, 9.0), 2.0  # of one segment's errors: one more than Student's degrees of freedom
@@ -53,6 +54,8 @@ class Healthy:
         traffic = {sense: _TRAFFIC.get(sense, 0) * one.usual_noise for sense, one in scatters.items()}
         self._allowed = ratios[:, :, None] * ratios[:, None] * (1 + gain**2 * self._eye) + stack.blocks(traffic)
         self._is_ratio = ratios.any(axis=1)
+        usual = residuals.usual_errors**2 + residuals.drift.diagonal(axis1=1, axis2=2).ravel()
+        self._ratio_weights = self._is_ratio.repeat(stack.shape[1]) * residuals.learned / (usual + 1e-30)
 
         draws = _DRAWS_A_YEAR * (1 - 0.9 * shortness)
         tails = stack.vector({sense: _tails(one.reach, draws) for sense, one in scatters.items()}, _TAILS[1])
@@ -66,9 +69,10 @@ class Healthy:
         self._widening = 1 / np.minimum(self._scales, 1)[..., None, None]
 
         self._search = None
-        if modes := scatters.get("modes"):
+        if (modes := scatters.get("modes")) and (conditions := baseline.conditions):
             parts = modes.drift * USUAL_PARTS if modes.drift_parts is None else modes.drift_parts
-            self._search = OnsetSearch(parts, modes.correlation, traffic["modes"] + _SUDDEN * parts[1], directions)
+            harmless, falls = traffic["modes"] + _SUDDEN * parts[1], directions[directions.sum(axis=1) < 0]
+            self._search = OnsetSearch(modes, parts, harmless, falls, conditions.weather_range(self._slopes[0]))
 
     def start(self) -> Recent:
         onsets = Onsets.none(self._modes, self._coverage.end_ns or 0, 1 - self._coverage.shortness)
@@ -80,11 +84,15 @@ class Healthy:
         if not self._search:
             return means
         context, slopes = self._residuals.parts(residual.context), self._slopes[0, :modes]
-        half = (slopes @ context.uncertainty @ slopes.T + np.diag(context.lasting[:modes])) / 2
-        unsure = np.array([half, half + context.more_drift * self._residuals.drift[0, :modes, :modes]])
+        whole = slopes @ context.uncertainty @ slopes.T + np.diag(context.lasting[:modes])
+        passing = residual.passing * whole
+        unsure = np.array([passing, whole - passing + context.more_drift * self._residuals.drift[0, :modes, :modes]])
         # To take frost off the frequencies would itself make a step.
         own = np.array([residual.values[:modes] + residual.frozen, residual.variances[:modes]])
-        return means.with_step(self._search.add(recent.onsets, t_ns, own, unsure, standing))
+        step = self._search.add(recent.onsets, t_ns, own, unsure, standing)
+        if (step.values < -_BEYOND_BIAS * self._residuals.usual_errors[:modes]).any():
+            step = replace(step, shared=recent.began_with(step, means, self._ratio_weights))
+        return means.with_step(step)
 
     def weigh(self, means: Means) -> Weighed:
         stack, windows = self._residuals.stack, len(means.values)

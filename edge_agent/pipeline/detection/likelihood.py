@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edge_agent.pipeline.detection.explanations import BRIDGE, MISREAD, MOST_DIRECTIONS, Row, RowTable
+from edge_agent.pipeline.detection.explanations import BRIDGE, COINCIDENCE, MISREAD, MOST_DIRECTIONS, Row, RowTable
 from edge_agent.pipeline.detection.healthy import Weighed
 from edge_agent.pipeline.detection.stack import DIRECTED, Stack
 from edge_agent.pipeline.detection.windows import STEP
-from firmware_bridge.samples import Floats
+from firmware_bridge.samples import Bools, Floats
 
 _MOST_RIVALS = 4  # at once
 _CONTENDERS = 4  # the likeliest rows of each round, which are also tried together with a change of the bridge
@@ -59,8 +59,8 @@ class Likelihood:
         self._prices = np.log(self._counts) + np.append(directed[: len(drawn)], 0)[: len(self._counts)]
         # The leading sense costs nothing, so its odds need no term for leaving it unchanged.
         self._unchanged = np.where(np.minimum(directed, self._anyhow) == 0, -np.inf, 0)
-        # Senses by their kind: most of the vibration, the shapes, and those of which the beam says nothing.
-        kinds = ("modes", "predictor", "rotation"), ("shapes",), ("tilt", "lean", "gravity", "slow")
+        # Senses by kind: the frequencies, the ratios that a sensor may misread, and those of which the beam is silent.
+        kinds = ("modes", "predictor"), ("shapes", "rotation"), ("tilt", "lean", "gravity", "slow")
         self._kinds = np.array([np.isin(stack.senses, kind) for kind in kinds], float).T
 
     def own_odds(self, weighed: Weighed) -> Odds:
@@ -69,11 +69,8 @@ class Likelihood:
         drawn = [precision[:, at].reshape(windows, -1) @ squared for at, squared in enumerate(self._squared)]
         placed = np.einsum("wbir,bir->wr", precision @ self._placed_blocks, self._placed_blocks)
         strengths = np.concatenate([*drawn, placed], axis=1)
-        # Unknown weather understates a fall of the frequencies. One that outran all weather vouches for the shapes.
-        step = weighed.means.step
-        misread = False if step and step.pace > 1 and step.values.any() else None
         along, spreads = self.along(weighed.scores), self._spreads[:windows]
-        return self._odds(weighed.squares, weighed.freedom, along, strengths, spreads, misread)
+        return self._odds(weighed.squares, weighed.freedom, along, strengths, spreads, weighed.means.shared)
 
     def along(self, stacked: Floats) -> Floats:
         """The product of each of some vectors with each draw, and then with each place's direction."""
@@ -89,7 +86,8 @@ class Likelihood:
         along: Floats,
         strengths: Floats,
         spreads: Floats,
-        misread: bool | None,
+        shared: Bools,
+        misread: bool | None = None,
     ) -> Odds:
         """The size of a change is the one that fits best, so a larger change never has lower odds."""
         each = np.maximum(along, 0) ** 2 / (spreads * np.abs(strengths) + 1e-30)
@@ -105,7 +103,8 @@ class Likelihood:
         others = others + tilted
         if misread is None:
             misread = bool((shapes > MISREAD.beyond + MISREAD.times * np.maximum(others, 0)).any())
-        shapes = np.minimum(shapes, np.maximum(MISREAD.price - others, 1) if misread else MISREAD.price)
+        alone = np.maximum(MISREAD.price - others, 1) if misread else MISREAD.price
+        shapes = np.minimum(shapes, np.where(shared, MISREAD.price + COINCIDENCE, alone))
         # Those odds go to the senses that are furthest from health.
         excess = (np.maximum(squares - freedom, 0) + 1e-9) * (1 - self._kinds[:, 2])
         shared = excess * (np.maximum(shapes, 0) / (excess.sum(axis=1) + 1e-30))[:, None]
@@ -129,7 +128,7 @@ class Likelihood:
         best = float(_widened(weighed.squares[window], freedom, self._traffic).sum())
         sound, changed, accounts = [best], [best + float(own.total[window])], [own.by_sense[window]]
         rivals, paid, prices, strengths = list[Rival](), 0.0, table.prices.copy(), own.strengths[window]
-        most = own.total[window]
+        most, spreads, shared = own.total[window], self._spreads[window], weighed.means.shared[window]
         prices[table.one_way & (means @ residual < 0)] = np.inf
         whitenings: list[tuple[Floats, Floats]] = []  # one for each rival that is taken as given
         while count and len(rivals) < _MOST_RIVALS:
@@ -153,7 +152,7 @@ class Likelihood:
             probes = (probes.reshape(-1, blocks, width).swapaxes(0, 1) @ whiten.mT).swapaxes(0, 1).reshape(probes.shape)
             along = self.along(probes).reshape(len(top), 1 + MOST_DIRECTIONS, -1)
             weakened = strengths - np.sum(along[:, 1:] ** 2, axis=1)
-            odds = self._odds(squares[top], freedom, along[:, 0], weakened, self._spreads[window], own.misread)
+            odds = self._odds(squares[top], freedom, along[:, 0], weakened, spreads, shared, own.misread)
             # The limits were set on the healthy law alone, so a rival may lower the odds and never raise them.
             totals = np.minimum(odds.total, most)
             changed += (fits[top] + totals).tolist()

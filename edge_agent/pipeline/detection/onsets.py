@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_agent.pipeline.detection.conditions import DAY_NS, fastest_weather
-from edge_agent.pipeline.detection.expectation import DRIFT_DAYS
+from edge_agent.pipeline.detection.conditions import DAY_NS
+from edge_agent.pipeline.detection.expectation import DRIFT_DAYS, Scatter
 from firmware_bridge.samples import Bools, Floats, Ints
 
 _ONSETS, _LEAST_AGE = 12, 3  # a step of fewer segments is left to the windows
@@ -19,6 +19,7 @@ _FREEDOM = 6.0  # of the t law by which an odd frequency loses weight
 _SECONDED = 8.0  # times less odd, if the segment before gave the same
 _LEAST_SHOWN = 0.5  # of a step, that must also show against the baseline. Otherwise an upset may just have ended
 _UNDONE, _SURELY = 0.7, 2.5  # a share of a step, and standard deviations
+_FASTEST_WEATHER = np.array([0.06, 0.9])  # at once and in a day, as shares of what a year does to this bridge
 _LEAST_VARIANCE = 1e-10
 # The states have unit variance: each part of the drift, and the conditions' errors that pass and that last.
 _MEMORY_DAYS = np.array([*DRIFT_DAYS, DRIFT_DAYS[1] / 2, DRIFT_DAYS[-1]])
@@ -33,6 +34,7 @@ class Onset:
     covariance: Floats
     counts: Floats  # of the segments that have shown it
     pace: float  # how fast it came, as a multiple of the fastest weather
+    shared: bool = False  # the shapes changed with it
 
 
 @dataclass
@@ -71,14 +73,13 @@ class Onsets:
 
 
 class OnsetSearch:
-    def __init__(self, drift_parts: Floats, correlation: Floats, harmless: Floats, directions: Floats) -> None:
-        """Takes covariances: of each part of the drift, of one segment's errors, and of steps that are no damage."""
-        self._eye, self._directions = np.eye(len(harmless)), directions.T.copy()
-        self._loadings, self._correlation, self._harmless = (
-            np.hstack([*self._roots(drift_parts)]),
-            correlation,
-            harmless,
-        )
+    def __init__(
+        self, scatter: Scatter, drift_parts: Floats, harmless: Floats, directions: Floats, weather_range: float
+    ) -> None:
+        """Takes the covariances of each part of the drift, and of steps that are no damage."""
+        self._eye, self._directions, self._harmless = np.eye(len(harmless)), directions.T.copy(), harmless
+        self._loadings, self._scatter = np.hstack([*self._roots(drift_parts)]), scatter
+        self._fastest = weather_range * _FASTEST_WEATHER
         self._squared = (self._directions[:, None] * self._directions).reshape(self._eye.size, -1)
         self._memory_ns = DAY_NS * _MEMORY_DAYS.repeat(len(harmless))
 
@@ -97,8 +98,11 @@ class OnsetSearch:
         step = covariance @ score
         size, jump = score @ step + 1e-30, onsets.jumps[best]
         # Along the step, or in most of the modes: one that stays behind says little of how fast the others fell.
-        along = min(max(score @ jump[:-1], 0), size) / (np.abs(score).sum() + 1e-30)
-        pace = max(along, -sorted(np.maximum(jump[:-1], step).tolist())[len(step) // 2]) / (jump[-1] + 1e-30)
+        shares = score / (np.abs(score).sum() + 1e-30)
+        along = min(max(shares @ jump[:-1], 0), shares @ step)
+        # Two standard deviations of the difference between two segments are chance.
+        fastest = math.sqrt(jump[-1] ** 2 + 8 * shares**2 @ self._scatter.usual_errors**2) + 1e-30
+        pace = max(along, -sorted(np.maximum(jump[:-1], step).tolist())[len(step) // 2]) / fastest
         # Unknown weather may hide it from the baseline, the more surely if it came faster than any thaw.
         shown = score @ (sums / (weights + 1e-30)) + max(pace, 1) ** 2 * math.sqrt(abs(score @ unsure[0] @ score))
         step *= min(max(shown / size / _LEAST_SHOWN, 0), 1) * (counts > 0)
@@ -133,7 +137,7 @@ class OnsetSearch:
         innovation, spread = (values - loadings @ states) * measured, loadings @ covariance
         oddness = np.minimum(innovation**2, (values - onsets.latest) ** 2 + innovation**2 / _SECONDED)
         variances, both = np.where(measured, variances + oddness / _FREEDOM, 1), measured & measured[:, None]
-        expected = spread @ loadings.T + self._correlation * np.sqrt(variances * variances[:, None])
+        expected = spread @ loadings.T + self._scatter.correlation * np.sqrt(variances * variances[:, None])
         precision = np.linalg.inv(np.where(both, expected, self._eye)) * both
         gain = spread.T @ precision
         covariance -= gain @ spread
@@ -141,7 +145,8 @@ class OnsetSearch:
 
         new = onsets.ages == 0
         onsets.times_ns[new], onsets.jumps[new, :-1] = t_ns, values - onsets.latest
-        onsets.jumps[new, -1], onsets.t_ns, onsets.latest = fastest_weather(t_ns - onsets.t_ns), t_ns, values
+        onsets.jumps[new, -1] = self._fastest @ [1, abs(t_ns - onsets.t_ns) / DAY_NS]
+        onsets.t_ns, onsets.latest = t_ns, values
         onsets.ages += 1
         onsets.followed *= kept[:, None]
         left = self._eye - loadings @ onsets.followed

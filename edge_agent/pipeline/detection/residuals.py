@@ -25,6 +25,8 @@ _UNSEEN_SLOPE, _UNSEEN_C, _MOST_UNSEEN_C, _MOST_MORE_DRIFT = 0.7, 3.0, 15.0, 2.0
 _PER_UNSEEN_C = 0.0005  # of each frequency, either way: bearings and members have their own answers to heat
 _UNEVEN_FROST = 0.08  # of the uncertainty of its effect, the share that each feature has on its own
 _MIXING_BIAS, _MIXING_GAP = 0.021, 0.12  # both of the log frequency
+_UNTRUSTED_BIAS = 3.0  # times a frequency's usual variance, if no channel were sound: a faint mode is led astray most
+_PASSING = 0.5  # half as much with no thermometer, since most of the weather is then the season's
 _PARTIAL_BIAS = 0.1  # of the part of a shape that is not heard: how far the rest may be off without it
 
 
@@ -37,6 +39,7 @@ class Residual:
     context: Floats  # one array, so that it can be averaged along with them
     unseen: float = 0.0  # the common shift that was put down to unseen weather, and taken off the frequencies
     frozen: Floats | float = 0.0  # by mode, that shift if it was a rise
+    passing: float = _PASSING  # the share of the conditions' error that is gone in days
 
 
 class Context(NamedTuple):
@@ -89,13 +92,15 @@ class Residuals:
         readings: dict[Sense, Reading],
         now: Covariates,
         usable: Bools,
+        trusted: Bools,
         tilt: Tilt,
         earlier: tuple[int, float] | None,
     ) -> tuple[Residual, float]:
         """Takes the time and the shift by unseen weather that the segment before gave, and also gives the next."""
         size, conditions = self.stack.size, self._baseline.conditions
         context, unseen, remembered, frozen = np.zeros(self.context_size), 0.0, 0.0, np.zeros(len(self._modes))
-        lasting, terms, uncertainty, more_drift, _ = self.parts(context)
+        lasting, terms, uncertainty, more_drift, untrusted = self.parts(context)
+        untrusted += max(np.count_nonzero(~usable) / len(usable), (np.count_nonzero(~trusted) / len(trusted)) ** 2)
         values, variances = np.full((2, size), np.nan)
         if conditions:
             stacked = np.full((3, size), np.nan)
@@ -106,6 +111,7 @@ class Residuals:
             variances = self._expectation.variances(reading) + self.least_variances
             unheard = (np.isnan(values) * self.ratios**2).reshape(self.stack.shape).sum(axis=1)
             lasting += _PARTIAL_BIAS**2 * unheard.repeat(self.stack.shape[1])
+            lasting[self._modes] += _UNTRUSTED_BIAS * untrusted * self.usual_errors[self._modes] ** 2
             if not usable.all():
                 bias = self.bias_without(usable)
                 lasting[self._modes] += bias**2
@@ -125,7 +131,8 @@ class Residuals:
         if tilt.far.any():
             lasting += np.append(tilt.turned_rad, 0)[self.column_of] ** 2
         values[self.of_gravity], variances[self.of_gravity], lasting[self.of_gravity] = tilt.residuals
-        return Residual(values, variances, context, unseen, frozen), remembered
+        passing = _PASSING / 2 if conditions and conditions.climate and not now.weather else _PASSING
+        return Residual(values, variances, context, unseen, frozen, passing), remembered
 
     def bias_without(self, usable: Bools) -> Floats:
         """By tracked mode. With fewer channels, a fit mixes it up with neighbours whose shapes now look alike."""

@@ -8,6 +8,9 @@ import numpy as np
 from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Covariates
 from edge_agent.pipeline.detection.explanations import (
+    COINCIDENCE,
+    MISREADINGS,
+    Row,
     RowTable,
     damage_directions,
     sensor_rows,
@@ -52,6 +55,7 @@ class Setting:
     now: Covariates | None
     up: Floats  # each one's share of gravity
     mrad_per_c: Floats
+    turned: frozenset[str] = frozenset()  # the nodes that have been named so for a while
 
 
 class Rule:
@@ -96,11 +100,12 @@ class Rule:
                 or (odd and at >= _NAMING_WINDOW and not step)
                 or (at == _NAMING_WINDOW and odds > _WORTH_EXPLAINING)
             ):
-                table = self._table(setting, weighed.means.context[at], weighed.means.step if step else None)
+                onset = weighed.means.step if step else None
+                table = self._table(setting, weighed.means.context[at], onset)
                 table = table if at else table + self._strays
-                # What has explained a longer window is no coincidence in a shorter one.
-                known = [(row.name, row.fault) in standing for row in table.rows] if standing else False
-                table = replace(table, prices=np.where(known, table.prices / 4, table.prices))
+                if standing or onset or setting.turned:
+                    prices = [_price(row, standing, setting.turned, onset) for row in table.rows]
+                    table = replace(table, prices=np.array(prices, float))
                 found[at] = self.likelihood.explain(weighed, at, table, own)
                 standing |= {(one.row.name, one.row.fault) for one in found[at].rivals if found[at].odds < _SETTLED}
             elif least <= odds:
@@ -140,6 +145,14 @@ class Rule:
         terms = self.residuals.parts(context).terms[:-1]
         rows = list(thermometer_rows(conditions, now, terms, self.residuals.slopes, tilts, step))
         return self._sensor_rows[key] + RowTable.of(rows, self.stack)
+
+
+def _price(row: Row, standing: set[tuple[str, Fault | None]], turned: frozenset[str], step: Onset | None) -> float:
+    """What has explained a longer window, or was named long ago, is no surprise now. But it does not make a step."""
+    if step and step.shared and row.name in MISREADINGS:
+        return row.price + COINCIDENCE
+    named = row.fault and row.fault.kind == "orientation" and row.fault.node in turned
+    return row.price / (4 if named or (row.name, row.fault) in standing else 1) + row.sudden
 
 
 def _borne_out(found: dict[int, Explained]) -> tuple[Rival, ...]:

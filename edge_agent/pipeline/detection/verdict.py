@@ -9,7 +9,7 @@ import numpy as np
 from edge_agent.pipeline.detection.windows import Means
 from firmware_bridge.samples import Floats
 
-_ENDS = 0.7  # of its threshold: a level is left well below where it was entered, so that it does not flicker
+ENDS = 0.7  # of its threshold: a level is left well below where it was entered, so that it does not flicker
 
 
 @dataclass
@@ -22,10 +22,10 @@ class Verdict:
         """Neither weather nor a dead sensor undoes a change, so an alarm ends only when it `may_clear`."""
         if math.isnan(evidence):  # which would pass no threshold, and read as normal
             raise FloatingPointError("the evidence is not a number")
-        if evidence > alarm or (self.level == "alarm" and (evidence > _ENDS * alarm or not may_clear)):
+        if evidence > alarm or (self.level == "alarm" and (evidence > ENDS * alarm or not may_clear)):
             self.level = "alarm"
         else:
-            self.level = "watch" if evidence > watch * (1 if self.level == "normal" else _ENDS) else "normal"
+            self.level = "watch" if evidence > watch * (1 if self.level == "normal" else ENDS) else "normal"
         self.since_ns = None if self.level == "normal" else t_ns if self.since_ns is None else self.since_ns
 
 

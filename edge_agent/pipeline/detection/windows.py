@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_agent.pipeline.detection.onsets import Onset, Onsets
 from edge_agent.pipeline.detection.residuals import Residual
-from firmware_bridge.samples import Floats, Ints
+from firmware_bridge.samples import Bools, Floats, Ints
 
 WINDOWS = 1, 2, 4, 8, 16  # segments
 LONGEST, STEP = len(WINDOWS) - 1, len(WINDOWS)  # the numbers of two windows; the second is since a step's onset
@@ -20,6 +20,11 @@ _SUM = np.eye(len(WINDOWS))[_OWNERS].T
 _MEAN = np.array([(np.arange(WINDOWS[-1]) < window) / window for window in WINDOWS])
 
 
+def _nearest_window(step: Onset) -> int:
+    """The number of the longest one that holds nothing from before the step."""
+    return max(bisect(WINDOWS, step.counts.max()) - 1, 0)
+
+
 @dataclass(frozen=True)
 class Means:
     """Arrays begin with windows. A feature that no segment of a window measured is 0 in all."""
@@ -30,9 +35,15 @@ class Means:
     context: Floats
     step: Onset | None = None
 
+    @property
+    def shared(self) -> Bools:
+        """Whether the shapes changed just when the frequencies fell, which only a step can show."""
+        shared: Bools = (np.arange(len(self.values)) == STEP) & bool(self.step and self.step.shared)
+        return shared
+
     def with_step(self, step: Onset) -> "Means":
         """In one more window. It has the step's frequencies, and the rest of the window that is nearest in length."""
-        rows, modes = [*range(STEP), max(bisect(WINDOWS, step.counts.max()) - 1, 0)], np.s_[STEP, : len(step.values)]
+        rows, modes = [*range(STEP), _nearest_window(step)], np.s_[STEP, : len(step.values)]
         means = Means(self.values[rows], self.variances[rows], self.counts[rows], self.context[rows], step)
         means.values[modes], means.counts[modes] = step.values, step.counts
         means.variances[modes] = step.covariance.diagonal() * (step.counts > 0)
@@ -84,6 +95,12 @@ class Recent:
 
     def forget(self, features: Ints) -> None:
         self.values[:, features], self.variances[:, features] = 0, np.inf
+
+    def began_with(self, step: Onset, means: Means, weights: Floats) -> bool:
+        """Whether the change in the features that have these weights began within a segment of the step."""
+        change = means.values[_nearest_window(step)]
+        began_ns = self.onset_ns(0.0, change, change * weights) if step.counts.max() < WINDOWS[-1] else None
+        return began_ns is not None and sum((self.times_ns < began_ns) ^ (self.times_ns < step.t_ns)) <= 1
 
     def onset_ns(self, before: Floats | float, change: Floats, score: Floats) -> int | None:
         """The first segment that shows this change, whose matched filter is `score`. None if all that are kept do."""

@@ -29,6 +29,7 @@ _RISE, _MOST_FROST = 20.0, 0.2  # the cost of each unit of log frequency by whic
 _ODD, _BENT = 2.0, 0.8  # of cost; and the angle by which damage turns a shape, for each unit of log frequency
 _UNKNOWN_UNLIKENESS, _LEAST_UNLIKENESS = 0.05, 0.001
 _SPLIT_GAP, _SPLIT_MAC = 0.05, 0.9
+_BLEND = 0.4  # of a blend's excess damping ratio: the error of its log frequency
 _BROKEN_FALL, _BROKEN_DOUBT = 0.08, 0.05  # beyond the lowest mode's; and the chance that such poles are all strays
 _HIDDEN_RAD = 0.05
 _LEAST_SEEN = 0.15  # of a shape's length, on the channels in use
@@ -100,7 +101,7 @@ def observing(
     found, at = yield from matching(poles, layout, modes, usable, trusted)
     values = np.full((4, len(modes.tracked)), np.nan)
     values[:, found] = np.array([poles.frequency_hz, poles.error, poles.damping_ratio, poles.amplitude_m_s2])[:, at]
-    values[1, found] = np.maximum(values[1, found], _split(poles, at, modes.frequency_hz[found]))
+    values[1, found] = _errors(poles, at, modes.frequency_hz[found], _habits(modes).damping_ratio[found])
     values[3] /= np.maximum(np.sqrt(modes.shapes**2 @ usable), _LEAST_SEEN)
     hz, error, damping_ratio, amplitude = values[:, modes.tracked]
     measured = yield from attempting(_shapes(vibration, layout, modes, trusted, hz, damping_ratio))
@@ -113,10 +114,11 @@ def observing(
 observe = at_once(observing)
 
 
-def _split(poles: Poles, at: Ints, usual_hz: Floats) -> Floats:
-    """Half the gap from each paired pole to a spare twin that stands nearer to where its mode was, or 0.
+def _errors(poles: Poles, at: Ints, usual_hz: Floats, usual_damping: Floats) -> Floats:
+    """Of the paired poles' frequencies. A fit does not know when it has split a mode in two, or blended two.
 
-    A fit may split a mode in two, and the mode then lies between them. A far twin must be the stronger, and no rhythm.
+    A split mode lies between its pole and a spare twin nearer to where it was; a far twin must be no rhythm. A blend
+    is much wider than its mode, which lies anywhere within it.
     """
     hz, amplitudes, damping = poles.frequency_hz, poles.amplitude_m_s2, poles.damping_ratio
     gaps, twins = np.abs(hz / hz[at, None] - 1), np.abs(hz - usual_hz[:, None]) < np.abs(hz[at] - usual_hz)[:, None]
@@ -124,9 +126,10 @@ def _split(poles: Poles, at: Ints, usual_hz: Floats) -> Floats:
     if twins.any():
         ratios, decays = amplitudes / amplitudes[at, None], damping > damping[at, None]
         twins &= np.abs(poles.shapes[at].conj() @ poles.shapes.T) ** 2 > _SPLIT_MAC
-        twins &= np.where(gaps < _SPLIT_GAP, ratios > 0.5, (ratios > 1) & decays)
-    halves: Floats = gaps.max(axis=1, initial=0, where=twins) / 2
-    return halves
+        twins &= (ratios > 0.5) & ((gaps < _SPLIT_GAP) | decays)
+    split, blend = gaps.max(axis=1, initial=0, where=twins) / 2, _BLEND * (damping[at] - 2 * usual_damping)
+    errors: Floats = np.fmax(np.maximum(poles.error[at], split), blend)
+    return errors
 
 
 def matching(poles: Poles, layout: Layout, modes: ModeSet, usable: Bools, trusted: Bools) -> Steps[tuple[Ints, Ints]]:
@@ -160,7 +163,10 @@ def _with_hidden(
     now_rad, usual_rad = np.arccos(np.sqrt(macs.clip(max=1))).T
     hidden = modes.tracked & (macs[:, 0] > _LEAST_MAC) & (usual_rad - now_rad > _HIDDEN_RAD)
     hidden[: found[0]] = hidden[found] = False
-    return (np.append(found, hidden.argmax()), np.append(at, at[0])) if hidden.any() else (found, at)
+    if not hidden.any():
+        return found, at
+    kept = slice(int(ratios[0] > 1 + _BROKEN_FALL), None)  # a pole so far above the lower mode is not that mode's too
+    return np.append(found[kept], hidden.argmax()), np.append(at[kept], at[0])
 
 
 def _habits(modes: ModeSet) -> Habits:

@@ -19,6 +19,8 @@ _STEPS = 4  # in each window
 def slow_part(vibration: Vibration) -> Floats:
     """Steps of under a second by channels, in m/s2 about their mean."""
     values = vibration.values
+    if vibration.lost.any():  # a sample that any channel lacks is blanked in all, which keeps their ratios
+        values = values * ~vibration.lost.any(axis=0)
     window = _window(min(round(_SMOOTHING_S * vibration.rate_hz), values.shape[1]))
     step = max(len(window) // _STEPS, 1)
     shape = (values.shape[1] - len(window)) // step + 1, len(values), len(window)
@@ -40,10 +42,13 @@ class Rotation:
     shape: Floats  # the usual shares of the chosen channels, of unit length
 
     def measure(self, vibration: Vibration, trusted: Bools) -> Reading:
-        slow, heard = slow_part(vibration.only(self.channels)), trusted[self.channels]
-        shape = self.shape * heard
+        heard = trusted[self.channels]
+        if not heard.any():
+            return Reading.missing(len(heard))
+        slow, shape = slow_part(vibration.only(self.channels & trusted)), self.shape[heard]
         load = slow @ shape / (shape @ shape or np.nan)
         power = load @ load or np.nan
-        shares = np.where(heard, load @ slow / power, np.nan)
-        misfit = ((slow - load[:, None] * shares) ** 2).sum(axis=0) / len(load)
-        return Reading(shares, np.sqrt(misfit / power), np.full(len(shares), np.sqrt(power / len(load))))
+        shares, errors = np.full((2, len(heard)), np.nan)
+        shares[heard] = load @ slow / power
+        errors[heard] = np.sqrt(((slow - load[:, None] * shares[heard]) ** 2).sum(axis=0) / len(load) / power)
+        return Reading(shares, errors, np.full(len(shares), np.sqrt(power / len(load))))

@@ -36,7 +36,7 @@ _MOST_MISFIT = 1.5  # times what chance gives: beyond it, the tilt or a part of 
 _LEAST_TEMPERING, _PLAIN_GAIN = 0.7, 40.0
 _HELD = 0.9  # of the probability
 _ALIKE = 0.8  # a place this nearly as likely as the last one taken, such as its mirror image, is taken too
-_WIDEST = 0.5  # of the modelled length: places that cover more tell nothing
+_WIDEST = 0.75  # of the modelled length: places that cover more tell nothing
 
 
 @dataclass(frozen=True)
