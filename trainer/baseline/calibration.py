@@ -109,7 +109,7 @@ def fit_baseline(
     expected, unseen, residuals = [Residuals(one, layout) for one in fitted], None, []
     for at, (example, fold) in enumerate(zip(examples, folds.tolist(), strict=True)):
         own = {sense: Reading(all_.values[at], all_.errors[at], all_.levels[at]) for sense, all_ in readings.items()}
-        residual, shift = expected[fold].of(own, example.now, sound, sound, example.tilt, unseen)
+        residual, shift = expected[fold].of(own, example.now, sound, 0.0, example.tilt, unseen)
         unseen = example.now.t_ns, shift
         residuals.append(residual)
     held_out = _HeldOut(layout, fitted, folds.tolist(), examples, residuals)

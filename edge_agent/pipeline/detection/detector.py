@@ -31,6 +31,7 @@ _ONE_LOST = 1.05  # times the threshold of a watch: the evidence of a dependable
 _ALL_LOST = 30.0  # the odds when none does, which are an alarm
 _PLAIN = 1.4  # times the alarm's threshold: what the windows show this well needs no older onset, which would go stale
 _WORSE = 0.75  # times that threshold: damage that is known is far likelier to grow than new damage is to come
+_SPOILING_LOSS = 0.12  # of the samples
 _DIP = 2  # segments for which an alarm outlasts its evidence
 _SAME_MODE = 0.03  # of the log frequency, in two models of one bridge
 
@@ -104,8 +105,8 @@ class Detector:
         tilt = gravity.tilt(self._layout, now.t_ns, rest_m_s2, air_c)
         if earlier and history.outran:  # the weather cannot catch up with such a fall
             earlier = now.t_ns, earlier[1]
-        sound = measured.usable, measured.trusted
-        residual, remembered = self._residuals.of(measured.sensed.readings, now, *sound, tilt, earlier)
+        readings, unsound = measured.sensed.readings, _unsound(measured, self._layout)
+        residual, remembered = self._residuals.of(readings, now, measured.usable, unsound, tilt, earlier)
         history.unseen, unseen, without_works = (now.t_ns, remembered), residual.unseen, residual.values.copy()
         self._allow_for_works(residual, now.t_ns, works, history, verdict)
 
@@ -250,6 +251,14 @@ class Detector:
         if window == STEP and weighed.means.step and changed[0]:
             return weighed.means.step.t_ns
         return self._windows(history).onset_ns(before, weighed.means.values[window], changed * weighed.scores[window])
+
+
+def _unsound(measured: Measurement, layout: Layout) -> float:
+    """From 0 to 1. A channel that is at least heard counts for less, and a lost sample spoils those around it too."""
+    trusted = measured.trusted & ~layout.affected(measured.suspected)
+    unheard, untrusted = (np.count_nonzero(~sound) / len(sound) for sound in (measured.usable, trusted))
+    lost = 1 - measured.levels.coverage.min(initial=1, where=measured.usable)
+    return float(max(unheard, untrusted**2, min((lost / _SPOILING_LOSS) ** 2, 1)))
 
 
 def _sizing(judgement: Judgement, told: Told | None) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Conditions, Covariates
 from edge_agent.pipeline.detection.onsets import Onset
 from edge_agent.pipeline.detection.stack import Stack
+from edge_agent.pipeline.detection.windows import STEP
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
@@ -21,6 +22,7 @@ from firmware_bridge.samples import Bools, Floats
 
 MOST_DIRECTIONS = 4
 _DRAWS, _TILT_DRAWS = 256, 72
+_LEAST_EXCHANGE_MRAD = 12.0
 _NAMED_GAIN = 0.13  # a node on a pier moves by nearly this much more or less with the ground
 
 
@@ -56,6 +58,7 @@ class Misread(NamedTuple):
 
 MISREAD = Misread(6, 14, 3)
 MISREADINGS = "gain", "delay", "axes"  # the rows that foresee such a fault
+STRAYS = {0: (0.3, 7.5), STEP: (0.03, 4)}  # by window: the size and the price
 COINCIDENCE = 2.0  # the further price of a sensor's fault that would have begun just when the frequencies fell
 
 
@@ -176,15 +179,26 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         for more in (0.15, 0.35, 0.8) if senses.modes else ():
             directions = np.vstack([5 * tilts, more / 3 * vertical, more / 3 * level])
             yield Row("support", 2, directions, more * vertical, bridge=True)
+        # Where two nodes read gravity much alike, to exchange them is to lean.
+        exchanged = Fault(node, None, "orientation", "it seems to have changed places with another node")
+        for other in list(layout.triaxial.values())[: list(layout.triaxial).index(node)]:
+            apart_mrad = 1000 * (up[other] - up[columns]) @ (channels[columns] - channels[other])
+            if _LEAST_EXCHANGE_MRAD < np.linalg.norm(apart_mrad) < 500:
+                opposed = 2 * (across - across[:, columns] @ channels[other])
+                moves = stack.vector({"tilt": np.vstack([0.7 * apart_mrad, 0.3 * apart_mrad, opposed])})
+                yield Row("exchange", 4, moves[1:], moves[0], fault=exchanged)
 
 
-def stray_rows(stack: Stack) -> Iterator[Row]:
-    """In one segment alone, a pole that lies anywhere is taken for a mode.
+def stray_rows(baseline: Baseline, stack: Stack, size: float, price: float) -> Iterator[Row]:
+    """Another pole is taken for a mode: in one segment it may lie anywhere, and for days on end, near.
 
-    The first bending mode, one of the lowest two, may fall far by itself. A higher one takes others with it.
+    Only the first bending mode may fall by itself. It is one of the lowest two, and a beam tells which.
     """
-    for alone in stack.vector({"modes": np.eye(len(stack.at["modes"]))})[2:]:
-        yield Row("stray", 6, 0.3 * alone[None])
+    count, placed = len(stack.at["modes"]), baseline.placed.get("modes")
+    falls = np.ones(count) if placed is None else np.maximum(-placed, 0).sum(axis=0)
+    bending = (np.arange(count) < 2) & (falls >= falls[:2].max(initial=0) / 2)
+    for alone in stack.vector({"modes": np.eye(count)})[~bending]:
+        yield Row("stray", price, size * alone[None])
 
 
 def thermometer_rows(

@@ -10,13 +10,15 @@ from edge_agent.pipeline.detection.expectation import USUAL_PARTS
 from edge_agent.pipeline.detection.onsets import Onsets, OnsetSearch
 from edge_agent.pipeline.detection.residuals import Residual, Residuals
 from edge_agent.pipeline.detection.stack import DIRECTED
-from edge_agent.pipeline.detection.windows import STEP, Means, Recent
+from edge_agent.pipeline.detection.windows import STEP, Means, Recent, nearest_window
 from edge_agent.pipeline.features.reading import Sense
 from firmware_bridge.samples import Floats
 
 # New traffic moves a feature as traffic does from segment to segment, but for good. This share of that variance stays.
 _TRAFFIC: dict[Sense, float] = {"modes": 0.03, "shapes": 0.15, "rotation": 0.5, "predictor": 0.5}
 _BEYOND_BIAS = 3.0  # of a frequency's usual errors: a sensor's fault may bias it by less
+# What blurs a mode also biases it. Beyond so many times its usual error, this share of the variance stays.
+_BLURRED, _BLUR_BIAS = 1.6, 0.7
 _SUDDEN = 0.03  # the share of the drift's variance that may come at once
 _AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short baseline
 _TAILS, _GRAVITY_TAIL = (1.75, 9.0), 2.0  # of one segment's errors: one more than Student's degrees of freedom
@@ -55,6 +57,7 @@ class Healthy:
         self._allowed = ratios[:, :, None] * ratios[:, None] * (1 + gain**2 * self._eye) + stack.blocks(traffic)
         self._is_ratio = ratios.any(axis=1)
         usual = residuals.usual_errors**2 + residuals.drift.diagonal(axis1=1, axis2=2).ravel()
+        self._blurred_from = (_BLURRED * residuals.usual_errors[: stack.shape[1]]) ** 2
         self._ratio_weights = self._is_ratio.repeat(stack.shape[1]) * residuals.learned / (usual + 1e-30)
 
         draws = _DRAWS_A_YEAR * (1 - 0.9 * shortness)
@@ -90,7 +93,7 @@ class Healthy:
         # To take frost off the frequencies would itself make a step.
         own = np.array([residual.values[:modes] + residual.frozen, residual.variances[:modes]])
         step = self._search.add(recent.onsets, t_ns, own, unsure, standing)
-        if (step.values < -_BEYOND_BIAS * self._residuals.usual_errors[:modes]).any():
+        if (step.values < -_BEYOND_BIAS * self._residuals.usual_errors[:modes])[:2].any():  # the first bending mode
             step = replace(step, shared=recent.began_with(step, means, self._ratio_weights))
         return means.with_step(step)
 
@@ -105,8 +108,13 @@ class Healthy:
         covariance += self._slopes @ context.uncertainty[:, None] @ self._slopes.mT
         diagonal = np.einsum("wbii->wbi", covariance)
         diagonal += context.lasting.reshape(shape) + ~measured
+        modes, blurred = self._modes, (counts[:, 0] - 1).clip(0) * errors[:, 0] ** 2
         if means.step:
-            covariance[STEP, 0, : self._modes, : self._modes] = means.step.covariance
+            covariance[STEP, 0, :modes, :modes], blurred[STEP] = (
+                means.step.covariance,
+                blurred[nearest_window(means.step)],
+            )
+        diagonal[:, 0] += _BLUR_BIAS * np.maximum(blurred - self._blurred_from - context.lasting[:, : shape[2]], 0)
         # The drift's size is known from few draws, and counts by its share of the variance (Satterthwaite).
         shares = np.vecdot(drift.diagonal(axis1=2, axis2=3), measured / diagonal)
         most_tails = self._most_tails * ((measured.sum(axis=2) + 1e-9) / (shares + 1e-9)) ** 2

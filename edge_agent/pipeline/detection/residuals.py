@@ -49,7 +49,7 @@ class Context(NamedTuple):
     terms: Floats  # of the conditions
     uncertainty: Floats  # their covariance
     more_drift: Floats  # as a share of its variance
-    untrusted: Floats  # the share of the channels; squared if they are at least heard
+    untrusted: Floats  # how unsound the sensors are
 
 
 class Residuals:
@@ -92,15 +92,16 @@ class Residuals:
         readings: dict[Sense, Reading],
         now: Covariates,
         usable: Bools,
-        trusted: Bools,
+        unsound: float,
         tilt: Tilt,
         earlier: tuple[int, float] | None,
     ) -> tuple[Residual, float]:
-        """Takes the time and the shift by unseen weather that the segment before gave, and also gives the next."""
+        """Takes how `unsound` the sensors are, from 0 to 1; and the time and the shift by unseen weather that the
+        segment before gave, of which it also gives the next."""
         size, conditions = self.stack.size, self._baseline.conditions
         context, unseen, remembered, frozen = np.zeros(self.context_size), 0.0, 0.0, np.zeros(len(self._modes))
         lasting, terms, uncertainty, more_drift, untrusted = self.parts(context)
-        untrusted += max(np.count_nonzero(~usable) / len(usable), (np.count_nonzero(~trusted) / len(trusted)) ** 2)
+        untrusted += unsound
         values, variances = np.full((2, size), np.nan)
         if conditions:
             stacked = np.full((3, size), np.nan)
@@ -111,11 +112,9 @@ class Residuals:
             variances = self._expectation.variances(reading) + self.least_variances
             unheard = (np.isnan(values) * self.ratios**2).reshape(self.stack.shape).sum(axis=1)
             lasting += _PARTIAL_BIAS**2 * unheard.repeat(self.stack.shape[1])
-            lasting[self._modes] += _UNTRUSTED_BIAS * untrusted * self.usual_errors[self._modes] ** 2
-            if not usable.all():
-                bias = self.bias_without(usable)
-                lasting[self._modes] += bias**2
-                variances[self._modes] += bias**2
+            mixed = 0.0 if usable.all() else self.bias_without(usable) ** 2
+            lasting[self._modes] += np.maximum(mixed, _UNTRUSTED_BIAS * unsound * self.usual_errors[self._modes] ** 2)
+            variances[self._modes] += mixed
             if conditions.climate and conditions.climate.frost_c is not None:  # it does not reach all parts at once
                 frost = self.slopes[2:4]
                 lasting += _UNEVEN_FROST**2 * (uncertainty[2:4, 2:4] @ frost * frost).sum(axis=0)

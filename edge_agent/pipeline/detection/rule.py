@@ -10,6 +10,7 @@ from edge_agent.pipeline.detection.conditions import Covariates
 from edge_agent.pipeline.detection.explanations import (
     COINCIDENCE,
     MISREADINGS,
+    STRAYS,
     Row,
     RowTable,
     damage_directions,
@@ -73,7 +74,10 @@ class Rule:
         modes, steady = self.stack.at["modes"], self.residuals.steady_modes
         self._unreliable = [*self.stack.at.get("shapes", ()), *self.stack.at.get("rotation", ())]
         self._unreliable += [*np.setdiff1d(modes, steady)] if len(steady) else []
-        self._strays = RowTable.of(list(stray_rows(self.stack)), self.stack)
+        self._strays = {
+            window: RowTable.of(list(stray_rows(baseline, self.stack, *row)), self.stack)
+            for window, row in STRAYS.items()
+        }
         self._sensor_rows: dict[bytes, RowTable] = {}
 
     def judge(self, means: Means, setting: Setting, lost_odds: float = 0.0) -> Judgement:
@@ -102,7 +106,7 @@ class Rule:
             ):
                 onset = weighed.means.step if step else None
                 table = self._table(setting, weighed.means.context[at], onset)
-                table = table if at else table + self._strays
+                table = table + self._strays[at] if at in STRAYS else table
                 if standing or onset or setting.turned:
                     prices = [_price(row, standing, setting.turned, onset) for row in table.rows]
                     table = replace(table, prices=np.array(prices, float))

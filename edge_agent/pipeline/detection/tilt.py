@@ -16,6 +16,7 @@ from firmware_bridge.samples import GRAVITY_M_S2, Bools, Floats
 
 _FOLLOW_DAYS, _LEARN_DAYS = 4.0, 60.0  # memories of the reference, and of its slope and scatter
 _JUDGING_DAYS, _MOST_HELD_DAYS = 2.0, 20.0
+_ASKEW = 0.03  # of a change in gravity's length: the axes never change quite alike, which looks like tilt
 _FAR = 16.0  # as a chi-square
 _LEAST_MRAD = 0.08
 _PER_C_MRAD = 0.5  # what temperature may do to an axis before that has been learnt
@@ -126,7 +127,8 @@ class Gravity:
         # The vertical axis tells nothing of tilt.
         shown = np.where(up**2 < 0.9, mrad, np.nan).ravel()
         along_variance = ((variances[0] * up**2) @ same_node)[first]
-        lasting = np.concatenate([variances[0] / 2, variances[1], along_variance])
+        askew = np.fmax((_ASKEW * longer) ** 2, 0)
+        lasting = np.concatenate([variances[0] / 2 + askew, variances[1], along_variance])
         own = np.concatenate([variances[0] / 2, scatter, along_variance])
         far = (np.fmax(np.abs(mrad[0]), 0) ** 2 + np.fmax(np.abs(longer * up), 0) ** 2) / variances[
             0

@@ -20,7 +20,7 @@ _SUM = np.eye(len(WINDOWS))[_OWNERS].T
 _MEAN = np.array([(np.arange(WINDOWS[-1]) < window) / window for window in WINDOWS])
 
 
-def _nearest_window(step: Onset) -> int:
+def nearest_window(step: Onset) -> int:
     """The number of the longest one that holds nothing from before the step."""
     return max(bisect(WINDOWS, step.counts.max()) - 1, 0)
 
@@ -43,7 +43,7 @@ class Means:
 
     def with_step(self, step: Onset) -> "Means":
         """In one more window. It has the step's frequencies, and the rest of the window that is nearest in length."""
-        rows, modes = [*range(STEP), _nearest_window(step)], np.s_[STEP, : len(step.values)]
+        rows, modes = [*range(STEP), nearest_window(step)], np.s_[STEP, : len(step.values)]
         means = Means(self.values[rows], self.variances[rows], self.counts[rows], self.context[rows], step)
         means.values[modes], means.counts[modes] = step.values, step.counts
         means.variances[modes] = step.covariance.diagonal() * (step.counts > 0)
@@ -98,7 +98,7 @@ class Recent:
 
     def began_with(self, step: Onset, means: Means, weights: Floats) -> bool:
         """Whether the change in the features that have these weights began within a segment of the step."""
-        change = means.values[_nearest_window(step)]
+        change = means.values[nearest_window(step)]
         began_ns = self.onset_ns(0.0, change, change * weights) if step.counts.max() < WINDOWS[-1] else None
         return began_ns is not None and sum((self.times_ns < began_ns) ^ (self.times_ns < step.t_ns)) <= 1
 

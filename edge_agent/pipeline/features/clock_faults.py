@@ -17,7 +17,8 @@ from firmware_bridge.samples import Bools, Floats
 SAME_MODE_SHIFT = 0.05
 _CERTAIN = 20.0  # as a chi-square
 # Smaller faults are allowed for, and not named.
-_LEAST_SKEW_SAMPLES, _LEAST_RATE_ERROR = 0.5, 0.004
+_LEAST_SKEW_SAMPLES, _LEAST_RATE_ERROR = 0.5, 0.0015
+_LEAST_STRETCH_BINS = 2.5  # at the top of the spectrum; a short segment cannot show less
 IN_STEP = 0.2  # a likeness of the nodes' spectra that no wrong rate would leave
 _OCTAVES = 4  # of the spectrum, from the top down
 _SMOOTHING_BINS = 5  # so few that the shoulders of tall peaks, which are alike at any stretch, are taken out
@@ -55,7 +56,10 @@ def rate_faults(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools)
     power = Spectrum(vibration).power
     stretches, gains = _stretches(np.array([power[columns].sum(axis=0) for columns in nodes.values()]))
     at = int(gains.argmax())
-    if not gains[at] or not _LEAST_RATE_ERROR < abs(stretches[at]) < SAME_MODE_SHIFT:
+    if (
+        not gains[at]
+        or not max(_LEAST_RATE_ERROR, _LEAST_STRETCH_BINS / power.shape[1]) < abs(stretches[at]) < SAME_MODE_SHIFT
+    ):
         return []
     blamed = [at]
     if len(nodes) == 2:

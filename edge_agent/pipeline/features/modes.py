@@ -211,6 +211,8 @@ def _costs(*stacked: Any, layout: Layout, modes: ModeSet) -> tuple[Floats, ...]:
     far_penalty += 10 * np.log(_FAR_MAC / mac.clip(1e-3, _FAR_MAC))
     # The less of a faint mode's shape is heard, the less it vouches for a far pole.
     far_penalty += 2 * (1 - modes.shapes**2 @ trusted) * faintness
+    # But a stray is seldom the strongest pole of all, and sharp, with a dependable mode's damping.
+    far_penalty *= 1 - presence * (strengths * np.maximum(1 - vague, 0) / (1 + misfit)) ** 2
     return loose, np.where(possible, penalty, np.inf), missing, far_penalty, _oddness(poles, modes, loose, shifts)
 
 

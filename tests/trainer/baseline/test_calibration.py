@@ -74,7 +74,7 @@ def evidence(baseline, shifts, error, per_day=4):
     for number, shift in enumerate(shifts):
         now = Covariates(baseline.conditions.coverage.end_ns + 10 * DAY_NS + number * DAY_NS // per_day, None, {})
         reading = Reading(np.log(hz) + shift, np.full(len(hz), error), np.ones(len(hz)))
-        residual, _ = rule.residuals.of({"modes": reading}, now, *np.ones((2, 6), bool), NO_TILT, None)
+        residual, _ = rule.residuals.of({"modes": reading}, now, np.ones(6, bool), 0.0, NO_TILT, None)
         judged = rule.judge(rule.healthy.add(recent, now.t_ns, residual), Setting(now, NO_TILT.up, NO_TILT.mrad_per_c))
     return judged.evidence
 

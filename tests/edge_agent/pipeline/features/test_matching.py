@@ -80,13 +80,14 @@ def test_a_sharp_pole_at_its_place_is_preferred_to_a_stronger_rhythm():
 @pytest.mark.parametrize(
     ("lowest_rad", "hz", "alias", "expected_hz"),
     [
-        (0.15, [2.44, 11.0], False, 2.44),
-        (0.0, [2.44, 11.0], False, None),
-        (0.15, [2.44, 13.3], False, None),
-        (0.15, [2.75, 13.3], False, None),
-        (0.15, [2.6, 12.0], True, None),
+        (0.15, [2.44, 11.0], False, [2.44, 2.44]),
+        (0.15, [2.75, 11.0], False, [None, 2.75]),
+        (0.0, [2.44, 11.0], False, [2.44, None]),
+        (0.15, [2.44, 13.3], False, [2.44, None]),
+        (0.15, [2.75, 13.3], False, [2.75, None]),
+        (0.15, [2.6, 12.0], True, [2.6, None]),
     ],
-    ids=["hidden", "merely not seen", "on a sound bridge", "in frost", "in frost, with an alias"],
+    ids=["hidden", "alone", "merely not seen", "on a sound bridge", "in frost", "in frost, with an alias"],
 )
 def test_a_mode_that_falls_on_to_its_neighbour_shares_that_pole(lowest_rad, hz, alias, expected_hz):
     def between(rad):
@@ -98,4 +99,4 @@ def test_a_mode_that_falls_on_to_its_neighbour_shares_that_pole(lowest_rad, hz, 
     modes = ModeSet(np.array([2.5, 3.6, 13.4]), shapes, np.zeros((3, 6)), may_alias, every[:3], habits=habits)
     poles = Poles(hz, 0 * hz + 0.015, 0 * hz + 0.002, 0 * hz + 1, np.array([between(lowest_rad), shapes[2]]) + 0j)
     found, at = match(poles, Layout.of(SITE, "all"), modes, every, every)
-    assert list(map(dict(zip(found, hz[at], strict=True)).get, range(3))) == [hz[0], expected_hz, hz[1]]
+    assert list(map(dict(zip(found, hz[at], strict=True)).get, range(3))) == [*expected_hz, hz[1]]

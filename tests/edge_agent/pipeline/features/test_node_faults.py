@@ -8,6 +8,7 @@ from scipy import signal
 from scipy.spatial.transform import Rotation
 
 from edge_agent.pipeline import measuring
+from edge_agent.pipeline.features import rotation
 from edge_agent.pipeline.features.clock_faults import rate_faults
 from edge_agent.pipeline.features.heading import heading_faults
 from edge_agent.pipeline.features.modes import ModeSet, observe
@@ -79,3 +80,19 @@ def test_a_turn_is_named_on_a_slab_whose_one_mode_hardly_moves_the_level_axes(sh
     vibration = Vibration.of(np.outer(ringing, shape) + 1e-3 * rng.normal(size=(len(t), 6)), 64)
     seen = observe(vibration, LAYOUT, modes, every, every)
     assert [fault.node for fault in heading_faults(seen, LAYOUT, modes, np.tile([0, 0, 9.8], 2), every)] == named
+
+
+def test_packets_that_one_node_loses_leave_the_rotation_as_it_was():
+    rng, level = np.random.default_rng(0), rotation.Rotation(np.ones(2, bool), np.array([0.6, -0.8]))
+    samples = np.outer(np.sin(np.arange(1280) / 100), level.shape)
+    samples[rng.random(160).repeat(8) < 0.15, 0] = np.nan
+    assert level.measure(Vibration.of(samples, 64), np.ones(2, bool)).values == pytest.approx(level.shape, abs=0.002)
+
+
+def test_a_long_window_shows_a_smaller_error_of_the_rate():
+    (_, segment), *_ = segments(SITE, [take.events() for take in passages(1)])
+    rng = np.random.default_rng(0)
+    load = signal.resample_poly(rng.normal(size=(8000, 1)), 8, 1)
+    samples = np.hstack([load[np.rint(np.arange(7680) * 8 * rate).astype(int)] for rate in [1] * 3 + [0.998] * 3])
+    window = replace(segment, samples=samples + rng.normal(0, 0.1, samples.shape))
+    assert {fault.kind for fault in rate_faults(window, LAYOUT, meter().senses.modes, np.ones(6, bool))} == {"rate"}

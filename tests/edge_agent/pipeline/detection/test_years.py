@@ -1,0 +1,146 @@
+"""Made-up readings in, states out, on a bridge whose baseline is a whole year with frost."""
+
+from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from edge_agent.pipeline.detection.conditions import DAY_NS, Covariates
+from edge_agent.pipeline.detection.detector import Detector, RuleMemory
+from edge_agent.pipeline.detection.tilt import Gravity
+from edge_agent.pipeline.detection.verdict import Verdict
+from edge_agent.pipeline.detection.weather import follow
+from edge_agent.pipeline.features.modes import ModeSet
+from edge_agent.pipeline.features.reading import Reading
+from edge_agent.pipeline.features.rotation import Rotation
+from edge_agent.pipeline.features.senses import Sensed, Senses
+from edge_agent.pipeline.layout import Layout
+from edge_agent.pipeline.measuring import Measurement
+from tests.edge_agent.pipeline.bridge import SITE
+from trainer.baseline.calibration import Example, fit_baseline
+
+LAYOUT, HZ, ERROR = Layout.of(SITE, "all"), np.array([4.0, 9.0, 14.0, 21.0]), 0.002
+SHAPES = np.array([[1, 0, 6, -1, 0, 8], [0, 3, -7, 0, 3, 6], [2, 0, 7, 2, 0, -7], [0, 7, 1, 0, -7, 1]]) / 10
+SHAPES /= np.linalg.norm(SHAPES, axis=1, keepdims=True)
+SLOPES, LEVEL, NEW_YEAR_NS = np.array([0.6, -0.8]), np.tile([0, 0, 9.81], 2), 19723 * DAY_NS
+NO_TILT = Gravity.unknown(6).tilt(LAYOUT, 0, np.zeros(6), None)
+
+
+def segments(first_day, count, per_day=4, frost=0.08, error=ERROR):
+    """The healthy bridge: the day, its weather, and the readings of each segment."""
+    rng, weather = np.random.default_rng([0, first_day]), None
+    for day in first_day + np.arange(-4 * per_day, count) / per_day:
+        air_c = 9 - 11 * np.cos((day - 20) / 58.1) + 3 * np.sin(day / 2.3) + 2 * np.sin(day / 0.7)
+        weather = follow(weather, NEW_YEAR_NS + round(day * DAY_NS), air_c)
+        shift = -0.0005 * weather.smoothed_c[1] + frost / (1 + np.exp(weather.smoothed_c[3] + 1))
+        means = {"modes": np.log(HZ) + shift + 0.001 * np.sin(day / 3), "shapes": SHAPES.ravel(), "rotation": SLOPES}
+        errors = {"modes": error, "shapes": 0.01, "rotation": 0.01}
+        readings = {
+            sense: Reading(rng.normal(mean, errors[sense]), 0 * mean + errors[sense], 0 * mean + 1)
+            for sense, mean in means.items()
+        }
+        if day >= first_day:
+            yield SimpleNamespace(now=Covariates(weather.t_ns, weather, {}), readings=readings, rest=LEVEL, heard=6)
+
+
+@cache
+def baseline(frost=0.08, days=365, thermometer=True, error=ERROR):
+    year = segments(365 - days if days > 100 else 150, 2 * days, 2, frost, error)
+    examples = [Example(one.now if thermometer else blind(one).now, one.readings, NO_TILT) for one in year]
+    modes = ModeSet(HZ, SHAPES, 0 * SHAPES, HZ < 0, HZ > 0)
+    timetable = SimpleNamespace(starts_ns=[one.now.t_ns for one in examples], per_year=1460)
+    senses = Senses(modes, rotation=Rotation(np.arange(6) % 3 == 0, SLOPES))
+    return fit_baseline(examples, senses, LAYOUT, SITE, LEVEL, timetable)
+
+
+def blind(one):
+    return SimpleNamespace(**vars(one) | {"now": replace(one.now, weather=None)})
+
+
+def changed(story, first, blur=1, **changes):
+    """From this segment on, each of these senses reads so much more."""
+    for one in story[first:]:
+        for sense, change in changes.items():
+            old = one.readings[sense]
+            one.readings[sense] = replace(old, values=old.values + np.ravel(change), errors=old.errors * blur)
+    return story
+
+
+def levels(story, model):
+    """One letter for each segment: normal, watch or alarm."""
+    detector, found = Detector(model, LAYOUT, 0.2), ""
+    memory = detector.first_gravity(), RuleMemory(), Verdict()
+    for one in story:
+        heard = np.arange(6) < one.heard
+        seen = SimpleNamespace(rest=one.rest, coverage=1.0 * heard)
+        detector.examine(one.now, Measurement(seen, heard, heard, sensed=Sensed(one.readings, None)), True, {}, memory)
+        found += memory[2].level[0]
+    return found
+
+
+@pytest.mark.parametrize("day", [400, 560])
+def test_no_error_of_the_thermometer_excuses_a_sudden_fall_on_a_busy_line(day):
+    story = changed(list(segments(day, 200, 48, frost=0.005)), 100, modes=[-0.008] * 4)
+    found = levels(story, baseline(frost=0.005))
+    assert "a" not in found[:100] and set(found[115:]) == {"a"}, found
+
+
+@pytest.mark.parametrize(
+    ("day", "fall", "turned_at", "alarm"),
+    [(430, 0.03, 24, True), (430, 0, 24, False), (430, 0.03, 4, False), (384, 0.05, 24, True)],
+)
+def test_in_frost_with_no_thermometer_shapes_vouch_only_for_a_fall_that_came_with_them(day, fall, turned_at, alarm):
+    story = changed([blind(one) for one in segments(day, 36)], 24, modes=[-fall] * 4)
+    turn = SHAPES * np.outer([1, -1, 1, 0], [0.1, 0.1, 0.2, 0, -0.1, -0.1])
+    found = levels(changed(story, turned_at, shapes=turn), baseline())
+    assert ("a" in found[:32]) == alarm, found
+
+
+def test_one_mild_reading_does_not_turn_a_sudden_fall_into_weather():
+    story = changed([blind(one) for one in segments(230, 40, error=0.02)], 24, modes=[-0.05] * 4)
+    changed(story[27:28], 0, modes=[0.025] * 4)
+    found = levels(story, baseline(days=30, thermometer=False, error=0.02))
+    assert set(found[31:]) == {"a"}, found
+
+
+def test_a_node_that_misreads_the_rotation_alone_is_a_watch():
+    assert levels(changed(list(segments(560, 60)), 20, rotation=[-0.4, -0.3]), baseline())[20:].strip("nw") == ""
+
+
+def test_a_mode_that_has_grown_vague_may_also_be_biased():
+    story = changed(list(segments(560, 70)), 20, blur=np.array([1, 3, 1, 1]), modes=[0, -0.012, 0, 0])
+    sharp = changed(list(segments(560, 70)), 20, modes=[0, -0.012, 0, 0])
+    assert ("a" in levels(story, baseline()), "a" in levels(sharp, baseline())) == (False, True)
+
+
+def test_a_dead_node_may_bias_the_modes_and_hides_no_crack():
+    story = changed(list(segments(560, 70)), 20, modes=ERROR * np.array([-5, -4, 0, -5]))
+    for one in story[20:]:
+        one.heard, one.readings["shapes"].values[:], one.readings["rotation"].values[:] = 3, np.nan, np.nan
+    found = levels(changed(story, 60, modes=[-0.06, -0.03, 0, -0.04]), baseline())
+    assert "a" not in found[:60] and set(found[63:]) == {"a"}, found
+
+
+def test_a_node_that_was_knocked_weeks_ago_adds_nothing_to_a_drift():
+    story = changed(list(segments(560, 110)), 80, modes=[-0.003] * 4)
+    for one in story[40:]:
+        one.rest = LEVEL + np.array([0.05, 0, 0, 0, 0, 0])
+        one.readings["shapes"].values[:] = one.readings["rotation"].values[:] = np.nan
+    found = levels(story, baseline())
+    assert "a" not in found and found[70] == "n", found
+
+
+def test_two_nodes_that_change_places_are_no_lean_and_hide_no_crack():
+    story, gravity = list(segments(560, 70)), LEVEL + np.array([0.2, -0.1, 0, -0.1, 0.1, 0])
+    for number, one in enumerate(story):
+        one.rest = np.roll(gravity, 3 * (number >= 40))
+    found = levels(changed(story, 62, modes=[-0.06, -0.03, 0, -0.04]), baseline())
+    assert "a" not in found[:62] and set(found[64:]) == {"a"}, found
+
+
+def test_an_alarm_outlasts_a_dip_of_its_evidence_and_then_ends():
+    story = list(segments(560, 40))
+    changed(story[20:21], 0, modes=[-0.2, -0.1, -0.1, -0.1])
+    assert levels(story, baseline())[19:25].replace("w", "n") == "naaann"
