@@ -32,6 +32,7 @@ _ALL_LOST = 30.0  # the odds when none does, which are an alarm
 _PLAIN = 1.4  # times the alarm's threshold: what the windows show this well needs no older onset, which would go stale
 _WORSE = 0.75  # times that threshold: damage that is known is far likelier to grow than new damage is to come
 _SPOILING_LOSS = 0.12  # of the samples
+_OUTGROWN = 1.2  # times a step
 _DIP = 2  # segments for which an alarm outlasts its evidence
 _SAME_MODE = 0.03  # of the log frequency, in two models of one bridge
 
@@ -265,4 +266,10 @@ def _sizing(judgement: Judgement, told: Told | None) -> tuple[int, ...]:
     """Once a change has grown, a longer window holds its old size, and a step only what was added."""
     if told and told.worse:
         return (int(judgement.own.total[: bisect(WINDOWS, told.segments + 2)].argmax()),)
-    return (STEP, int(judgement.own.total[:STEP].argmax())) if judgement.window == STEP else (judgement.window,)
+    if judgement.window != STEP:
+        return (judgement.window,)
+    means, windows = judgement.weighed.means.values, (STEP, int(judgement.own.total[:STEP].argmax()))
+    scores = judgement.weighed.scores[STEP, : judgement.weighed.precision.shape[2]]  # of the frequencies
+    # A change that came in stages has left its step behind.
+    step, level = means[list(windows), : len(scores)] @ scores
+    return windows[::-1] if level > _OUTGROWN * step else windows

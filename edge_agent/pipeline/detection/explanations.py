@@ -58,7 +58,7 @@ class Misread(NamedTuple):
 
 MISREAD = Misread(6, 14, 3)
 MISREADINGS = "gain", "delay", "axes"  # the rows that foresee such a fault
-STRAYS = {0: (0.3, 7.5), STEP: (0.03, 4)}  # by window: the size and the price
+STRAYS = {0: (0.3, 7.5), STEP: (0.045, 4.5)}  # by window: the size and the price
 COINCIDENCE = 2.0  # the further price of a sensor's fault that would have begun just when the frequencies fell
 
 

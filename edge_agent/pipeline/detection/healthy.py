@@ -10,15 +10,15 @@ from edge_agent.pipeline.detection.expectation import USUAL_PARTS
 from edge_agent.pipeline.detection.onsets import Onsets, OnsetSearch
 from edge_agent.pipeline.detection.residuals import Residual, Residuals
 from edge_agent.pipeline.detection.stack import DIRECTED
-from edge_agent.pipeline.detection.windows import STEP, Means, Recent, nearest_window
+from edge_agent.pipeline.detection.windows import STEP, Means, Recent
 from edge_agent.pipeline.features.reading import Sense
 from firmware_bridge.samples import Floats
 
 # New traffic moves a feature as traffic does from segment to segment, but for good. This share of that variance stays.
 _TRAFFIC: dict[Sense, float] = {"modes": 0.03, "shapes": 0.15, "rotation": 0.5, "predictor": 0.5}
 _BEYOND_BIAS = 3.0  # of a frequency's usual errors: a sensor's fault may bias it by less
-# What blurs a mode also biases it. Beyond so many times its usual error, this share of the variance stays.
-_BLURRED, _BLUR_BIAS = 1.6, 0.7
+# What blurs a mode also biases it: from so many times its usual error, and by so many times the further variance.
+_BLURRED, _BLUR_BIAS = 1.1, 2.0
 _SUDDEN = 0.03  # the share of the drift's variance that may come at once
 _AGEING_GAIN = 0.005  # of each channel in a year; four times that after a short baseline
 _TAILS, _GRAVITY_TAIL = (1.75, 9.0), 2.0  # of one segment's errors: one more than Student's degrees of freedom
@@ -108,13 +108,11 @@ class Healthy:
         covariance += self._slopes @ context.uncertainty[:, None] @ self._slopes.mT
         diagonal = np.einsum("wbii->wbi", covariance)
         diagonal += context.lasting.reshape(shape) + ~measured
-        modes, blurred = self._modes, (counts[:, 0] - 1).clip(0) * errors[:, 0] ** 2
         if means.step:
-            covariance[STEP, 0, :modes, :modes], blurred[STEP] = (
-                means.step.covariance,
-                blurred[nearest_window(means.step)],
-            )
-        diagonal[:, 0] += _BLUR_BIAS * np.maximum(blurred - self._blurred_from - context.lasting[:, : shape[2]], 0)
+            covariance[STEP, 0, : self._modes, : self._modes] = means.step.covariance
+        if means.vagueness is not None:
+            blur = (means.vagueness - context.lasting)[:, : shape[2]] - self._blurred_from
+            diagonal[:, 0] += _BLUR_BIAS * np.maximum(blur, 0)
         # The drift's size is known from few draws, and counts by its share of the variance (Satterthwaite).
         shares = np.vecdot(drift.diagonal(axis1=2, axis2=3), measured / diagonal)
         most_tails = self._most_tails * ((measured.sum(axis=2) + 1e-9) / (shares + 1e-9)) ** 2

@@ -104,9 +104,8 @@ class OnsetSearch:
         fastest = math.sqrt(jump[-1] ** 2 + 8 * shares**2 @ self._scatter.usual_errors**2) + 1e-30
         pace = max(along, -sorted(np.maximum(jump[:-1], step).tolist())[len(step) // 2]) / fastest
         # Unknown weather may hide it from the baseline, the more surely if it came faster than any thaw.
-        shown = score @ (sums / (weights + 1e-30)) + max(pace, 1) ** 2 * math.sqrt(
-            abs(score @ unsure.sum(axis=0) @ score)
-        )
+        hidden = max(pace, 1) ** 2 * math.sqrt(abs(score @ unsure.sum(axis=0) @ score))
+        shown = score @ (sums / (weights + 1e-30)) + hidden
         step *= min(max(shown / size / _LEAST_SHOWN, 0), 1) * (counts > 0)
         # Frost makes steps too, of a size that no thermometer quite tells. So a rise is left to the windows: a step
         # counts from where half of it is a fall, and in full from three quarters.

@@ -20,7 +20,7 @@ _SUM = np.eye(len(WINDOWS))[_OWNERS].T
 _MEAN = np.array([(np.arange(WINDOWS[-1]) < window) / window for window in WINDOWS])
 
 
-def nearest_window(step: Onset) -> int:
+def _nearest_window(step: Onset) -> int:
     """The number of the longest one that holds nothing from before the step."""
     return max(bisect(WINDOWS, step.counts.max()) - 1, 0)
 
@@ -34,6 +34,7 @@ class Means:
     counts: Floats
     context: Floats
     step: Onset | None = None
+    vagueness: Floats | None = None  # the harmonic mean of the segments' own variances, or 0 if they are few
 
     @property
     def shared(self) -> Bools:
@@ -43,8 +44,9 @@ class Means:
 
     def with_step(self, step: Onset) -> "Means":
         """In one more window. It has the step's frequencies, and the rest of the window that is nearest in length."""
-        rows, modes = [*range(STEP), nearest_window(step)], np.s_[STEP, : len(step.values)]
-        means = Means(self.values[rows], self.variances[rows], self.counts[rows], self.context[rows], step)
+        rows, modes = [*range(STEP), _nearest_window(step)], np.s_[STEP, : len(step.values)]
+        vagueness = None if self.vagueness is None else self.vagueness[rows]
+        means = Means(self.values[rows], self.variances[rows], self.counts[rows], self.context[rows], step, vagueness)
         means.values[modes], means.counts[modes] = step.values, step.counts
         means.variances[modes] = step.covariance.diagonal() * (step.counts > 0)
         return means
@@ -83,22 +85,23 @@ class Recent:
                 np.subtract(ranked[-1 - window // 4], ranked[window // 4], out=ranges[at])
         values, weights = self.values[_ROWS], (1 / self.variances)[_ROWS]
         squares, known = (values - medians[_OWNERS]) ** 2 * weights, weights > 0
+        counts = _SUM @ known
+        vagueness = (counts > 4) * counts / np.maximum(_SUM @ weights, 1e-300)
         # A segment from before a change, or an odd one, also loses weight as a whole, so the mean keeps its pattern.
         whole = np.maximum(squares.sum(axis=1) / (_USUAL_SQUARE * known.sum(axis=1) + 1), 1)
         weights /= whole[:, None] + squares / _FREEDOM
-        counts = _SUM @ known
         variances = (counts > 0) / np.maximum(_SUM @ weights, 1e-300)
         means = _SUM @ (weights * values) * variances
         # While a thaw passes through a long window, each feature's mean is that of other days, which fakes a pattern.
         variances += _UNSTEADY**2 * np.maximum(ranges**2 - 4 * counts * variances, 0) * (counts > 0)
-        return Means(means, variances, counts, _MEAN @ self.context)
+        return Means(means, variances, counts, _MEAN @ self.context, None, vagueness)
 
     def forget(self, features: Ints) -> None:
         self.values[:, features], self.variances[:, features] = 0, np.inf
 
     def began_with(self, step: Onset, means: Means, weights: Floats) -> bool:
         """Whether the change in the features that have these weights began within a segment of the step."""
-        change = means.values[nearest_window(step)]
+        change = means.values[_nearest_window(step)]
         began_ns = self.onset_ns(0.0, change, change * weights) if step.counts.max() < WINDOWS[-1] else None
         return began_ns is not None and sum((self.times_ns < began_ns) ^ (self.times_ns < step.t_ns)) <= 1
 

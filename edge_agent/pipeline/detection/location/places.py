@@ -33,7 +33,7 @@ _LEAST_GAIN = 8.0  # in -2 log likelihood, by which a change must fit better tha
 _MOST_MISFIT = 1.5  # times what chance gives: beyond it, the tilt or a part of the vibration does not fit
 # Costs are tempered. The healthy covariance is wide, to prevent false alarms, so a faint change is placed
 # better than it says. The beam errs alike in many features, so a plain one, of this gain or more, is placed worse.
-_LEAST_TEMPERING, _PLAIN_GAIN = 0.7, 40.0
+_LEAST_TEMPERING, _PLAIN_GAIN = 0.5, 40.0
 _HELD = 0.9  # of the probability
 _ALIKE = 0.8  # a place this nearly as likely as the last one taken, such as its mirror image, is taken too
 _WIDEST = 0.75  # of the modelled length: places that cover more tell nothing

@@ -68,16 +68,19 @@ def changed(story, first, blur=1, **changes):
     return story
 
 
-def levels(story, model):
-    """One letter for each segment: normal, watch or alarm."""
-    detector, found = Detector(model, LAYOUT, 0.2), ""
+def decisions(story, model):
+    detector = Detector(model, LAYOUT, 0.2)
     memory = detector.first_gravity(), RuleMemory(), Verdict()
     for one in story:
         heard = np.arange(6) < one.heard
         seen = SimpleNamespace(rest=one.rest, coverage=1.0 * heard)
-        detector.examine(one.now, Measurement(seen, heard, heard, sensed=Sensed(one.readings, None)), True, {}, memory)
-        found += memory[2].level[0]
-    return found
+        measured = Measurement(seen, heard, heard, sensed=Sensed(one.readings, None))
+        yield detector.examine(one.now, measured, True, {}, memory), memory[2].level
+
+
+def levels(story, model):
+    """One letter for each segment: normal, watch or alarm."""
+    return "".join(level[0] for _, level in decisions(story, model))
 
 
 @pytest.mark.parametrize("day", [400, 560])
@@ -113,6 +116,12 @@ def test_a_mode_that_has_grown_vague_may_also_be_biased():
     story = changed(list(segments(560, 70)), 20, blur=np.array([1, 3, 1, 1]), modes=[0, -0.012, 0, 0])
     sharp = changed(list(segments(560, 70)), 20, modes=[0, -0.012, 0, 0])
     assert ("a" in levels(story, baseline()), "a" in levels(sharp, baseline())) == (False, True)
+
+
+def test_a_change_that_comes_in_stages_is_sized_as_it_is_now():
+    story = changed(changed(list(segments(560, 66)), 20, modes=[-0.005] * 4), 46, modes=[-0.003] * 4)
+    found = list(decisions(story, baseline()))[-1][0]
+    assert found.judgement.weighed.means.values[found.sizing[0], 0] == pytest.approx(-0.008, abs=0.0015)
 
 
 def test_a_dead_node_may_bias_the_modes_and_hides_no_crack():
