@@ -40,9 +40,11 @@ class Calibration:
         return math.sqrt(self.location + self.scale * rarity + (self.shown_scale or self.scale) * self._busier)
 
     def watch(self, false_per_year: float) -> float:
-        """Where about one stretch in twenty reaches, and fewer on a busy line. The floor counts as for `alarm`."""
-        scale = self.scale + ((self.shown_scale or self.scale) - self.scale) * -math.expm1(-self._busier)
-        return min(math.sqrt(self.location + 3 * scale + self._busier / 4), 0.9 * self.alarm(false_per_year))
+        """Where one stretch in twenty reaches. On a busy line, whose stretches are short, it is one in ten by the
+        baseline's own law."""
+        quiet, busy = 3 * self.scale, 2.2 * (self.shown_scale or self.scale)
+        above = busy + (quiet - busy) * math.exp(-self._busier) + self._busier / 4
+        return min(math.sqrt(self.location + above), 0.9 * self.alarm(false_per_year))
 
     @property
     def _busier(self) -> float:

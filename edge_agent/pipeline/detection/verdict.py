@@ -10,6 +10,7 @@ from edge_agent.pipeline.detection.windows import Means
 from firmware_bridge.samples import Floats
 
 ENDS = 0.7  # of its threshold: a level is left well below where it was entered, so that it does not flicker
+_EVERYDAY = 2.25  # evidence that a sound bridge keeps up for days, which must not hold a low watch
 
 
 @dataclass
@@ -25,7 +26,8 @@ class Verdict:
         if evidence > alarm or (self.level == "alarm" and (evidence > ENDS * alarm or not may_clear)):
             self.level = "alarm"
         else:
-            self.level = "watch" if evidence > watch * (1 if self.level == "normal" else ENDS) else "normal"
+            least = watch if self.level == "normal" else min(max(ENDS * watch, _EVERYDAY), watch)
+            self.level = "watch" if evidence > least else "normal"
         self.since_ns = None if self.level == "normal" else t_ns if self.since_ns is None else self.since_ns
 
 

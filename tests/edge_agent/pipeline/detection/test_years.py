@@ -149,6 +149,16 @@ def test_two_nodes_that_change_places_are_no_lean_and_hide_no_crack():
     assert "a" not in found[:62] and set(found[64:]) == {"a"}, found
 
 
+def test_a_busy_line_has_a_lower_watch_that_everyday_evidence_ends():
+    quiet = baseline().calibration
+    watch = replace(quiet, stretches_per_year=12 * quiet.stretches_per_year).watch(0.2)
+    verdict, found = Verdict(), ""
+    for evidence in 2.4, 2.9, 2.4, 2.2:
+        verdict.update(0, evidence, watch, 5, True)
+        found += verdict.level[0]
+    assert (found, quiet.watch(0.2) > 3.2) == ("nwwn", True)
+
+
 def test_an_alarm_outlasts_a_dip_of_its_evidence_and_then_ends():
     story = list(segments(560, 40))
     changed(story[20:21], 0, modes=[-0.2, -0.1, -0.1, -0.1])
