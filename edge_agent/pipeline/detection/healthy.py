@@ -57,7 +57,7 @@ class Healthy:
         self._allowed = ratios[:, :, None] * ratios[:, None] * (1 + gain**2 * self._eye) + stack.blocks(traffic)
         self._is_ratio = ratios.any(axis=1)
         usual = residuals.usual_errors**2 + residuals.drift.diagonal(axis1=1, axis2=2).ravel()
-        self._blurred_from = (_BLURRED * residuals.usual_errors[: stack.shape[1]]) ** 2
+        self._blurred_from = _BLURRED**2 * (residuals.usual_errors**2 + residuals.least_variances)[: stack.shape[1]]
         self._ratio_weights = self._is_ratio.repeat(stack.shape[1]) * residuals.learned / (usual + 1e-30)
 
         draws = _DRAWS_A_YEAR * (1 - 0.9 * shortness)
