@@ -154,7 +154,7 @@ class SitePipeline:
             if saved.format == 1:
                 state.memory.history = history_of_format_1(saved.groups[name])
             if saved.format < 3:
-                state.memory.history.unproven = WINDOWS[-1]
+                state.memory.verdict.unproven = WINDOWS[-1]
             outcomes += self._groups[name].restore(state, alarms_only)
         for group in self._groups.values():  # works are the whole site's, whatever its groups are now called
             for name, period_ns in works.items():

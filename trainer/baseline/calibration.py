@@ -24,6 +24,7 @@ from firmware_bridge.samples import Bools, Floats
 from firmware_bridge.slow_channels import SlowChannel
 from trainer.baseline.archive import Timetable
 from trainer.baseline.climate import fit_conditions
+from trainer.baseline.mode_choice import least_sightings
 from trainer.baseline.regression import fit_drift_parts, fit_expectation, fit_scatter, least_digit
 from trainer.baseline.steps import as_of_the_end, undeclared_step
 
@@ -33,7 +34,6 @@ _LEAST_DRIFT = 1e-4  # less is not believed of a ratio or a frequency, and a cha
 _MOST_SCATTER = 0.008
 # Where a capture ends with the load still on the deck, the modes lead only if one is precise.
 _NEVER_QUIET, _MOST_FORCED_ERROR = 0.5, 0.002
-_LEAST_PRESENCE = 0.3
 _UNSEEN_MISSES = 1.0  # in a row, that a short baseline may not have shown
 _MOST_ROTATION_ERROR = 0.1
 _STRETCH, _LEAST_STRETCHES = WINDOWS[-1], 10  # peaks of evidence further apart are separate chances of a false alarm
@@ -109,8 +109,7 @@ def fit_baseline(
     expected, unseen, residuals = [Residuals(one, layout) for one in fitted], None, []
     for at, (example, fold) in enumerate(zip(examples, folds.tolist(), strict=True)):
         own = {sense: Reading(all_.values[at], all_.errors[at], all_.levels[at]) for sense, all_ in readings.items()}
-        residual, shift = expected[fold].of(own, example.now, sound, 0.0, example.tilt, unseen)
-        unseen = example.now.t_ns, shift
+        residual, unseen = expected[fold].of(own, example.now, sound, 0.0, example.tilt, unseen)
         residuals.append(residual)
     held_out = _HeldOut(layout, fitted, folds.tolist(), examples, residuals)
     return replace(baseline, calibration=held_out.calibration(conditions.coverage.shortness, timetable.per_year))
@@ -153,7 +152,7 @@ def _with_reliable_modes(
 ) -> tuple[Senses, dict[Sense, Reading]]:
     assert senses.modes
     expectation = fit_expectation(readings["modes"], terms)
-    present = np.isfinite(readings["modes"].values).mean(axis=0) > _LEAST_PRESENCE
+    present = np.isfinite(readings["modes"].values).sum(axis=0) > least_sightings(len(terms))
     floors = np.where(present, np.sqrt(expectation.error_model[1]), np.inf)
     if not (tracked := floors < _MOST_SCATTER).any():
         # A mode that noise makes rough still follows the traffic far less than the predictor that would stand in.

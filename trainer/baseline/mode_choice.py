@@ -10,6 +10,7 @@ from edge_agent.pipeline.features.modes import ModeSet
 from firmware_bridge.errors import InputError
 
 _NAMED_SHIFT = 0.05  # between a named frequency and the mode that it means
+_ENOUGH_SIGHTINGS, _LEAST_SHARES = 25, (0.15, 0.3)  # of the segments, in a long and in a short baseline
 _UNSTEADY = "from one segment to the next they are too often lost, or scatter too much"
 _IMPRECISE = "single segments measure none of them well enough for the modes to lead"
 _UNNAMED = "baseline.modes_hz does not name them"
@@ -56,6 +57,11 @@ class Candidates:
             problem = f"the mode at {nearest:.2f} Hz is among those that cannot be tracked: {reasons[nearest]}"
         remedy = f"choose from {hertz(offered_hz)}" if offered_hz else "no mode can be tracked, so name none"
         return InputError(f"group {group}: baseline.modes_hz names {hz:g} Hz, but {problem}; {remedy}")
+
+
+def least_sightings(segments: int) -> float:
+    """That a mode needs, to be tracked. One that seldom shows may be all that a fracture's first train gives."""
+    return min(max(_ENOUGH_SIGHTINGS, _LEAST_SHARES[0] * segments), _LEAST_SHARES[1] * segments)
 
 
 def only_tracked(modes: ModeSet) -> ModeSet:

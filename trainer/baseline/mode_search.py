@@ -12,14 +12,13 @@ from edge_agent.pipeline.features.modes import Habits, ModeSet
 from edge_agent.pipeline.features.poles import FULL_ORDER, MOST_LAGS, OWN_SHARE, Poles, merged
 from edge_agent.pipeline.layout import Layout
 from firmware_bridge.samples import Bools, Floats, Ints
-from trainer.baseline.mode_choice import Candidates
+from trainer.baseline.mode_choice import Candidates, least_sightings
 from trainer.baseline.sighting import Sighting
 from trainer.modal.identification import Modes, mac
 from trainer.modal.subspace import Complexes
 
 _MOST_RECURRING = 10
-_LEAST_SHARE = 0.3  # of segments in which a mode must show
-_SELDOM = f"under {_LEAST_SHARE * 100:.0f} % of single segments show them clearly"
+_SELDOM = "too few single segments show them clearly"
 _FLAT = "they hardly stand above the spectrum of a single segment"
 _NEIGHBOUR = "one segment cannot tell them from a neighbour of like shape"
 _WANDERING = "they are weak, and wander from one segment to the next"
@@ -52,7 +51,7 @@ class _Mode(NamedTuple):
     strength: float = np.nan
     prominence: float = np.nan
     ending_prominence: float = np.nan
-    presence: float = _LEAST_SHARE
+    presence: float = np.nan
     scatter: float = np.nan  # of the log frequency
     unlikeness: float = np.nan
     step: float = np.nan  # the mean one, of the log frequency, from one segment to the next
@@ -71,7 +70,7 @@ class _Pool:
         found = [poles[poles.damping_ratio < _MOST_DAMPING] for poles in found]
         step = 1 + sum(len(poles.error) for poles in found) // _MOST_POLES
         kept = list(zip(sightings, found, strict=True))[::step]
-        self.segments, self.least = len(kept), _LEAST_SHARE * len(kept)  # that must show a mode
+        self.segments, self.least = len(kept), least_sightings(len(kept))  # that must show a mode
         self.segment = np.repeat(np.arange(len(kept)), [len(poles.error) for _, poles in kept])
         parts = map(np.concatenate, zip(*(vars(poles).values() for _, poles in kept), strict=True))
         hz, self.dampings, self.errors, self.amplitudes, self.shapes = parts

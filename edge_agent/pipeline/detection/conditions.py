@@ -18,6 +18,7 @@ _MOST_PER_C, _MOST_FROST_PER_C, _MOST_FROST, _MOST_SEASON = 0.003, 0.04, 0.2, 0.
 _MOST_AT_ONCE, _MOST_PER_DAY = 0.015, 0.08  # a deck takes hours to warm, and days to thaw
 _FROST_POSSIBLE_C = 4.0
 _THERMAL_COVARIATES, _WEATHERS = 3, 14
+Unseen = tuple[int, float]  # when, and by how much, weather unlike the baseline's last moved the log frequencies
 
 
 @dataclass(frozen=True)
@@ -111,16 +112,16 @@ class Conditions:
         return self.climate.excess_c(now.weather) if self.climate else 0.0
 
     def unseen_weather(
-        self, now: Covariates, shifts: Floats, variances: Floats, earlier: tuple[int, float] | None
-    ) -> tuple[float, float]:
-        """The common shift of these log frequencies that weather unlike the baseline's could have caused, and the
-        `earlier` shift for the next segment.
+        self, now: Covariates, shifts: Floats, variances: Floats, earlier: Unseen | None
+    ) -> tuple[float, Unseen]:
+        """The common shift of these log frequencies that weather unlike the baseline's could have caused, and what
+        is `earlier` for the next segment.
 
         Weather moves every mode the same way, though not equally, while damage leaves some in place.
         """
         (least, most), known, before = self._bounds(now), np.isfinite(shifts), earlier[1] if earlier else 0.0
         if least == most or not known.any():
-            return (min(max(before, least), most),) * 2
+            return (weather := min(max(before, least), most)), (now.t_ns, weather)
         middle = statistics.median(shifts[known].tolist())
         sign = math.copysign(1, middle)
         common = sign * max(min(abs(middle), 2 * float(np.min((sign * shifts + np.sqrt(variances))[known]))), 0)
@@ -129,11 +130,12 @@ class Conditions:
         weather = math.copysign(max(min(abs(common), 2 * abs(bound) - abs(common)), 0), common)
         if earlier and most and self.climate and now.weather:
             reach = _fastest_weather(now.t_ns - earlier[0])
-            return weather * (weather <= before + reach), min(max(weather, before - reach), before + reach)
-        return (weather if weather >= self.lowest_now(now, earlier) else min(before, 0.0),) * 2
+            return (0.0, earlier) if weather > before + reach else (weather, (now.t_ns, max(weather, before - reach)))
+        weather = weather if weather >= self.lowest_now(now, earlier) else min(before, 0.0)
+        return weather, (now.t_ns, weather)
 
-    def lowest_now(self, now: Covariates, earlier: tuple[int, float] | None) -> float:
-        """The greatest fall that weather could explain. `earlier` is the time and the shift of the segment before."""
+    def lowest_now(self, now: Covariates, earlier: Unseen | None) -> float:
+        """The greatest fall that weather could explain."""
         least = self._bounds(now)[0]
         if not earlier or (self.climate and now.weather):
             return least

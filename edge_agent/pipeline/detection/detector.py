@@ -9,14 +9,14 @@ import numpy as np
 
 from edge_agent.pipeline.detection import naming
 from edge_agent.pipeline.detection.baseline import Baseline
-from edge_agent.pipeline.detection.conditions import Covariates
+from edge_agent.pipeline.detection.conditions import Covariates, Unseen
 from edge_agent.pipeline.detection.onsets import Onset
 from edge_agent.pipeline.detection.residuals import Residual
 from edge_agent.pipeline.detection.rule import Judgement, Rule, Setting, as_distance
 from edge_agent.pipeline.detection.sensitivity import least_fall_percent
 from edge_agent.pipeline.detection.stack import DIRECTED
 from edge_agent.pipeline.detection.tilt import Gravity
-from edge_agent.pipeline.detection.verdict import ENDS, Told, Verdict
+from edge_agent.pipeline.detection.verdict import Told, Verdict
 from edge_agent.pipeline.detection.windows import STEP, WINDOWS, Recent
 from edge_agent.pipeline.detection.works import Works
 from edge_agent.pipeline.features.reading import Sense
@@ -33,7 +33,6 @@ _PLAIN = 1.4  # times the alarm's threshold: what the windows show this well nee
 _WORSE = 0.75  # times that threshold: damage that is known is far likelier to grow than new damage is to come
 _SPOILING_LOSS = 0.12  # of the samples
 _OUTGROWN = 1.2  # times a step
-_DIP = 2  # segments for which an alarm outlasts its evidence
 _SAME_MODE = 0.03  # of the log frequency, in two models of one bridge
 
 
@@ -41,12 +40,11 @@ _SAME_MODE = 0.03  # of the log frequency, in two models of one bridge
 class RuleMemory:
     windows: Recent | None = None
     misses: Floats | None = None  # by mode, the segments in a row that have not shown it
-    unseen: tuple[int, float] | None = None  # when, and by how much, unseen weather last moved the frequencies
+    unseen: Unseen | None = None
     outran: bool = False  # the evidence is of a fall that came faster than any weather
     named: dict[str, int] = field(default_factory=dict)  # by node, the segments in a row that have named it as turned
     called: Told | None = None  # about the standing alarm
     step: tuple[Floats, Onset] | None = None  # on which an alarm rests, with its modes in Hz, for the next model
-    unproven: int = 0  # segments in which an alarm may not end: the evidence may only dip, or was an earlier release's
     works: Works = field(default_factory=Works)
     # Snapshots of formats 1 and 2: segments, newest first, by value, error and two lasting errors, by features.
     recent: dict[Sense, Floats] = field(default_factory=dict)
@@ -107,8 +105,8 @@ class Detector:
         if earlier and history.outran:  # the weather cannot catch up with such a fall
             earlier = now.t_ns, earlier[1]
         readings, unsound = measured.sensed.readings, _unsound(measured, self._layout)
-        residual, remembered = self._residuals.of(readings, now, measured.usable, unsound, tilt, earlier)
-        history.unseen, unseen, without_works = (now.t_ns, remembered), residual.unseen, residual.values.copy()
+        residual, history.unseen = self._residuals.of(readings, now, measured.usable, unsound, tilt, earlier)
+        unseen, without_works = residual.unseen, residual.values.copy()
         self._allow_for_works(residual, now.t_ns, works, history, verdict)
 
         # Judge what is left.
@@ -218,9 +216,7 @@ class Detector:
         if before != "alarm":
             verdict.witnesses = tuple(usable.nonzero()[0].tolist())
         may_clear = (judged or not self.baseline.scatters) and bool(usable[list(verdict.witnesses)].all())
-        verdict.update(t_ns, judgement.evidence, self.watch, self.alarm, may_clear and not history.unproven)
-        shown = verdict.level == "alarm" and judgement.evidence > ENDS * self.alarm
-        history.unproven = max(history.unproven - 1, _DIP * shown)
+        verdict.update(t_ns, judgement.evidence, self.watch, self.alarm, may_clear)
         if before != "alarm" and verdict.level not in (before, "normal"):
             verdict.since_ns = self._onset_ns(history, judgement, 0.0) or verdict.since_ns
         if verdict.level != "alarm":
@@ -235,7 +231,7 @@ class Detector:
                 worse_since_ns, told.segments = self._onset_ns(history, further, told.change) or t_ns, 0
                 told.take(means, further.window)
             elif told.segments in WINDOWS[1:] and further.evidence < self.watch:  # the call's figures were rough
-                told.take(means, WINDOWS.index(told.segments), least_count=2)
+                told.take(means, WINDOWS.index(told.segments), refining=True)
         else:
             # If it was losing its modes by now, to lose the rest is nothing new.
             told = history.called = Told.nothing(self.rule.stack.size, bool(judgement.lost_odds))

@@ -22,7 +22,6 @@ from firmware_bridge.samples import Bools, Floats
 
 MOST_DIRECTIONS = 4
 _DRAWS, _TILT_DRAWS = 256, 72
-_LEAST_EXCHANGE_MRAD = 12.0
 _NAMED_GAIN = 0.13  # a node on a pier moves by nearly this much more or less with the ground
 
 
@@ -136,12 +135,6 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
     if senses.modes and len(layout.nodes) == 1:
         alike = stack.vector({"modes": np.ones((1, len(senses.modes.tracked_hz)))})
         yield Row("clock", 4, 0.002 * alike)  # its rate is measured from its time stamps, so little is left
-    # A neighbour's pole may be taken for a mode for days. Damage raises no higher mode alone, but an alias may fall.
-    if senses.modes and not (may_alias := senses.modes.may_alias[senses.modes.tracked]).all():
-        alone, errors = stack.vector({"modes": np.eye(len(may_alias))}), baseline.scatters["modes"].usual_errors
-        sizes = np.hypot(np.where(may_alias, 0.08, 0.015), 3 * errors)
-        for at, steady in list(enumerate(~may_alias))[1:]:
-            yield Row("mispaired", 4, sizes[at] * alone[at, None], 0.04 * alone[at] * steady, one_way=steady)
     for number, (node, columns) in enumerate(layout.nodes.items()):
         whole = misread.gain(channels[columns].sum(axis=0))
         parts = [(None, whole)] if len(columns) > 1 else []
@@ -183,8 +176,8 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         exchanged = Fault(node, None, "orientation", "it seems to have changed places with another node")
         for other in list(layout.triaxial.values())[: list(layout.triaxial).index(node)]:
             apart_mrad = 1000 * (up[other] - up[columns]) @ (channels[columns] - channels[other])
-            if _LEAST_EXCHANGE_MRAD < np.linalg.norm(apart_mrad) < 500:
-                opposed = 2 * (across - across[:, columns] @ channels[other])
+            if (size_mrad := np.linalg.norm(apart_mrad)) < 500:
+                opposed = 0.07 * size_mrad * (across - across[:, columns] @ channels[other])
                 moves = stack.vector({"tilt": np.vstack([0.7 * apart_mrad, 0.3 * apart_mrad, opposed])})
                 yield Row("exchange", 4, moves[1:], moves[0], fault=exchanged)
 

@@ -87,9 +87,9 @@ class Healthy:
         if not self._search:
             return means
         context, slopes = self._residuals.parts(residual.context), self._slopes[0, :modes]
-        whole = slopes @ context.uncertainty @ slopes.T + np.diag(context.lasting[:modes])
-        passing = residual.passing * whole
-        unsure = np.array([passing, whole - passing + context.more_drift * self._residuals.drift[0, :modes, :modes]])
+        weather = slopes @ context.uncertainty @ slopes.T
+        lasting = np.diag(context.lasting[:modes]) + context.more_drift * self._residuals.drift[0, :modes, :modes]
+        unsure = np.array([residual.passing * weather, (1 - residual.passing) * weather + lasting])
         # To take frost off the frequencies would itself make a step.
         own = np.array([residual.values[:modes] + residual.frozen, residual.variances[:modes]])
         step = self._search.add(recent.onsets, t_ns, own, unsure, standing)

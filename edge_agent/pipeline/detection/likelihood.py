@@ -144,7 +144,8 @@ class Likelihood:
             fits = _widened(squares, freedom, self._traffic).sum(axis=1) - costs - np.sum(amounts**2, axis=(1, 2)) / 2
 
             # What each contender leaves, and what it takes up, against the directions of damage.
-            top = np.argsort(-fits)[:_CONTENDERS]
+            ranked = np.argsort(-fits)
+            top = np.union1d(ranked[:_CONTENDERS], ranked[table.bridge[ranked].argmin()])  # one at least is a rival
             probes = np.concatenate([left[top, None], np.linalg.solve(roots[top], directions[top])], axis=1)
             probes = probes.reshape(-1, blocks * width)
             for axes, shrunk in reversed(whitenings):

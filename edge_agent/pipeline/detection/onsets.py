@@ -21,8 +21,12 @@ _LEAST_SHOWN = 0.5  # of a step, that must also show against the baseline. Other
 _UNDONE, _SURELY = 0.7, 2.5  # a share of a step, and standard deviations
 _FASTEST_WEATHER = np.array([0.06, 0.9])  # at once and in a day, as shares of what a year does to this bridge
 _LEAST_VARIANCE = 1e-10
-# The states have unit variance: each part of the drift, and the conditions' errors that pass and that last.
-_MEMORY_DAYS = np.array([*DRIFT_DAYS, DRIFT_DAYS[1] / 2, DRIFT_DAYS[-1]])
+# Each mode's states: the parts of its drift, the conditions' errors that pass and that last, and the air behind the
+# first of these. A deck follows the air with a lag, so that error makes no step between close segments.
+_MEMORY_DAYS, _DECK, _AIR = np.array([*DRIFT_DAYS, 0.25, DRIFT_DAYS[-1], 1.0]), 3, 5
+_LAG = _MEMORY_DAYS[_DECK] / _MEMORY_DAYS[_AIR]
+_STEADY = np.diag([1, 1, 1, 1, 1, 1 + _LAG])  # their covariance
+_STEADY[_DECK, _AIR] = _STEADY[_AIR, _DECK] = 1
 
 
 @dataclass(frozen=True)
@@ -55,10 +59,11 @@ class Onsets:
     @classmethod
     def none(cls, modes: int, t_ns: int, unknown: float) -> "Onsets":
         """At this time only this share of the slower drifts is unknown, as at the end of a short baseline."""
-        variances, ages = np.array([1, unknown, unknown, 1, 1]).repeat(modes), np.zeros(_ONSETS, np.int64)
-        shapes = (len(variances), modes), (modes, modes + 1), (3, modes), (modes + 1,)
+        covariance = np.kron(_STEADY * [1, unknown, unknown, 1, 1, 1], np.eye(modes))
+        shapes = (len(covariance), modes), (modes, modes + 1), (3, modes), (modes + 1,)
+        ages = np.zeros(_ONSETS, np.int64)
         by_onset = (np.zeros((_ONSETS, *shape)) for shape in shapes)
-        return cls(t_ns, 0 * variances, np.diag(variances), np.zeros(modes), ages.copy(), ages, *by_onset)
+        return cls(t_ns, np.zeros(len(covariance)), covariance, np.zeros(modes), ages.copy(), ages, *by_onset)
 
     def drop(self, which: Bools) -> None:
         (kept,) = (~which).nonzero()
@@ -81,7 +86,7 @@ class OnsetSearch:
         self._loadings, self._scatter = np.hstack([*self._roots(drift_parts)]), scatter
         self._fastest = weather_range * _FASTEST_WEATHER
         self._squared = (self._directions[:, None] * self._directions).reshape(self._eye.size, -1)
-        self._memory_ns = DAY_NS * _MEMORY_DAYS.repeat(len(harmless))
+        self._steady = np.kron(_STEADY, self._eye)
 
     def add(self, onsets: Onsets, t_ns: int, residuals: Floats, unsure: Floats, standing: bool) -> Onset:
         """Gives the onset that is most like damage.
@@ -129,12 +134,13 @@ class OnsetSearch:
         return np.linalg.cholesky(covariances + _LEAST_VARIANCE * self._eye)
 
     def _filter(self, onsets: Onsets, t_ns: int, values: Floats, variances: Floats, unsure: Floats) -> None:
-        kept, measured = np.exp(-abs(t_ns - onsets.t_ns) / self._memory_ns), np.isfinite(values)
-        states, covariance = kept * onsets.states, onsets.covariance * kept * kept[:, None] + np.diag(1 - kept**2)
-        loadings, values = (
-            np.concatenate([self._loadings, *self._roots(unsure)], axis=1),
-            np.where(measured, values, onsets.latest),
-        )
+        kept, measured = np.exp(-abs(t_ns - onsets.t_ns) / DAY_NS / _MEMORY_DAYS), np.isfinite(values)
+        moves = np.diag(kept)
+        moves[_DECK, _AIR] = (kept[_AIR] - kept[_DECK]) / (1 - _LAG)
+        moves = (moves[:, None, :, None] * self._eye[:, None]).reshape(self._steady.shape)
+        states, covariance = moves @ onsets.states, self._steady + moves @ (onsets.covariance - self._steady) @ moves.T
+        loadings = np.concatenate([self._loadings, *self._roots(unsure), 0 * self._eye], axis=1)
+        values = np.where(measured, values, onsets.latest)
         innovation, spread = (values - loadings @ states) * measured, loadings @ covariance
         oddness = np.minimum(innovation**2, (values - onsets.latest) ** 2 + innovation**2 / _SECONDED)
         variances, both = np.where(measured, variances + oddness / _FREEDOM, 1), measured & measured[:, None]
@@ -149,11 +155,11 @@ class OnsetSearch:
         onsets.jumps[new, -1] = self._fastest @ [1, abs(t_ns - onsets.t_ns) / DAY_NS]
         onsets.t_ns, onsets.latest = t_ns, values
         onsets.ages += 1
-        onsets.followed *= kept[:, None]
+        onsets.followed = moves @ onsets.followed
         left = self._eye - loadings @ onsets.followed
         weighted = left.mT @ precision
         onsets.information[..., :-1] += weighted @ left
         onsets.information[..., -1] += weighted @ innovation
         onsets.followed += gain @ left
-        onsets.sums[:, 1:] *= np.sqrt(kept[len(values)])  # in twice the time of the middle drift
+        onsets.sums[:, 1:] *= np.sqrt(kept[1])  # in twice the time of the middle drift
         onsets.sums += measured * np.array([measured, 1 / variances, values / variances])

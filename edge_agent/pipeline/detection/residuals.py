@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_agent.pipeline.detection.baseline import Baseline
-from edge_agent.pipeline.detection.conditions import Covariates
+from edge_agent.pipeline.detection.conditions import Covariates, Unseen
 from edge_agent.pipeline.detection.expectation import Expectation
 from edge_agent.pipeline.detection.stack import Stack
 from edge_agent.pipeline.detection.tilt import Tilt
@@ -94,12 +94,11 @@ class Residuals:
         usable: Bools,
         unsound: float,
         tilt: Tilt,
-        earlier: tuple[int, float] | None,
-    ) -> tuple[Residual, float]:
-        """Takes how `unsound` the sensors are, from 0 to 1; and the time and the shift by unseen weather that the
-        segment before gave, of which it also gives the next."""
+        earlier: Unseen | None,
+    ) -> tuple[Residual, Unseen | None]:
+        """Takes how `unsound` the sensors are, from 0 to 1. Also gives what is `earlier` for the next segment."""
         size, conditions = self.stack.size, self._baseline.conditions
-        context, unseen, remembered, frozen = np.zeros(self.context_size), 0.0, 0.0, np.zeros(len(self._modes))
+        context, unseen, frozen = np.zeros(self.context_size), 0.0, np.zeros(len(self._modes))
         lasting, terms, uncertainty, more_drift, untrusted = self.parts(context)
         untrusted += unsound
         values, variances = np.full((2, size), np.nan)
@@ -122,7 +121,7 @@ class Residuals:
                 lasting += (self._per_unseen_c * min(abs(excess_c), _MOST_UNSEEN_C)) ** 2
                 more_drift += min((excess_c / _UNSEEN_C) ** 2, _MOST_MORE_DRIFT)
             at = self.steady_modes
-            unseen, remembered = conditions.unseen_weather(now, values[at], variances[at], earlier)
+            unseen, earlier = conditions.unseen_weather(now, values[at], variances[at], earlier)
             if unseen:
                 values[at] -= unseen
                 lasting += (unseen * self._per_unseen) ** 2
@@ -131,7 +130,7 @@ class Residuals:
             lasting += np.append(tilt.turned_rad, 0)[self.column_of] ** 2
         values[self.of_gravity], variances[self.of_gravity], lasting[self.of_gravity] = tilt.residuals
         passing = _PASSING / 2 if conditions and conditions.climate and not now.weather else _PASSING
-        return Residual(values, variances, context, unseen, frozen, passing), remembered
+        return Residual(values, variances, context, unseen, frozen, passing), earlier
 
     def bias_without(self, usable: Bools) -> Floats:
         """By tracked mode. With fewer channels, a fit mixes it up with neighbours whose shapes now look alike."""

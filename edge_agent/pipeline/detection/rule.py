@@ -124,6 +124,9 @@ class Rule:
         since = np.array([1 < window <= max(told.segments, 2) for window in WINDOWS])[:, None]
         known = (means.counts[:STEP] > 0) & (told.variances > 0) & since
         known[:, self._unreliable] = False
+        if len(modes := self.stack.at["modes"]):  # a mode that has fallen lends its pole to a lower one, which "rises"
+            rises = ((means.values[:STEP] - told.most) * known)[:, modes]
+            known[:, modes] &= (rises <= 0) | (rises < rises.max(axis=1, keepdims=True))
         values, change = means.values[:STEP] * known, told.change * known
         weights = 1 / judgement.weighed.covariance[:STEP].diagonal(axis1=2, axis2=3).reshape(values.shape)
         excess = values - values.clip(told.least, told.most)

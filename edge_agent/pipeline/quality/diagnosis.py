@@ -1,8 +1,10 @@
 """Sensor faults that one segment's samples show by themselves, or beside the baseline's levels and gravity."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import permutations
 
 import numpy as np
 from numpy import fft
@@ -22,6 +24,7 @@ BROKEN: frozenset[FaultKind] = frozenset({"gap", "flat", "clip", "spikes", "nois
 
 LEAST_NOISE_SHARE = 1e-4  # of the RMS: stands in for the noise of a coarse sensor, which has none at rest
 _LEAST_COVERAGE = 0.8
+_SAME_LEVEL = 1e-5  # of the RMS
 _FRAME_S = 0.5
 _QUIET_FRAMES, _LOUD_FRAME = 8, 4.0  # the second in power, beside the middle one of those
 _CLIPPED_SAMPLES = 6
@@ -135,6 +138,9 @@ def diagnose(segment: Segment, levels: Levels, layout: Layout, baseline: SensorB
         if shown.any():
             faults += layout.faults(shown & sound, kind, detail)
             sound &= ~shown
+    if baseline and (copies := list(_copies(levels, layout, baseline, sound))):
+        faults += copies
+        sound &= ~layout.affected(copies)
     # A stuck, missing or jumping channel has no say on gravity.
     mute = layout.affected(fault for fault in faults if fault.kind != "clip")
     means, usual = np.where(mute, np.nan, levels.mean).tolist(), baseline.mean.tolist() if baseline else None
@@ -153,6 +159,19 @@ def diagnose(segment: Segment, levels: Levels, layout: Layout, baseline: SensorB
         coarse &= sound & ~noisy & ~deaf
         faults += layout.faults(coarse, "gain", "its steps have become too coarse for a faint vibration")
     return faults
+
+
+def _copies(levels: Levels, layout: Layout, baseline: SensorBaseline, sound: Bools) -> Iterator[Fault]:
+    """The nodes that have begun to send another's samples. No two sensors agree so well."""
+    close = _SAME_LEVEL * levels.rms
+    if not (np.diff(np.sort(levels.rms)) < close.max(initial=0, where=sound)).any():
+        return
+    figures, moved = np.array([levels.mean, levels.rms, levels.peak]), np.abs(levels.mean - baseline.mean)
+    for (copy, own), (original, other) in permutations(layout.nodes.items(), 2):
+        # The one that still reads its own gravity is the original.
+        suspect = len(own) == len(other) and sound[own + other].all() and moved[own].sum() > moved[other].sum()
+        if suspect and (np.abs(figures[:, own] - figures[:, other]) < close[own]).all():
+            yield Fault(copy, None, "gap", f"it sends the samples of {original}, and none of its own")
 
 
 def _median(values: Floats) -> float:

@@ -113,16 +113,16 @@ def test_a_short_baseline_expects_what_it_did_not_show():
     assert (short.longest_misses.tolist(), year.longest_misses.tolist()) == ([1, 1], [0, 0])
 
 
-def search(*more, identified_hz=()):
-    """Every segment shows a mode at 17 Hz, and these: frequency, damping, amplitude and channel."""
+def search(*more, identified_hz=(), segments=20, every=1):
+    """All segments show a mode at 17 Hz, and one in `every` these: frequency, damping, amplitude and channel."""
     hz, damping, amplitude, channel = np.array([(17.0, 0.075, 1.0, 2), *more]).T
     poles = Poles(hz, damping, 0 * hz + 0.001, amplitude, np.eye(6)[channel.astype(int)] + 0j)
     blank = Modes(*np.ones((7, len(identified_hz))))
     shapes = np.eye(6)[[5] * len(identified_hz)] + 0j
     identified = replace(blank, frequency_hz=np.array(identified_hz), shapes=shapes)
-    return find_modes(
-        [Sighting({1: poles}, dict.fromkeys(hz, (20.0, 20.0)))] * 20, identified, LAYOUT, np.ones(6, bool), 64
-    ).modes
+    shown = [poles[np.array([0])] if at % every else poles for at in range(segments)]
+    sightings = [Sighting({1: one}, dict.fromkeys(hz, (20.0, 20.0))) for one in shown]
+    return find_modes(sightings, identified, LAYOUT, np.ones(6, bool), 64).modes
 
 
 def test_neither_a_machine_nor_an_overtone_is_a_mode():
@@ -134,6 +134,11 @@ def test_neither_a_machine_nor_an_overtone_is_a_mode():
 def test_a_mode_that_seldom_shows_is_kept_to_claim_its_own_pole():
     modes = search(identified_hz=[24.0])
     assert (modes.frequency_hz, modes.tracked.tolist()) == (pytest.approx([17, 24]), [True, False])
+
+
+@pytest.mark.parametrize(("segments", "every", "tracked_hz"), [(200, 5, [4, 17]), (200, 10, [17]), (40, 5, [17])])
+def test_a_long_baseline_tracks_a_mode_that_one_segment_in_five_shows(segments, every, tracked_hz):
+    assert search((4.0, 0.01, 1.0, 0), segments=segments, every=every).tracked_hz == pytest.approx(tracked_hz)
 
 
 def test_the_memory_of_the_fit_is_that_of_the_mode_which_rings_longest():

@@ -153,7 +153,7 @@ def test_messages_are_strict_json():
     ("evidence", "may_clear", "levels"),
     [
         ([3, 5, 9], True, "nwa"),
-        ([9, 5, 4, 3.5, 2], True, "aawwn"),
+        ([9, 5, 4, 4, 4, 3.5, 2], True, "aaaawwn"),
         ([9, 1, 1], False, "aaa"),
         ([5, 1], False, "wn"),
     ],

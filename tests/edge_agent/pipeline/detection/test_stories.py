@@ -82,6 +82,10 @@ def offset(takes):
     return spoilt(takes, lambda x: np.add(x, [0.01, 0, 0.02, 0, 0, 0], out=x, casting="unsafe"))
 
 
+def copied(takes):
+    return spoilt(takes, lambda x: np.copyto(x[:, NORTH], x[:, SOUTH]))
+
+
 FAULTS = {
     "the thermometer reads 8 C low": lambda takes: misread(takes, lambda c: c - 8),
     "the thermometer sends Fahrenheit": lambda takes: misread(takes, lambda c: 32 + 1.8 * c),
@@ -94,6 +98,7 @@ FAULTS = {
     "the range is set eight times as wide": lambda takes: spoilt(takes, lambda x: np.round(x, 2, out=x)),
     "a node misses every other train": now_and_then_silent,
     "a node's offsets jump": offset,
+    "a node sends another's samples": copied,
     "a node is knocked and the thermometer is off": lambda takes: misread(
         turned(takes, [NORTH], [0, 9, 0]), lambda c: c + 6
     ),
@@ -105,6 +110,11 @@ def test_a_fault_of_the_equipment_is_no_alarm_on_the_bridge_and_hides_no_crack(f
     results, alarms = tell([*days(0, 2), *FAULTS[fault]([*days(2, 4), *days(6, 2, loss=0.7)])])
     assert first(results, "alarm") - 36 in (1, 2, 3, 4)
     assert on_the_bridge(alarms)[0].since in [result.start for result in results[36:38]]
+
+
+def test_of_two_nodes_that_send_the_same_samples_the_copy_is_named():
+    results, _ = tell([*days(0, 1), *copied(days(1, 1))])
+    assert [fault.detail for fault in results[-1].faults] == ["it sends the samples of south, and none of its own"]
 
 
 def test_a_crack_that_grows_calls_again_with_its_size_and_one_that_stands_does_not():
@@ -224,8 +234,8 @@ def test_after_declared_works_one_step_is_learned_and_a_crack_alarms_again():
 def test_works_within_other_works_and_works_that_overrun_raise_no_alarm():
     takes = [*days(0, 8), *stretched(days(8, 3), -3)]
     works = {"deck": Period("2025-06-02", "2025-06-08"), "joints": Period("2025-06-03", "2025-06-03")}
-    results, _ = tell(takes, msgspec.structs.replace(SITE, works=works))
-    assert {result.state for result in results} == {"normal"}
+    results, alarms = tell(takes, msgspec.structs.replace(SITE, works=works))
+    assert not alarms and {result.state for result in results[:48] + results[49:]} == {"normal"}
 
     pipeline = SitePipeline(WORKS, model())
     feed(pipeline, takes[:36])

@@ -141,8 +141,9 @@ def test_a_node_that_was_knocked_weeks_ago_adds_nothing_to_a_drift():
     assert "a" not in found and found[70] == "n", found
 
 
-def test_two_nodes_that_change_places_are_no_lean_and_hide_no_crack():
-    story, gravity = list(segments(560, 70)), LEVEL + np.array([0.2, -0.1, 0, -0.1, 0.1, 0])
+@pytest.mark.parametrize("apart", [1, 0.2])
+def test_two_nodes_that_change_places_are_no_lean_and_hide_no_crack(apart):
+    story, gravity = list(segments(560, 70)), LEVEL + apart * np.array([0.2, -0.1, 0, -0.1, 0.1, 0])
     for number, one in enumerate(story):
         one.rest = np.roll(gravity, 3 * (number >= 40))
     found = levels(changed(story, 62, modes=[-0.06, -0.03, 0, -0.04]), baseline())
@@ -163,3 +164,36 @@ def test_an_alarm_outlasts_a_dip_of_its_evidence_and_then_ends():
     story = list(segments(560, 40))
     changed(story[20:21], 0, modes=[-0.2, -0.1, -0.1, -0.1])
     assert levels(story, baseline())[19:25].replace("w", "n") == "naaann"
+
+
+def calls(story, model):
+    """The segment that raised the alarm, and those that found it worse."""
+    found = list(decisions(story, model))
+    worse = [at for at, (decision, _) in enumerate(found) if decision.worse_since_ns]
+    return [[level for _, level in found].index("alarm"), *worse]
+
+
+@pytest.mark.parametrize("later", [1, 2, 3])
+def test_a_crack_that_doubles_just_after_its_first_call_calls_again(later):
+    model, fall = baseline(error=0.003), np.array([-0.011, -0.0077, 0, -0.0077])
+    story = changed(list(segments(560, 70, error=0.003)), 20, modes=fall)
+    (first,) = calls(story, model)
+    _, again = calls(changed(story, first + later, modes=fall), model)
+    assert 0 < again - first - later < 5
+
+
+def test_a_mode_that_takes_the_pole_of_a_fallen_one_is_no_worsening():
+    story = changed(list(segments(560, 60)), 20, modes=[-0.02, -0.08, -0.04, -0.03])
+    changed(story[45:48], 0, modes=[0.12, 0, 0, 0])
+    assert calls(story, baseline()) == [20]
+
+
+def test_a_bearing_that_raises_one_mode_far_more_than_the_others_alarms():
+    story = changed(list(segments(560, 30)), 20, modes=[0.002, 0.002, 0.06, 0.002])
+    assert calls(story, baseline())[0] < 24
+
+
+def test_in_frost_a_busy_line_sees_a_small_step_since_the_deck_lags_the_air():
+    story = changed(list(segments(385, 160, 48, error=0.001)), 100, modes=[-0.0035] * 4)
+    found = levels(story, baseline(error=0.001))
+    assert set(found[:100]) == {"n"} and "n" not in found[115:], found
