@@ -101,11 +101,13 @@ class Detector:
         # Take away what the healthy bridge would give.
         rest_m_s2 = np.where(measured.usable, measured.levels.rest, np.nan)
         air_c, earlier = now.weather.air_c if now.weather else None, history.unseen
+        standing, blind = verdict.level == "alarm", not (conditions and conditions.climate and now.weather)
         tilt = gravity.tilt(self._layout, now.t_ns, rest_m_s2, air_c)
-        if earlier and history.outran:  # the weather cannot catch up with such a fall
+        if earlier and blind and (history.outran or standing):  # the seasons cannot catch up with such a fall
             earlier = now.t_ns, earlier[1]
         readings, unsound = measured.sensed.readings, _unsound(measured, self._layout)
-        residual, history.unseen = self._residuals.of(readings, now, measured.usable, unsound, tilt, earlier)
+        residual, latest = self._residuals.of(readings, now, measured.usable, unsound, tilt, earlier)
+        history.unseen = earlier if earlier and blind and standing else latest
         unseen, without_works = residual.unseen, residual.values.copy()
         self._allow_for_works(residual, now.t_ns, works, history, verdict)
 
@@ -114,9 +116,7 @@ class Detector:
         lost_odds = self._lost_odds(history, np.isnan(without_works[self._modes]), listening)
         turned = frozenset(node for node, segments in history.named.items() if segments >= WINDOWS[-2])
         setting, recent = Setting(now, tilt.up, tilt.mrad_per_c, turned), self._windows(history)
-        judgement = rule.judge(
-            rule.healthy.add(recent, now.t_ns, residual, verdict.level == "alarm"), setting, lost_odds
-        )
+        judgement = rule.judge(rule.healthy.add(recent, now.t_ns, residual, standing), setting, lost_odds)
         unexplained = as_distance(judgement.own.total[:STEP].max())
         if history.works.rough or unexplained > _PLAIN * self.alarm:  # works may make a step on any day
             recent.onsets.drop(recent.onsets.ages > (0 if history.works.rough else WINDOWS[-2]))

@@ -13,7 +13,7 @@ from edge_agent.pipeline.detection.conditions import DAY_NS
 from edge_agent.pipeline.detection.expectation import DRIFT_DAYS, Scatter
 from firmware_bridge.samples import Bools, Floats, Ints
 
-_ONSETS, _LEAST_AGE = 12, 3  # a step of fewer segments is left to the windows
+_ONSETS, _LEAST_AGE = 12, 2  # a step of fewer segments is left to the windows
 _SEARCHED_DAYS = 18.0  # an older onset is kept only while its alarm stands
 _FREEDOM = 6.0  # of the t law by which an odd frequency loses weight
 _SECONDED = 8.0  # times less odd, if the segment before gave the same
@@ -23,7 +23,7 @@ _FASTEST_WEATHER = np.array([0.06, 0.9])  # at once and in a day, as shares of w
 _LEAST_VARIANCE = 1e-10
 # Each mode's states: the parts of its drift, the conditions' errors that pass and that last, and the air behind the
 # first of these. A deck follows the air with a lag, so that error makes no step between close segments.
-_MEMORY_DAYS, _DECK, _AIR = np.array([*DRIFT_DAYS, 0.25, DRIFT_DAYS[-1], 1.0]), 3, 5
+_MEMORY_DAYS, _DECK, _AIR = np.array([*DRIFT_DAYS, 0.25, DRIFT_DAYS[-1], 1.25]), 3, 5
 _LAG = _MEMORY_DAYS[_DECK] / _MEMORY_DAYS[_AIR]
 _STEADY = np.diag([1, 1, 1, 1, 1, 1 + _LAG])  # their covariance
 _STEADY[_DECK, _AIR] = _STEADY[_AIR, _DECK] = 1

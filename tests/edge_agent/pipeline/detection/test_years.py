@@ -101,8 +101,8 @@ def test_in_frost_with_no_thermometer_shapes_vouch_only_for_a_fall_that_came_wit
     assert ("a" in found[:32]) == alarm, found
 
 
-def test_one_mild_reading_does_not_turn_a_sudden_fall_into_weather():
-    story = changed([blind(one) for one in segments(230, 40, error=0.02)], 24, modes=[-0.05] * 4)
+def test_neither_a_mild_reading_nor_time_turns_a_sudden_fall_into_weather():
+    story = changed([blind(one) for one in segments(230, 100, error=0.02)], 24, modes=[-0.05] * 4)
     changed(story[27:28], 0, modes=[0.025] * 4)
     found = levels(story, baseline(days=30, thermometer=False, error=0.02))
     assert set(found[31:]) == {"a"}, found
@@ -197,3 +197,9 @@ def test_in_frost_a_busy_line_sees_a_small_step_since_the_deck_lags_the_air():
     story = changed(list(segments(385, 160, 48, error=0.001)), 100, modes=[-0.0035] * 4)
     found = levels(story, baseline(error=0.001))
     assert set(found[:100]) == {"n"} and "n" not in found[115:], found
+
+
+def test_a_rise_that_outruns_any_frost_alarms_in_a_harder_one_than_the_baseline_saw():
+    story = changed(list(segments(364, 30, frost=0)), 20, modes=[0.1, 0.07, 0.07, 0.07])
+    found = levels(story, baseline(frost=0, days=30))
+    assert "a" not in found[:20] and set(found[22:]) == {"a"}, found
