@@ -16,7 +16,6 @@ _FAR = 4.0  # times a mode's usual shift
 _RISING = 1.5  # the cost of a mode that rises by itself, which is rarer than a fall
 _BREAK, _STRUCK = 2.5, 2.0  # the costs of a break, and then of each mode that falls
 _DEEPEST_FALL = 0.5  # of the log frequency; beyond it they grow rare
-_BROKEN_PENALTY = 0.3  # of `far_penalty`, which is left after a break
 _WORTHWHILE = 0.5  # of cost, which another common shift must be able to save
 _SHAPE = 10.0  # for each factor e that the modal assurance criterion falls short of 1
 _DAMPING_SPREAD = 0.7  # of its logarithm
@@ -73,9 +72,9 @@ def pair(
         if breaking + broken.min(axis=1).sum() >= least:
             return best
         cost, pairs = _in_order(broken, unlike, before_hz, after_hz, least - breaking)
-        # The surest of the fallen modes must show the break by itself.
+        # The surest of the fallen modes must show the break by itself. The others may then be faint.
         penalties = np.broadcast_to(far_penalty, shifts.shape)[pairs][shifts[pairs] < -_FAR * _OWN_SHIFT]
-        if len(penalties) and breaking + cost + (1 - _BROKEN_PENALTY) * penalties.min() < least:
+        if len(penalties) and breaking + cost + penalties.min() < least:
             best = pairs
     return best
 
@@ -91,7 +90,7 @@ def _after_a_break(shifts: Floats, far_penalty: Floats | float) -> Floats:
     """The cost of each shift if each mode either stays or falls by any amount."""
     squares = shifts**2
     stays = np.log1p(squares / _COMMON_SHIFT**2) + far_penalty * squares / (squares + (_FAR * _OWN_SHIFT) ** 2)
-    falls = _STRUCK + np.log1p(np.square((2 * shifts / _DEEPEST_FALL + 1) ** 2)) + _BROKEN_PENALTY * far_penalty
+    falls = _STRUCK + np.log1p(np.square((2 * shifts / _DEEPEST_FALL + 1) ** 2))
     least: Floats = np.minimum(stays, falls, out=stays, where=shifts < 0)
     return least
 

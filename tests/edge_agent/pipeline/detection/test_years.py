@@ -199,7 +199,7 @@ def test_in_frost_a_busy_line_sees_a_small_step_since_the_deck_lags_the_air():
     assert set(found[:100]) == {"n"} and "n" not in found[115:], found
 
 
-def test_a_rise_that_outruns_any_frost_alarms_in_a_harder_one_than_the_baseline_saw():
-    story = changed(list(segments(364, 30, frost=0)), 20, modes=[0.1, 0.07, 0.07, 0.07])
-    found = levels(story, baseline(frost=0, days=30))
-    assert "a" not in found[:20] and set(found[22:]) == {"a"}, found
+def test_a_frost_that_the_baseline_never_saw_takes_hours_to_explain_a_rise_however_many_trains_pass():
+    story = changed(list(segments(364, 40, 48, frost=0, error=0.012)), 20, modes=[0.08] * 4)
+    found = [decision for decision, _ in decisions(story, baseline(frost=0, days=30, error=0.012))]
+    assert np.median([one.judgement.weighed.means.values[0, :4] for one in found[28:]]) == pytest.approx(0.08, abs=0.02)

@@ -23,6 +23,14 @@ def test_one_mode_may_fall_far_while_the_next_takes_its_place():
     assert paired(HZ, HZ * [0.62, 0.78, 1, 0.99, 1, 1], 0.05 + 0.93 * np.eye(6)) == {at: at for at in range(6)}
 
 
+@pytest.mark.parametrize(("top", "found"), [(0.85, [0, 1, 2, 3]), (1, [0, 2, 3])])
+def test_a_faint_pole_is_a_fallen_mode_only_if_a_sure_one_has_fallen_too(top, found):
+    hz, damping = np.array([2, 3.8, 14, 29]), np.full(4, 0.02)
+    doubts = {"penalty": np.diag([0, 5, 0, 0]), "far_penalty": np.diag([0, 9, 0, 0])}
+    before, after = pair(hz, hz * [0.99, 0.75, 1, top], 0.05 + 0.93 * np.eye(4), damping, damping, **doubts)
+    assert before.tolist() == after.tolist() == found
+
+
 def test_a_close_pair_of_like_shape_keeps_its_order():
     assert paired([5, 14.7, 15.2, 30], [5, 14.3, 14.7, 30]) == {0: 0, 1: 1, 2: 2, 3: 3}
 
