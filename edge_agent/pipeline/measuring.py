@@ -46,6 +46,7 @@ class Measurement:
     sensed: Sensed = field(default_factory=lambda: Sensed({}, None))
     prediction: Prediction = Prediction()
     traffic: Traffic | None = None
+    rate_doubt: float = 0.0  # of the log frequencies, where either of two nodes may have the wrong rate
 
 
 @dataclass(frozen=True)
@@ -130,29 +131,33 @@ class Meter:
         layout, usable, trusted, faults = self.layout, checked.usable, checked.trusted, checked.faults
         sensed, suspected = (yield from self.senses.measuring(segment, layout, usable, trusted)), []
         yield
-        if shown := attempt(lambda: self._shown_by_modes(segment, sensed, usable, trusted)):
+        shown, rate_doubt = attempt(lambda: self._shown_by_modes(segment, sensed, usable, trusted)) or ([], 0.0)
+        if shown:
             new = [fault for fault in shown if fault.node not in {known.node for known in faults}]
             faults += tuple(fault for fault in new if fault.kind in BROKEN)
             suspected = [fault for fault in new if fault.kind not in BROKEN]
-            usable = usable & ~layout.affected(fault for fault in shown if fault.kind in BROKEN)
+            # Of two that are both named for their rate, one still listens.
+            usable = usable & ~layout.affected(fault for fault in shown[:1] if fault.kind in BROKEN)
             trusted = trusted & ~layout.affected(shown)
-            if not usable.any():
-                return Measurement(checked.levels, usable, usable, _NONE_USABLE, faults)
             sensed = self.senses.measure(segment, layout, usable, trusted)
         suspected += timing_faults(sensed.seen) if sensed.seen else []
-        return Measurement(checked.levels, usable, trusted, None, faults, tuple(suspected), sensed)
+        return Measurement(
+            checked.levels, usable, trusted, None, faults, tuple(suspected), sensed, rate_doubt=rate_doubt
+        )
 
     def _predicted(self, segment: Segment, measured: Measurement) -> Measurement:
         chosen = self._fullest(measured.usable & ~self.layout.affected(measured.faults), measured.usable)
         return replace(measured, prediction=self._predict(segment, chosen))
 
-    def _shown_by_modes(self, segment: Segment, sensed: Sensed, usable: Bools, trusted: Bools) -> list[Fault]:
+    def _shown_by_modes(
+        self, segment: Segment, sensed: Sensed, usable: Bools, trusted: Bools
+    ) -> tuple[list[Fault], float]:
         """A node whose clock runs off blurs every mode, and one that was turned spoils every shape."""
         if not (seen := sensed.seen) or not (modes := self.senses.modes):
-            return []
-        if not seen.likeness > IN_STEP and (off_rate := rate_faults(segment, self.layout, modes, usable)):
+            return [], 0.0
+        if not seen.likeness > IN_STEP and (off_rate := rate_faults(segment, self.layout, modes, usable))[0]:
             return off_rate
-        return heading_faults(seen, self.layout, modes, self.sensors.mean, trusted) if self.sensors else []
+        return heading_faults(seen, self.layout, modes, self.sensors.mean, trusted) if self.sensors else [], 0.0
 
     def _fullest(self, *choices: Bools) -> PredictorModel | None:
         """The predictor with the most channels, all of which are among the first choice, or else the next."""

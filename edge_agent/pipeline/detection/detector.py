@@ -101,14 +101,20 @@ class Detector:
         # Take away what the healthy bridge would give.
         rest_m_s2 = np.where(measured.usable, measured.levels.rest, np.nan)
         air_c, earlier = now.weather.air_c if now.weather else None, history.unseen
-        standing, blind = verdict.level == "alarm", not (conditions and conditions.climate and now.weather)
         tilt = gravity.tilt(self._layout, now.t_ns, rest_m_s2, air_c)
-        if earlier and blind and (history.outran or standing):  # the seasons cannot catch up with such a fall
+        # With no thermometer, the seasons cannot catch up with a sudden fall, or creep into one that is in alarm.
+        told = history.called.change[self._modes] if history.called else np.zeros(0)
+        blind, fallen = (
+            not (conditions and conditions.climate and now.weather),
+            told.sum() < -_OUTSIDE_SHIFT * len(told),
+        )
+        if earlier and blind and (history.outran or fallen):
             earlier = now.t_ns, earlier[1]
         readings, unsound = measured.sensed.readings, _unsound(measured, self._layout)
         residual, latest = self._residuals.of(readings, now, measured.usable, unsound, tilt, earlier)
-        history.unseen = earlier if earlier and blind and standing else latest
+        history.unseen = earlier if earlier and blind and fallen else latest
         unseen, without_works = residual.unseen, residual.values.copy()
+        self._residuals.parts(residual.context).uncertainty[-1, -1] += measured.rate_doubt**2
         self._allow_for_works(residual, now.t_ns, works, history, verdict)
 
         # Judge what is left.
@@ -116,10 +122,13 @@ class Detector:
         lost_odds = self._lost_odds(history, np.isnan(without_works[self._modes]), listening)
         turned = frozenset(node for node, segments in history.named.items() if segments >= WINDOWS[-2])
         setting, recent = Setting(now, tilt.up, tilt.mrad_per_c, turned), self._windows(history)
-        judgement = rule.judge(rule.healthy.add(recent, now.t_ns, residual, standing), setting, lost_odds)
+        judgement = rule.judge(
+            rule.healthy.add(recent, now.t_ns, residual, verdict.level == "alarm"), setting, lost_odds
+        )
         unexplained = as_distance(judgement.own.total[:STEP].max())
-        if history.works.rough or unexplained > _PLAIN * self.alarm:  # works may make a step on any day
-            recent.onsets.drop(recent.onsets.ages > (0 if history.works.rough else WINDOWS[-2]))
+        unsettled = history.works.rough or measured.rate_doubt  # either may make a step on any day
+        if unsettled or unexplained > _PLAIN * self.alarm:
+            recent.onsets.drop(recent.onsets.ages > (0 if unsettled else WINDOWS[-2]))
         step = judgement.weighed.means.step
         history.outran = bool(step and step.pace > 1 and judgement.window == STEP and judgement.evidence > self.watch)
         outside = conditions.outside(now) if conditions else None
@@ -158,8 +167,8 @@ class Detector:
         usual = history.misses is not None and bool(
             np.any((history.misses > 0) & (history.misses <= self.baseline.longest_misses))
         )
-        told = faults, wrong_thermometer, outside, detectable_percent, worse_since_ns
-        return Decision(judgement, heard or usual, modes, tilt.shown_mrad, *told, _sizing(judgement, history.called))
+        found = faults, wrong_thermometer, outside, detectable_percent, worse_since_ns
+        return Decision(judgement, heard or usual, modes, tilt.shown_mrad, *found, _sizing(judgement, history.called))
 
     def _windows(self, history: RuleMemory) -> Recent:
         if history.windows is None:

@@ -43,15 +43,15 @@ def timing_faults(seen: Observation) -> list[Fault]:
     return faults
 
 
-def rate_faults(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools) -> list[Fault]:
-    """A node whose spectrum is the others', stretched.
+def rate_faults(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools) -> tuple[list[Fault], float]:
+    """A node whose spectrum is the others', stretched; and how far the other's log frequencies may then be off.
 
     All nodes feel the same loads, so their spectra share every small peak and trough. No change of the bridge can move
     those in one node alone.
     """
     nodes = {node: columns for node, columns in layout.nodes.items() if usable[columns].all()}
     if len(nodes) < 2:
-        return []
+        return [], 0.0
     vibration = vibration_of(segment)
     power = Spectrum(vibration).power
     stretches, gains = _stretches(np.array([power[columns].sum(axis=0) for columns in nodes.values()]))
@@ -60,18 +60,20 @@ def rate_faults(segment: Segment, layout: Layout, modes: ModeSet, usable: Bools)
         not gains[at]
         or not max(_LEAST_RATE_ERROR, _LEAST_STRETCH_BINS / power.shape[1]) < abs(stretches[at]) < SAME_MODE_SHIFT
     ):
-        return []
+        return [], 0.0
     blamed = [at]
     if len(nodes) == 2:
-        # Each is as far from the other. One is cleared if it hears the modes where the baseline did.
+        # Each is as far from the other. One is cleared if it hears the modes where the baseline did, though the
+        # weather or damage may have put them there. The less likely comes last.
         alone = [layout.affected([Fault(node, None, "rate")]) for node in nodes]
         shifts = np.log([observe(vibration, layout, modes, own, own).frequency_hz / modes.tracked_hz for own in alone])
         shifts = np.where(np.isnan(shifts), shifts[::-1] + stretches[:, None], shifts)
         heard = shifts[:, np.isfinite(shifts[0])]
         off = np.abs(np.median(heard, axis=1)) if heard.size else np.full(2, np.inf)
-        blamed = [int(off.argmax())] if off.min() < 0.6 * abs(stretches[at]) else [0, 1]
+        blamed = np.argsort(-off).tolist()[: 1 if off.min() < 0.6 * abs(stretches[at]) else 2]
     told = "it hears every mode {:+.1%} from the other nodes"
-    return [Fault(list(nodes)[at], None, "rate", told.format(stretches[at])) for at in blamed]
+    faults = [Fault(list(nodes)[at], None, "rate", told.format(stretches[at])) for at in blamed]
+    return faults, float(abs(stretches[at])) * (len(nodes) == 2)
 
 
 def _stretches(power: Floats) -> tuple[Floats, Floats]:

@@ -86,6 +86,13 @@ def copied(takes):
     return spoilt(takes, lambda x: np.copyto(x[:, NORTH], x[:, SOUTH]))
 
 
+def slow_clock(takes):
+    def stretch(x):
+        x[:, NORTH] = signal.resample_poly(x[:, NORTH], 101, 100, axis=0, padtype="mean")[: len(x)]
+
+    return spoilt(takes, stretch)
+
+
 FAULTS = {
     "the thermometer reads 8 C low": lambda takes: misread(takes, lambda c: c - 8),
     "the thermometer sends Fahrenheit": lambda takes: misread(takes, lambda c: 32 + 1.8 * c),
@@ -98,6 +105,7 @@ FAULTS = {
     "the range is set eight times as wide": lambda takes: spoilt(takes, lambda x: np.round(x, 2, out=x)),
     "a node misses every other train": now_and_then_silent,
     "a node's offsets jump": offset,
+    "one of two clocks runs 1 % off": slow_clock,
     "a node sends another's samples": copied,
     "a node is knocked and the thermometer is off": lambda takes: misread(
         turned(takes, [NORTH], [0, 9, 0]), lambda c: c + 6

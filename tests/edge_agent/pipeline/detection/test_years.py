@@ -203,3 +203,11 @@ def test_a_frost_that_the_baseline_never_saw_takes_hours_to_explain_a_rise_howev
     story = changed(list(segments(364, 40, 48, frost=0, error=0.012)), 20, modes=[0.08] * 4)
     found = [decision for decision, _ in decisions(story, baseline(frost=0, days=30, error=0.012))]
     assert np.median([one.judgement.weighed.means.values[0, :4] for one in found[28:]]) == pytest.approx(0.08, abs=0.02)
+
+
+def test_the_seasons_are_no_worsening_of_an_alarm_that_is_about_a_lean():
+    story = [blind(one) for one in segments(230, 160)]
+    for number, one in enumerate(story[24:]):
+        one.rest = LEVEL + np.array([0.04, 0, 0, 0.03, 0, 0])
+        changed([one], 0, modes=[-0.0005 * number] * 4)
+    assert len(calls(story, baseline(days=30, thermometer=False))) == 1

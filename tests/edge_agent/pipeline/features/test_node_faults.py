@@ -44,7 +44,7 @@ def test_the_node_is_named_with_its_error_and_left_out(node, percent):
 @pytest.mark.parametrize(("percent", "loss"), [(0, 0.0), (0, 0.9), (-3, 0.0), (4, 0.0), (-30, 0.0)])
 def test_a_changed_bridge_is_no_wrong_rate_and_pays_for_no_search(monkeypatch, percent, loss):
     changed, searches = list(hurried(slice(None), percent, loss)), []
-    assert not any(rate_faults(segment, LAYOUT, meter().senses.modes, np.ones(6, bool)) for segment in changed)
+    assert not any(rate_faults(segment, LAYOUT, meter().senses.modes, np.ones(6, bool))[0] for segment in changed)
     monkeypatch.setattr(measuring, "rate_faults", lambda *given: searches.append(given))
     assert not any(measured.faults for measured in meter().measure(changed))
     assert not searches
@@ -95,4 +95,5 @@ def test_a_long_window_shows_a_smaller_error_of_the_rate():
     load = signal.resample_poly(rng.normal(size=(8000, 1)), 8, 1)
     samples = np.hstack([load[np.rint(np.arange(7680) * 8 * rate).astype(int)] for rate in [1] * 3 + [0.998] * 3])
     window = replace(segment, samples=samples + rng.normal(0, 0.1, samples.shape))
-    assert {fault.kind for fault in rate_faults(window, LAYOUT, meter().senses.modes, np.ones(6, bool))} == {"rate"}
+    faults, doubt = rate_faults(window, LAYOUT, meter().senses.modes, np.ones(6, bool))
+    assert ({fault.kind for fault in faults}, doubt) == ({"rate"}, pytest.approx(0.002, abs=0.0005))
