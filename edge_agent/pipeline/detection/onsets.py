@@ -108,8 +108,8 @@ class OnsetSearch:
         # Two standard deviations of the difference between two segments are chance.
         fastest = math.sqrt(jump[-1] ** 2 + 8 * shares**2 @ self._scatter.usual_errors**2) + 1e-30
         pace = max(along, -sorted(np.maximum(jump[:-1], step).tolist())[len(step) // 2]) / fastest
-        # Unknown weather may hide it from the baseline, the more surely if it came faster than any thaw.
-        hidden = max(pace, 1) ** 2 * math.sqrt(abs(score @ unsure.sum(axis=0) @ score))
+        # Drift may hide it from the baseline. So may unknown weather, the more surely if it came faster than any thaw.
+        hidden = math.sqrt(abs(score @ (self._scatter.drift + max(pace, 1) ** 4 * unsure.sum(axis=0)) @ score))
         shown = score @ (sums / (weights + 1e-30)) + hidden
         step *= min(max(shown / size / _LEAST_SHOWN, 0), 1) * (counts > 0)
         # Frost makes steps too, of a size that no thermometer quite tells. So a rise is left to the windows: a step

@@ -211,3 +211,9 @@ def test_the_seasons_are_no_worsening_of_an_alarm_that_is_about_a_lean():
         one.rest = LEVEL + np.array([0.04, 0, 0, 0.03, 0, 0])
         changed([one], 0, modes=[-0.0005 * number] * 4)
     assert len(calls(story, baseline(days=30, thermometer=False))) == 1
+
+
+def test_a_small_step_counts_though_the_drift_stood_further_above_the_baseline():
+    story = changed(list(segments(560, 200, 48, error=0.001)), 0, modes=[0.005] * 4)
+    found = levels(changed(story, 150, modes=[-0.004] * 4), baseline(error=0.001))
+    assert set(found[:150]) == {"n"} and "n" not in found[170:], found
