@@ -75,7 +75,9 @@ class Healthy:
         if (modes := scatters.get("modes")) and (conditions := baseline.conditions):
             parts = modes.drift * USUAL_PARTS if modes.drift_parts is None else modes.drift_parts
             harmless, falls = traffic["modes"] + _SUDDEN * parts[1], directions[directions.sum(axis=1) < 0]
-            self._search = OnsetSearch(modes, parts, harmless, falls, conditions.weather_range(self._slopes[0]))
+            self._search = OnsetSearch(
+                modes, parts, harmless, falls, conditions.weather_range(self._slopes[0]), shortness
+            )
 
     def start(self) -> Recent:
         onsets = Onsets.none(self._modes, self._coverage.end_ns or 0, 1 - self._coverage.shortness)

@@ -56,6 +56,12 @@ class Onsets:
     sums: Floats  # 3 by modes: segments; and weights and weighted residuals, which fade
     jumps: Floats  # by mode, from the segment before; and last, how far weather can move one in that time
 
+    def __post_init__(self) -> None:
+        if more := len(_MEMORY_DAYS) * len(self.latest) - len(self.states):  # it was stored without the air's states
+            self.states, self.covariance = np.pad(self.states, (0, more)), np.pad(self.covariance, (0, more))
+            self.covariance[-more:, -more:] = np.eye(more)
+            self.followed = np.pad(self.followed, [(0, 0), (0, more), (0, 0)])
+
     @classmethod
     def none(cls, modes: int, t_ns: int, unknown: float) -> "Onsets":
         """At this time only this share of the slower drifts is unknown, as at the end of a short baseline."""
@@ -79,12 +85,19 @@ class Onsets:
 
 class OnsetSearch:
     def __init__(
-        self, scatter: Scatter, drift_parts: Floats, harmless: Floats, directions: Floats, weather_range: float
+        self,
+        scatter: Scatter,
+        drift_parts: Floats,
+        harmless: Floats,
+        directions: Floats,
+        weather_range: float,
+        shortness: float,
     ) -> None:
         """Takes the covariances of each part of the drift, and of steps that are no damage."""
         self._eye, self._directions, self._harmless = np.eye(len(harmless)), directions.T.copy(), harmless
         self._loadings, self._scatter = np.hstack([*self._roots(drift_parts)]), scatter
         self._fastest = weather_range * _FASTEST_WEATHER
+        self._seen_drift = (1 - shortness) ** 2 * scatter.drift  # a short baseline's is mostly a guess
         self._squared = (self._directions[:, None] * self._directions).reshape(self._eye.size, -1)
         self._steady = np.kron(_STEADY, self._eye)
 
@@ -109,9 +122,9 @@ class OnsetSearch:
         fastest = math.sqrt(jump[-1] ** 2 + 8 * shares**2 @ self._scatter.usual_errors**2) + 1e-30
         pace = max(along, -sorted(np.maximum(jump[:-1], step).tolist())[len(step) // 2]) / fastest
         # Drift may hide it from the baseline. So may unknown weather, the more surely if it came faster than any thaw.
-        hidden = math.sqrt(abs(score @ (self._scatter.drift + max(pace, 1) ** 4 * unsure.sum(axis=0)) @ score))
+        hidden = math.sqrt(abs(score @ (self._seen_drift + max(pace, 1) ** 4 * unsure.sum(axis=0)) @ score))
         shown = score @ (sums / (weights + 1e-30)) + hidden
-        step *= min(max(shown / size / _LEAST_SHOWN, 0), 1) * (counts > 0)
+        step *= min(max(shown / size / _LEAST_SHOWN, 0), 1) * (counts > 0) * (counts.max() >= _LEAST_AGE)
         # Frost makes steps too, of a size that no thermometer quite tells. So a rise is left to the windows: a step
         # counts from where half of it is a fall, and in full from three quarters.
         by_mode = step**2 / covariance.diagonal()

@@ -42,14 +42,14 @@ class Told:
     least: Floats
     most: Floats
     variances: Floats  # 0 for a feature that has not been measured since
-    counts: Floats  # of the segments behind each figure of the last call
     silent: bool  # no mode shows any more
     segments: int = 0  # since the last call
     worse: bool = False  # that call was not the first
+    counts: Floats | None = None  # of the segments behind each figure of that call
 
     @classmethod
     def nothing(cls, features: int, silent: bool) -> "Told":
-        return cls(np.zeros(features), np.zeros(features), np.zeros(features), np.zeros(features), silent)
+        return cls(np.zeros(features), np.zeros(features), np.zeros(features), silent)
 
     @property
     def change(self) -> Floats:
@@ -57,7 +57,7 @@ class Told:
 
     def take(self, means: Means, window: int, refining: bool = False) -> None:
         """Only more segments refine a figure. Fewer would take up, bit by bit, what has come since."""
-        known = np.maximum(self.counts, 1) * refining
+        known = refining * np.maximum(1, 0 if self.counts is None else self.counts)
         values, variances = np.array([means.values[window], means.variances[window]]) * (means.counts[window] > known)
         self.counts = np.maximum(means.counts[window], known)
         self.least, self.most = np.minimum(self.least, values), np.maximum(self.most, values)

@@ -242,8 +242,8 @@ def test_after_declared_works_one_step_is_learned_and_a_crack_alarms_again():
 def test_works_within_other_works_and_works_that_overrun_raise_no_alarm():
     takes = [*days(0, 8), *stretched(days(8, 3), -3)]
     works = {"deck": Period("2025-06-02", "2025-06-08"), "joints": Period("2025-06-03", "2025-06-03")}
-    results, alarms = tell(takes, msgspec.structs.replace(SITE, works=works))
-    assert not alarms and {result.state for result in results[:48] + results[50:]} == {"normal"}
+    results, _ = tell(takes, msgspec.structs.replace(SITE, works=works))
+    assert {result.state for result in results} == {"normal"}
 
     pipeline = SitePipeline(WORKS, model())
     feed(pipeline, takes[:36])
