@@ -1,7 +1,8 @@
 """A vector autoregression, fitted where the bridge rings freely.
 
 A vehicle on the deck adds its mass and its own rhythm, and shows as a large prediction error. The fit is repeated with
-such samples weighted down until it rests on the ring-down. Steady ambient vibration keeps even weights.
+such samples weighted down until it rests on the ring-down. Steady ambient vibration keeps even weights. The lulls of a
+long segment are weighted down too, since their noise would make every mode look damped.
 """
 
 import math
@@ -20,6 +21,7 @@ _LOAD_POWER = 3.0  # times that of the quiet rows' errors
 _SHORTEST_FORCED, _FORCED_POWER = 64, 30  # rows, and times the quiet
 _SWELL, _ENDING = 10, 1 / 3  # times the power, and share of the segment
 _PLAIN_LOAD = 1e-4  # of weight
+_AUDIBLE, _LULL, _LULL_ROWS = 30, 0.02, 41  # times the quiet's error power; the least weight; and its span
 _DITHER = 1e-5
 _HELD_ROWS = 8  # that share a weight in a long segment
 _CHUNK_ROWS = 2400  # that stay in the processor's cache
@@ -54,15 +56,15 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
     long, step = len(energies) > _LONG_ROWS, max(len(energies) // _ENOUGH_ROWS, 1)
     thinned = np.ascontiguousarray(rows[:, ::step]) if long else rows
 
-    def reweighted(weights: Floats, states: int) -> Floats:
+    def reweighted(weights: Floats, states: int) -> tuple[Floats, Floats]:
         recent = rows if long else rows[-(math.ceil(states / width) + 1) * width :]
         _, coefficients = _fit(_gram(thinned, weights[::step]) if long else _gram(recent, weights), width)
         errors = recent[-width:] - coefficients.astype(np.float32) @ recent[:-width]
-        return _without_forced(_weights(errors), energies, loud)
+        return _without_forced(_weights(errors), energies, loud), errors
 
     weights, change = np.ones(len(energies), np.float32), 1e-30
     for refit in range(_MOST_LONG_REFITS if long else _MOST_REFITS):
-        before, weights = weights, reweighted(weights, order + _SPARE_STATES * bool(refit))
+        before, (weights, errors) = weights, reweighted(weights, order + _SPARE_STATES * bool(refit))
         last, change = change, np.abs(weights - before) @ energies / (weights @ energies + 1e-30)
         # Each change is about the same share of the one before.
         if change * min(change / last, 1) < _SETTLED:
@@ -70,14 +72,14 @@ def fit_autoregression(series: Floats, lags: int, whole: Bools, order: int) -> A
     if not long and _swells(weights, energies, loud):
         # Footsteps are so regular that the fit has learned them. A fit to the segment's end has not.
         ending = np.arange(len(weights)) > (1 - _ENDING) * len(weights)
-        weights = reweighted(weights * ending, order + _SPARE_STATES)
+        weights, _ = reweighted(weights * ending, order + _SPARE_STATES)
     # A record that starts with a blow has no load in it, only a ring-down that is not quite linear.
     if not long and weights[0] > 0.5:
         weights = _closed(weights)
     if long:
-        weights = _running(np.minimum, np.append(weights, weights[-1:].repeat(_HELD_ROWS - 1)), _HELD_ROWS)
-        weights = weights[::_HELD_ROWS].repeat(_HELD_ROWS)[: len(energies)]
-        gram, row_weights = _gram_by_shifts(rows, width, weights, whole), weights[::step]
+        weights = _held(weights)
+        heard = weights * _held(_audible(rows[-width:] - errors, errors))
+        gram, row_weights = _gram_by_shifts(rows, width, heard, whole), heard[::step]
     else:
         free = weights >= _PLAIN_LOAD * weights.max()  # the others add nothing
         free_rows, free_weights = _only(rows, free), weights[free]
@@ -91,6 +93,18 @@ def _only(array: Floats, kept: Bools) -> Floats:
     """Along the last axis. Copying whole runs is several times as fast as indexing."""
     edges, out = _edges(kept), np.empty((*array.shape[:-1], np.count_nonzero(kept)), np.float32)
     return np.concatenate([array[..., a:b] for a, b in zip_longest(edges[::2], edges[1::2])], axis=-1, out=out)
+
+
+def _held(weights: Floats) -> Floats:
+    """The least of each few rows, for all of them."""
+    return np.minimum.reduceat(weights, np.arange(0, len(weights), _HELD_ROWS)).repeat(_HELD_ROWS)[: len(weights)]
+
+
+def _audible(predicted: Floats, errors: Floats) -> Floats:
+    """By row, a weight that falls as what can be predicted sinks into the noise. Takes channels by rows."""
+    signal, noise = (_running_mean(np.einsum("ij,ij->j", one, one), _LULL_ROWS) for one in (predicted, errors))
+    weights: Floats = (signal / (_AUDIBLE * _quantile(noise, 7) + 1e-30)).clip(_LULL, 1)
+    return weights
 
 
 def _swells(weights: Floats, energies: Floats, loud: float) -> bool:

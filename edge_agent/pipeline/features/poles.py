@@ -20,6 +20,7 @@ _ROWS_PER_STATE = 4
 # Noise makes a weak mode look more damped than it is, until the ring-down is fitted.
 _MOST_DAMPING, _MOST_FIRST_DAMPING = 0.15, 0.2
 _SHORTEST_RING_DOWN, _LONGEST_RING_DOWN = 96, 640  # samples
+_LOADED = 0.1  # a row of less weight has a load on the deck
 FULL_ORDER = 48  # states, with room for more modes than a model holds
 # Of a decimated copy's rate: below the first it alone gives the poles, and above the second it gives none.
 OWN_SHARE, _CLEAN_SHARE = 0.3, 0.37
@@ -189,12 +190,14 @@ def _errors_and_amplitudes(fit: Autoregression, left: Complexes, slopes: Complex
     powers = np.square(parts[2 * count : -width], out=kicks)
     powers = powers[:count] + powers[count:]
     amplitude_m_s2 = 2 * np.sqrt(powers**2 @ weights / (powers @ weights + 1e-30), dtype=float)
-    return np.sqrt(fit.step * (pulls**2 @ weights**2), dtype=float), amplitude_m_s2
+    # The rows under a load all pull towards its rhythm, so what is left of them also counts as one.
+    variances = pulls**2 @ weights**2 + (pulls @ (weights * (weights < _LOADED))) ** 2
+    return np.sqrt(fit.step * variances, dtype=float), amplitude_m_s2
 
 
 def _ring_down(weights: Floats, energies: Floats) -> slice:
     """The longest stretch of rows that follows a load, if most of the free vibration is in it."""
-    loaded = np.concatenate([(weights < 0.1).nonzero()[0], [len(weights)]])
+    loaded = np.concatenate([(weights < _LOADED).nonzero()[0], [len(weights)]])
     lengths = loaded[1:] - loaded[:-1] - 1
     if (longest := lengths.max(initial=0)) < _SHORTEST_RING_DOWN:
         return slice(0)

@@ -122,3 +122,13 @@ def test_a_long_segment_with_knocks_and_gaps_gets_the_exact_normal_equations():
     states = np.vstack([series[:, lag : lag + len(whole)] for lag in range(12)])[:, whole].astype(float)
     assert 0.05 < np.mean(fit.weights < 1) < 0.9
     np.testing.assert_allclose(fit.normal, states * fit.weights @ states.T, atol=2e-5 * fit.normal.max())
+
+
+def test_the_lulls_between_a_few_light_cars_do_not_blur_the_lowest_mode():
+    dampings = []
+    for rng in map(np.random.default_rng, range(6)):
+        loads = np.zeros((3, 7680))
+        loads[:, np.arange(7680) % 3000 < 100] = rng.normal(size=(3, 300))
+        poles = find_poles(response(loads, rng, 5), 64)
+        dampings.append(poles.damping_ratio[nearest(poles)[0]])
+    assert np.mean(dampings) == pytest.approx(DAMPING[0], rel=0.5)
