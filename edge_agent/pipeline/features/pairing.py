@@ -16,6 +16,7 @@ _FAR = 4.0  # times a mode's usual shift
 _RISING = 1.5  # the cost of a mode that rises by itself, which is rarer than a fall
 _BREAK, _STRUCK = 2.5, 2.0  # the costs of a break, and then of each mode that falls
 _DEEPEST_FALL = 0.5  # of the log frequency; beyond it they grow rare
+_HINGES = 2  # that a break makes. By Rayleigh's interlacing theorem, a mode falls past no more modes than that
 _WORTHWHILE = 0.5  # of cost, which another common shift must be able to save
 _SHAPE = 10.0  # for each factor e that the modal assurance criterion falls short of 1
 _DAMPING_SPREAD = 0.7  # of its logarithm
@@ -68,7 +69,8 @@ def pair(
             least, best = priors[at] + cost, pairs
     breaking = _BREAK + break_penalty
     if breaking + costs.min(axis=1, initial=0).sum() < least - _WORTHWHILE and costs.size:
-        broken = np.fmin(costs + _after_a_break(shifts, far_penalty), 0)
+        passed = np.sum((after_hz[:, None] < before_hz) & (before_hz < before_hz[:, None, None]), axis=2)
+        broken = np.fmin(costs + _after_a_break(shifts, far_penalty) + _STRUCK * (passed - _HINGES).clip(0), 0)
         if breaking + broken.min(axis=1).sum() >= least:
             return best
         cost, pairs = _in_order(broken, unlike, before_hz, after_hz, least - breaking)
