@@ -108,6 +108,10 @@ class Conditions:
         seen = np.ptp(slopes[:, : terms.shape[1]] @ terms.T, axis=1).max()
         return max(float(seen), _MOST_SEASON * self.coverage.shortness)
 
+    def blind(self, now: Covariates) -> bool:
+        """There is no thermometer to go by."""
+        return not (self.climate and now.weather)
+
     def excess_c(self, now: Covariates) -> float:
         return self.climate.excess_c(now.weather) if self.climate else 0.0
 
@@ -128,7 +132,7 @@ class Conditions:
         # The further a shift is past a bound, the less of it is weather. No deck softens or freezes within the hour.
         bound = most if common > 0 else least
         weather = math.copysign(max(min(abs(common), 2 * abs(bound) - abs(common)), 0), common)
-        if earlier and most and self.climate and now.weather:
+        if earlier and most and not self.blind(now):
             reach = _fastest_weather(now.t_ns - earlier[0])
             return (0.0, earlier) if weather > before + reach else (weather, (now.t_ns, max(weather, before - reach)))
         weather = weather if weather >= self.lowest_now(now, earlier) else min(before, 0.0)
@@ -137,7 +141,7 @@ class Conditions:
     def lowest_now(self, now: Covariates, earlier: Unseen | None) -> float:
         """The greatest fall that weather could explain."""
         least = self._bounds(now)[0]
-        if not earlier or (self.climate and now.weather):
+        if not (earlier and self.blind(now)):
             return least
         return max(min(earlier[1], 0) - _fastest_weather(now.t_ns - earlier[0]), least)
 

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from bisect import bisect
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,13 +11,14 @@ from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Covariates, Unseen
 from edge_agent.pipeline.detection.onsets import Onset
 from edge_agent.pipeline.detection.residuals import Residual
-from edge_agent.pipeline.detection.rule import Judgement, Rule, Setting, as_distance
+from edge_agent.pipeline.detection.rule import Judgement, Rule, Setting
 from edge_agent.pipeline.detection.sensitivity import least_fall_percent
 from edge_agent.pipeline.detection.stack import DIRECTED
-from edge_agent.pipeline.detection.tilt import Gravity
-from edge_agent.pipeline.detection.verdict import Told, Verdict
+from edge_agent.pipeline.detection.tilt import Gravity, Tilt
+from edge_agent.pipeline.detection.verdict import Verdict
 from edge_agent.pipeline.detection.windows import STEP, WINDOWS, Recent
 from edge_agent.pipeline.detection.works import Works
+from edge_agent.pipeline.detection.worsening import Told, Worsening, sizing_windows
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.layout import Layout
 from edge_agent.pipeline.measuring import Measurement
@@ -29,10 +29,9 @@ _OUTSIDE_SHIFT, _OUTSIDE_DRIFT = 0.01, 4.0  # a common shift past both, the seco
 _AUDIBLE_BIAS = 0.0035  # a mode that missing sensors may bias by more may also go unfound for that alone
 _ONE_LOST = 1.05  # times the threshold of a watch: the evidence of a dependable mode that no longer shows
 _ALL_LOST = 30.0  # the odds when none does, which are an alarm
-_PLAIN = 1.4  # times the alarm's threshold: what the windows show this well needs no older onset, which would go stale
-_WORSE = 0.75  # times that threshold: damage that is known is far likelier to grow than new damage is to come
+_PLAIN = 1.4  # times the alarm's threshold
+_STANDING = 8  # segments
 _SPOILING_LOSS = 0.12  # of the samples
-_OUTGROWN = 1.2  # times a step
 _SAME_MODE = 0.03  # of the log frequency, in two models of one bridge
 
 
@@ -41,8 +40,8 @@ class RuleMemory:
     windows: Recent | None = None
     misses: Floats | None = None  # by mode, the segments in a row that have not shown it
     unseen: Unseen | None = None
-    outran: bool = False  # the evidence is of a fall that came faster than any weather
-    named: dict[str, int] = field(default_factory=dict)  # by node, the segments in a row that have named it as turned
+    fallen: bool = False  # the frequencies fell faster than any weather moves them, or into an alarm
+    troubles: dict[str, int] = field(default_factory=dict)  # the segments in a row in which each was a rival
     called: Told | None = None  # about the standing alarm
     step: tuple[Floats, Onset] | None = None  # on which an alarm rests, with its modes in Hz, for the next model
     works: Works = field(default_factory=Works)
@@ -68,6 +67,7 @@ class Detector:
     def __init__(self, baseline: Baseline, layout: Layout, false_per_year: float) -> None:
         self.baseline, self._layout, self.rule = baseline, layout, Rule(baseline, layout)
         self.watch, self.alarm = baseline.calibration.watch(false_per_year), baseline.calibration.alarm(false_per_year)
+        self._worsening = Worsening(self.rule, self.watch, self.alarm)
         self._residuals, self._modes = self.rule.residuals, self.rule.stack.at["modes"]
         self._vibration = self._modes if baseline.senses.modes else self.rule.stack.at.get("predictor", self._modes)
         # Without a thermometer, the weather of the baseline is part of its drift.
@@ -98,51 +98,36 @@ class Detector:
         """Moves the memory on by one segment. It is `loaded` if its vibration is no fainter than the baseline's."""
         (gravity, history, verdict), rule, conditions = memory, self.rule, self.baseline.conditions
 
-        # Take away what the healthy bridge would give.
+        # Take away what the healthy bridge would give, and what works have done.
         rest_m_s2 = np.where(measured.usable, measured.levels.rest, np.nan)
-        air_c, earlier = now.weather.air_c if now.weather else None, history.unseen
+        air_c = now.weather.air_c if now.weather else None
         tilt = gravity.tilt(self._layout, now.t_ns, rest_m_s2, air_c)
-        # With no thermometer, the seasons cannot catch up with a sudden fall, or creep into one that is in alarm.
-        told = history.called.change[self._modes] if history.called else np.zeros(0)
-        blind, fallen = (
-            not (conditions and conditions.climate and now.weather),
-            told.sum() < -_OUTSIDE_SHIFT * len(told),
-        )
-        if earlier and blind and (history.outran or fallen):
-            earlier = now.t_ns, earlier[1]
-        readings, unsound = measured.sensed.readings, _unsound(measured, self._layout)
-        residual, latest = self._residuals.of(readings, now, measured.usable, unsound, tilt, earlier)
-        history.unseen = earlier if earlier and blind and fallen else latest
-        unseen, without_works = residual.unseen, residual.values.copy()
-        self._residuals.parts(residual.context).uncertainty[-1, -1] += measured.rate_doubt**2
+        residual, weather_fall = self._residual(now, measured, tilt, history)
+        without_works = residual.values.copy()
         self._allow_for_works(residual, now.t_ns, works, history, verdict)
 
         # Judge what is left.
         listening = measured.trusted & ~tilt.far & loaded
         lost_odds = self._lost_odds(history, np.isnan(without_works[self._modes]), listening)
-        turned = frozenset(node for node, segments in history.named.items() if segments >= WINDOWS[-2])
-        setting, recent = Setting(now, tilt.up, tilt.mrad_per_c, turned), self._windows(history)
-        judgement = rule.judge(
-            rule.healthy.add(recent, now.t_ns, residual, verdict.level == "alarm"), setting, lost_odds
-        )
-        unexplained = as_distance(judgement.own.total[:STEP].max())
+        standing = frozenset(trouble for trouble, segments in history.troubles.items() if segments >= _STANDING)
+        setting, recent = Setting(now, tilt.up, tilt.mrad_per_c, standing), self._windows(history)
+        means = rule.healthy.add(recent, now.t_ns, residual, verdict.level == "alarm")
+        judgement = rule.judge(means, setting, lost_odds)
         unsettled = history.works.rough or measured.rate_doubt  # either may make a step on any day
-        if unsettled or unexplained > _PLAIN * self.alarm:
+        if unsettled or self._plain(judgement):
             recent.onsets.drop(recent.onsets.ages > (0 if unsettled else WINDOWS[-2]))
-        step = judgement.weighed.means.step
-        history.outran = bool(step and step.pace > 1 and judgement.window == STEP and judgement.evidence > self.watch)
-        outside = conditions.outside(now) if conditions else None
-        if not outside and abs(unseen) > self._outside_shift:
-            outside = f"all frequencies are {unseen:+.1%} off together, as in weather that the baseline never saw"
+
+        # Decide.
+        outside = self._outside(now, residual.unseen)
         heard = bool(np.isfinite(without_works[self._vibration]).any() or lost_odds)
         worse_since_ns = self._decide(judgement, setting, measured.usable, not outside and heard, history, verdict)
-
-        # The equipment is blamed only while the bridge is not, and the thermometer only if it explains something.
         alarm = verdict.level == "alarm"
+        self._remember(judgement, alarm, history)
+
+        # The equipment is blamed only while the bridge is not.
         blameless = not alarm and judgement.evidence < 0.9 * self.alarm
         faults = naming.faults_of(judgement, self._layout) if blameless else []
-        history.named = {one.node: history.named.get(one.node, 0) + 1 for one in faults if one.kind == "orientation"}
-        wrong_thermometer = unexplained > self.watch and any(row.name == "thermometer" for row, *_ in judgement.rivals)
+        wrong_thermometer = naming.blames_thermometer(judgement, self.watch)
         if blameless and wrong_thermometer:
             outside = outside or "the frequencies fit other weather than the thermometer reads"
 
@@ -159,16 +144,47 @@ class Detector:
         modes, detectable_percent = tuple[Mode, ...](), None
         if conditions and (known := self.baseline.senses.modes):
             shifts = (without_works if history.works.rough else residual.values)[self._modes]
-            modes = naming.modes_of(known, seen, shifts, unseen) if (seen := measured.sensed.seen) else ()
-            weather_fall = max(unseen - conditions.lowest_now(now, earlier), 0)
+            modes = naming.modes_of(known, seen, shifts, residual.unseen) if (seen := measured.sensed.seen) else ()
             detectable_percent = least_fall_percent(rule, judgement, 0, self.alarm, weather_fall)
-            history.step = (known.tracked_hz, step) if step and alarm and unexplained <= _PLAIN * self.alarm else None
         # Modes that the healthy bridge also hid for this long are nothing new, and the earlier segments still count.
         usual = history.misses is not None and bool(
             np.any((history.misses > 0) & (history.misses <= self.baseline.longest_misses))
         )
         found = faults, wrong_thermometer, outside, detectable_percent, worse_since_ns
-        return Decision(judgement, heard or usual, modes, tilt.shown_mrad, *found, _sizing(judgement, history.called))
+        sizing = sizing_windows(judgement, history.called)
+        return Decision(judgement, heard or usual, modes, tilt.shown_mrad, *found, sizing)
+
+    def _residual(
+        self, now: Covariates, measured: Measurement, tilt: Tilt, history: RuleMemory
+    ) -> tuple[Residual, float]:
+        """And the further fall of the log frequencies that would now be put down to unseen weather."""
+        conditions, earlier = self.baseline.conditions, history.unseen
+        # With no thermometer, the seasons would in time take up any fall.
+        held = (now.t_ns, earlier[1]) if earlier and history.fallen and conditions and conditions.blind(now) else None
+        readings, unsound = measured.sensed.readings, _unsound(measured, self._layout)
+        residual, latest = self._residuals.of(readings, now, measured.usable, unsound, tilt, held or earlier)
+        history.unseen = held or latest
+        self._residuals.parts(residual.context).uncertainty[-1, -1] += measured.rate_doubt**2
+        return residual, max(residual.unseen - conditions.lowest_now(now, held or earlier), 0) if conditions else 0.0
+
+    def _plain(self, judgement: Judgement) -> bool:
+        """What the windows show this well needs no older onset, which would go stale."""
+        return judgement.unexplained > _PLAIN * self.alarm
+
+    def _outside(self, now: Covariates, unseen: float) -> str | None:
+        outside = self.baseline.conditions.outside(now) if self.baseline.conditions else None
+        if not outside and abs(unseen) > self._outside_shift:
+            return f"all frequencies are {unseen:+.1%} off together, as in weather that the baseline never saw"
+        return outside
+
+    def _remember(self, judgement: Judgement, alarm: bool, history: RuleMemory) -> None:
+        step, modes = judgement.weighed.means.step, self.baseline.senses.modes
+        troubles = () if alarm else (rival.row.trouble for rival in judgement.rivals)
+        history.troubles = {trouble: history.troubles.get(trouble, 0) + 1 for trouble in troubles}
+        history.step = (modes.tracked_hz, step) if modes and step and alarm and not self._plain(judgement) else None
+        sudden = step and step.pace > 1 and judgement.window == STEP and judgement.evidence > self.watch
+        told = history.called.change[self._modes] if history.called else np.zeros(0)
+        history.fallen = bool(sudden or told.sum() < -_OUTSIDE_SHIFT * len(told))
 
     def _windows(self, history: RuleMemory) -> Recent:
         if history.windows is None:
@@ -221,42 +237,17 @@ class Detector:
     ) -> int | None:
         """Moves the verdict on. If the change has outgrown the one that was told, gives since when."""
         assert setting.now
-        t_ns, before, means = setting.now.t_ns, verdict.level, judgement.weighed.means
+        before, recent = verdict.level, self._windows(history)
         if before != "alarm":
             verdict.witnesses = tuple(usable.nonzero()[0].tolist())
         may_clear = (judged or not self.baseline.scatters) and bool(usable[list(verdict.witnesses)].all())
-        verdict.update(t_ns, judgement.evidence, self.watch, self.alarm, may_clear)
+        verdict.update(setting.now.t_ns, judgement.evidence, self.watch, self.alarm, may_clear)
         if before != "alarm" and verdict.level not in (before, "normal"):
-            verdict.since_ns = self._onset_ns(history, judgement, 0.0) or verdict.since_ns
-        if verdict.level != "alarm":
-            history.called = None
-            return None
-
-        worse_since_ns = None
-        if told := history.called:
-            told.segments += 1
-            further = self.rule.judge(self.rule.beyond(judgement, told), setting)
-            if further.evidence > _WORSE * self.alarm:
-                worse_since_ns, told.segments = self._onset_ns(history, further, told.change) or t_ns, 0
-                told.take(means, further.window)
-            elif told.segments in WINDOWS[1:] and further.evidence < self.watch:  # the call's figures were rough
-                told.take(means, WINDOWS.index(told.segments), refining=True)
-        else:
-            # If it was losing its modes by now, to lose the rest is nothing new.
-            told = history.called = Told.nothing(self.rule.stack.size, bool(judgement.lost_odds))
-            told.take(means, judgement.window)
-        if as_distance(judgement.lost_odds) > self.alarm and not told.silent:
-            told.silent, worse_since_ns = True, worse_since_ns or t_ns
-        told.worse |= worse_since_ns is not None
-        return worse_since_ns
-
-    def _onset_ns(self, history: RuleMemory, judgement: Judgement, before: Floats | float) -> int | None:
-        weighed, window, stack = judgement.weighed, judgement.window, self.rule.stack
-        # A sensor's fault in another sense may be older.
-        changed = (judgement.by_sense > judgement.by_sense.max() / 3)[stack.sense_of].repeat(stack.shape[1])
-        if window == STEP and weighed.means.step and changed[0]:
-            return weighed.means.step.t_ns
-        return self._windows(history).onset_ns(before, weighed.means.values[window], changed * weighed.scores[window])
+            verdict.since_ns = self.rule.onset_ns(judgement, recent) or verdict.since_ns
+        if verdict.level == "alarm" and history.called:
+            return self._worsening.since_ns(history.called, judgement, setting, recent)
+        history.called = Told.first(judgement) if verdict.level == "alarm" else None
+        return None
 
 
 def _unsound(measured: Measurement, layout: Layout) -> float:
@@ -265,16 +256,3 @@ def _unsound(measured: Measurement, layout: Layout) -> float:
     unheard, untrusted = (np.count_nonzero(~sound) / len(sound) for sound in (measured.usable, trusted))
     lost = 1 - measured.levels.coverage.min(initial=1, where=measured.usable)
     return float(max(unheard, untrusted**2, min((lost / _SPOILING_LOSS) ** 2, 1)))
-
-
-def _sizing(judgement: Judgement, told: Told | None) -> tuple[int, ...]:
-    """Once a change has grown, a longer window holds its old size, and a step only what was added."""
-    if told and told.worse:
-        return (int(judgement.own.total[: bisect(WINDOWS, told.segments + 2)].argmax()),)
-    if judgement.window != STEP:
-        return (judgement.window,)
-    means, windows = judgement.weighed.means.values, (STEP, int(judgement.own.total[:STEP].argmax()))
-    scores = judgement.weighed.scores[STEP, : judgement.weighed.precision.shape[2]]  # of the frequencies
-    # A change that came in stages has left its step behind.
-    step, level = means[list(windows), : len(scores)] @ scores
-    return windows[::-1] if level > _OUTGROWN * step else windows

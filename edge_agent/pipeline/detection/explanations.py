@@ -13,7 +13,6 @@ from edge_agent.pipeline.detection.baseline import Baseline
 from edge_agent.pipeline.detection.conditions import Conditions, Covariates
 from edge_agent.pipeline.detection.onsets import Onset
 from edge_agent.pipeline.detection.stack import Stack
-from edge_agent.pipeline.detection.windows import STEP
 from edge_agent.pipeline.features.reading import Sense
 from edge_agent.pipeline.features.senses import Senses
 from edge_agent.pipeline.layout import Layout
@@ -57,7 +56,7 @@ class Misread(NamedTuple):
 
 MISREAD = Misread(6, 14, 3)
 MISREADINGS = "gain", "delay", "axes"  # the rows that foresee such a fault
-STRAYS = {0: (0.3, 7.5), STEP: (0.045, 4.5)}  # by window: the size and the price
+STRAYS = (0.3, 7.5), (0.3, 15), (0.02, 6), (0.02, 6), (0.02, 6), (0.045, 4.5)  # by window: the size and the price
 COINCIDENCE = 2.0  # the further price of a sensor's fault that would have begun just when the frequencies fell
 
 
@@ -75,6 +74,11 @@ class Row:
     fault: Fault | None = None
     named_from: float = 0.0  # the size from which the fault is named; a smaller one is only allowed for
     units: Floats = field(default_factory=lambda: np.zeros(0))  # of that size, along the first directions
+
+    @property
+    def trouble(self) -> str:
+        """The same for all rows that tell of one thing."""
+        return f"{self.fault.kind} of {self.fault.node}" if self.fault else self.name
 
 
 @dataclass(frozen=True)

@@ -26,9 +26,10 @@ _DRIFT_TAIL = 20.0  # a year shows few draws of the drift, so the mean of any wi
 _NORMAL = 1e12  # the tail of a normal law
 _DRAWS_A_YEAR = 1500  # of segments; a busy line's baseline is thinned to about this
 _OWN_TAILS = len(DIRECTED) + 1  # the blocks up to that of gravity's length, where each feature has a tail of its own
-# A tail thins with this power of the number of segments: 2 if they never err together, and 1 if each errs by itself.
-# A frequency's may, since like traffic misleads a fit alike.
-_THINNING = np.array([1.4] + [2.0] * (_OWN_TAILS - 1))[:, None]
+# A tail thins with this power of the number of segments: 1 if each errs by itself, as a frequency does, and 2 if they
+# never err together.
+_THINNING = np.array([1] + [2] * (_OWN_TAILS - 1))[:, None]
+_WILD_DRIFT = 0.3  # the share of a frequency's other variance that has the tails of its measurement
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,10 @@ class Healthy:
         diagonal += context.lasting.reshape(shape) + ~measured
         if means.step:
             covariance[STEP, 0, : self._modes, : self._modes] = means.step.covariance
+        biases = context.lasting[:, : shape[2]]  # of the frequencies
         if means.vagueness is not None:
-            blur = (means.vagueness - context.lasting)[:, : shape[2]] - self._blurred_from
-            diagonal[:, 0] += _BLUR_BIAS * np.maximum(blur, 0)
+            blur = _BLUR_BIAS * np.maximum(means.vagueness[:, : shape[2]] - biases - self._blurred_from, 0)
+            diagonal[:, 0], biases = diagonal[:, 0] + blur, biases + blur
         # The drift's size is known from few draws, and counts by its share of the variance (Satterthwaite).
         shares = np.vecdot(drift.diagonal(axis1=2, axis2=3), measured / diagonal)
         most_tails = self._most_tails * ((measured.sum(axis=2) + 1e-9) / (shares + 1e-9)) ** 2
@@ -124,13 +126,15 @@ class Healthy:
         tails = self._own_tails * counts[own] ** _THINNING
         # With less of each shape to go by, more stray poles are taken for modes.
         tails[:, 0] *= 1 - (1 - _TAILS[0] / _TAILS[1]) * context.untrusted
-        kept = _tail_weights(values[own] ** 2 / diagonal[own], 1, tails)
+        measuring = diagonal[own].copy()
+        measuring[:, 0] = means.measuring[:, : shape[2]] + biases
+        kept = _outlier_weights(values[own], diagonal[own], measuring, tails)
         diagonal[own] /= kept
         # Frequencies drift together, so one may also be an outlier only beside the others.
         both = measured[..., None] & measured[..., None, :]
         inverse = np.linalg.inv(np.where(both[:, 0], covariance[:, 0], self._eye))
         given = 1 / inverse.diagonal(axis1=1, axis2=2)
-        beside = _tail_weights(np.vecdot(inverse, values[:, :1]) ** 2 * given, 1, tails[:, 0])
+        beside = _outlier_weights(np.vecdot(inverse, values[:, :1]) * given, given, measuring[:, 0], tails[:, 0])
         diagonal[:, 0] += given * (1 / beside - 1) * kept[:, 0] ** 4
         precision = np.linalg.inv(np.where(both, covariance, self._eye)) * both
         scores = (precision @ values[..., None])[..., 0]
@@ -150,6 +154,13 @@ def _tails(reach: Floats, segments: float) -> Floats:
     for _ in range(4):
         tails = np.clip(2 * np.log(segments / 2) / np.log1p(reach.clip(1) ** 2 / tails), *_TAILS)
     return tails
+
+
+def _outlier_weights(values: Floats, variances: Floats, measuring: Floats, tails: Floats) -> Floats:
+    """It is the measurement that makes outliers, far more than the drift. Takes that part of each variance."""
+    wild = _WILD_DRIFT + (1 - _WILD_DRIFT) * np.minimum(measuring / variances, 1)
+    weights: Floats = np.minimum(_tail_weights(values**2 / (wild * variances), 1, tails) / wild, 1)
+    return weights
 
 
 def _tail_weights(squares: Floats, freedom: Floats | int, tail: Floats) -> Floats:

@@ -30,6 +30,11 @@ def faults_of(judgement: Judgement, layout: Layout) -> list[Fault]:
     return [found[node] for node in nodes if node in found]
 
 
+def blames_thermometer(judgement: Judgement, watch: float) -> bool:
+    """Only if there is something to explain."""
+    return judgement.unexplained > watch and any(rival.row.name == "thermometer" for rival in judgement.rivals)
+
+
 def changed_channels(judgement: Judgement, rule: Rule, layout: Layout) -> tuple[str, ...]:
     """Those that carry the modes which moved most, those that tilted, and the slow channels that changed."""
     senses, at = rule.baseline.senses, rule.stack.at

@@ -22,10 +22,8 @@ from edge_agent.pipeline.detection.healthy import Healthy, Weighed
 from edge_agent.pipeline.detection.likelihood import Explained, Likelihood, Odds, Rival
 from edge_agent.pipeline.detection.onsets import Onset
 from edge_agent.pipeline.detection.residuals import Residuals
-from edge_agent.pipeline.detection.verdict import Told
-from edge_agent.pipeline.detection.windows import STEP, WINDOWS, Means
+from edge_agent.pipeline.detection.windows import STEP, WINDOWS, Means, Recent
 from edge_agent.pipeline.layout import Layout
-from edge_agent.pipeline.messages import Fault
 from firmware_bridge.samples import Floats
 
 _WORTH_EXPLAINING = 2.5  # nats. Rivals can only lower the odds, and these are below any threshold already
@@ -34,7 +32,6 @@ _CERTAIN = 25.0  # odds above any threshold
 _SETTLED = 4.0  # odds below which a rival has explained a window
 _SEARCHED_DIRECTION = 3  # every third is enough to choose between onsets
 _NAMING_WINDOW = WINDOWS.index(4)
-_AS_MUCH_AGAIN = 0.7  # of a change that was told, in any direction
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,11 @@ class Judgement:
     rivals: tuple[Rival, ...]  # what else the last few segments show
     lost_odds: float  # of the modes that no longer show
 
+    @property
+    def unexplained(self) -> float:
+        """The evidence that the averages would give with no rival."""
+        return as_distance(self.own.total[:STEP].max())
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -56,7 +58,7 @@ class Setting:
     now: Covariates | None
     up: Floats  # each one's share of gravity
     mrad_per_c: Floats
-    turned: frozenset[str] = frozenset()  # the nodes that have been named so for a while
+    standing: frozenset[str] = frozenset()  # the troubles that have been rivals for a while
 
 
 class Rule:
@@ -69,15 +71,7 @@ class Rule:
         rows = sensor_rows(baseline, layout, self.stack, np.zeros(len(layout.channels)))
         gains = np.unique([row.directions[0] / row.units[0] for row in rows if row.name == "gain"], axis=0)
         self._gains = gains.T.reshape(*self.stack.shape, -1).copy()
-        # For what a damaged bridge adds: a sensor may misread the shapes, its rotation differs with each track and
-        # direction, and any pole may be taken for an alias.
-        modes, steady = self.stack.at["modes"], self.residuals.steady_modes
-        self._unreliable = [*self.stack.at.get("shapes", ()), *self.stack.at.get("rotation", ())]
-        self._unreliable += [*np.setdiff1d(modes, steady)] if len(steady) else []
-        self._strays = {
-            window: RowTable.of(list(stray_rows(baseline, self.stack, *row)), self.stack)
-            for window, row in STRAYS.items()
-        }
+        self._strays = [RowTable.of(list(stray_rows(baseline, self.stack, *row)), self.stack) for row in STRAYS]
         self._sensor_rows: dict[bytes, RowTable] = {}
 
     def judge(self, means: Means, setting: Setting, lost_odds: float = 0.0) -> Judgement:
@@ -93,7 +87,7 @@ class Rule:
 
     def _explained(self, weighed: Weighed, own: Odds, setting: Setting) -> dict[int, Explained]:
         """By window. Rivals only lower the odds, so one whose own are under the best so far is passed over."""
-        found, standing, least = {}, set[tuple[str, Fault | None]](), -math.inf
+        found, standing, least = {}, set(setting.standing), -math.inf
         odd, totals = self._misreads(weighed), own.total.tolist()
         for at in *reversed(range(STEP)), *range(STEP, len(totals)):
             odds, step = totals[at], at == STEP
@@ -105,35 +99,25 @@ class Rule:
                 or (at == _NAMING_WINDOW and odds > _WORTH_EXPLAINING)
             ):
                 onset = weighed.means.step if step else None
-                table = self._table(setting, weighed.means.context[at], onset)
-                table = table + self._strays[at] if at in STRAYS else table
-                if standing or onset or setting.turned:
-                    prices = [_price(row, standing, setting.turned, onset) for row in table.rows]
+                table = self._table(setting, weighed.means.context[at], onset) + self._strays[at]
+                if standing or onset:
+                    prices = [_price(row, standing, onset) for row in table.rows]
                     table = replace(table, prices=np.array(prices, float))
                 found[at] = self.likelihood.explain(weighed, at, table, own)
-                standing |= {(one.row.name, one.row.fault) for one in found[at].rivals if found[at].odds < _SETTLED}
+                standing |= {one.row.trouble for one in found[at].rivals if found[at].odds < _SETTLED}
             elif least <= odds:
                 found[at] = Explained(odds, own.by_sense[at])
             least = max(least, found[at].odds) if at in found else least
         return found
 
-    def beyond(self, judgement: Judgement, told: Told) -> Means:
-        """What the means add to a change that was told, in the senses where that is about as much again."""
-        means, members = judgement.weighed.means, np.repeat(self.stack.members, self.stack.shape[1], axis=0)
-        # The modes of a damaged bridge are often mispaired, so one segment is not enough.
-        since = np.array([1 < window <= max(told.segments, 2) for window in WINDOWS])[:, None]
-        known = (means.counts[:STEP] > 0) & (told.variances > 0) & since
-        known[:, self._unreliable] = False
-        if len(modes := self.stack.at["modes"]):  # a mode that has fallen lends its pole to a lower one, which "rises"
-            rises = ((means.values[:STEP] - told.most) * known)[:, modes]
-            known[:, modes] &= (rises <= 0) | (rises < rises.max(axis=1, keepdims=True))
-        values, change = means.values[:STEP] * known, told.change * known
-        weights = 1 / judgement.weighed.covariance[:STEP].diagonal(axis1=2, axis2=3).reshape(values.shape)
-        excess = values - values.clip(told.least, told.most)
-        size, shown, more = (weights * np.array([change**2, change * values, excess**2])) @ members
-        added = values - (shown / (size + 1e-30)).clip(0, 1) @ members.T * change
-        new, variances = (more >= _AS_MUCH_AGAIN**2 * size) @ members.T, means.variances[:STEP] + told.variances
-        return Means(added * new, variances * known, means.counts[:STEP] * known, means.context[:STEP])
+    def onset_ns(self, judgement: Judgement, recent: Recent, before: Floats | float = 0.0) -> int | None:
+        """The first segment that shows the change, from what it was `before`. None if all that are kept do."""
+        weighed, window, stack = judgement.weighed, judgement.window, self.stack
+        # A sensor's fault in another sense may be older.
+        changed = (judgement.by_sense > judgement.by_sense.max() / 3)[stack.sense_of].repeat(stack.shape[1])
+        if window == STEP and weighed.means.step and changed[0]:
+            return weighed.means.step.t_ns
+        return recent.onset_ns(before, weighed.means.values[window], changed * weighed.scores[window])
 
     def _misreads(self, weighed: Weighed) -> bool:
         """Whether a gain may be wrong, which can show plainly and yet be no evidence on the bridge."""
@@ -154,12 +138,11 @@ class Rule:
         return self._sensor_rows[key] + RowTable.of(rows, self.stack)
 
 
-def _price(row: Row, standing: set[tuple[str, Fault | None]], turned: frozenset[str], step: Onset | None) -> float:
-    """What has explained a longer window, or was named long ago, is no surprise now. But it does not make a step."""
+def _price(row: Row, standing: set[str], step: Onset | None) -> float:
+    """What has explained a longer window, or many before, is no surprise now. But it does not make a step."""
     if step and step.shared and row.name in MISREADINGS:
         return row.price + COINCIDENCE
-    named = row.fault and row.fault.kind == "orientation" and row.fault.node in turned
-    return row.price / (4 if named or (row.name, row.fault) in standing else 1) + row.sudden
+    return row.price / (4 if row.trouble in standing else 1) + row.sudden
 
 
 def _borne_out(found: dict[int, Explained]) -> tuple[Rival, ...]:

@@ -42,6 +42,11 @@ class Means:
         shared: Bools = (np.arange(len(self.values)) == STEP) & bool(self.step and self.step.shared)
         return shared
 
+    @property
+    def measuring(self) -> Floats:
+        """The variances that measurement alone gives. A step's own have the drift in them too."""
+        return self.variances[[*range(STEP), _nearest_window(self.step)]] if self.step else self.variances
+
     def with_step(self, step: Onset) -> "Means":
         """In one more window. It has the step's frequencies, and the rest of the window that is nearest in length."""
         rows, modes = [*range(STEP), _nearest_window(step)], np.s_[STEP, : len(step.values)]
