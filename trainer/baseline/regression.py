@@ -9,7 +9,7 @@ from edge_agent.pipeline.features.reading import Reading
 from firmware_bridge.samples import Floats, Ints
 
 _OUTLIER = 3.0  # standard deviations
-_RIDGE = 1.0  # as many segments as say that a slope is zero
+_RIDGE = 1.0  # as many segments, at a term's furthest, as say that its slope is zero
 _AVERAGED = 12  # segments, for the drift
 _NEAR_DAYS, _FAR_DAYS = (0, 0.4), (0.6, 2.0)  # the lags at which the fast and the slow drift are measured
 _LEAST_DAYS = 14  # that have segments at the far lags
@@ -114,7 +114,8 @@ def _robust_fit(design: Floats, readings: Reading, expectation: Expectation, cen
     """Iteratively reweighted least squares for each feature. Returns terms by features."""
     present, values = np.isfinite(readings.values), np.nan_to_num(readings.values - centre)
     errors, misfit = expectation.errors(readings), values
-    ridge = np.diag([1e-9] + [_RIDGE] * (design.shape[2] - 1))
+    # A mild winter takes the terms of frost only a little way, so their slopes must be large.
+    ridge = (_RIDGE * np.ptp(design, axis=1).clip(max=1) ** 2 + 1e-9)[:, None] * np.eye(design.shape[2])
     for _ in range(4):
         variances = errors**2 + _deviation(np.where(present, misfit, np.nan)) ** 2 / 2
         weights = present / np.maximum(variances, (misfit / _OUTLIER) ** 2)
