@@ -23,7 +23,7 @@ from edge_agent.pipeline.settings import Monitoring
 from firmware_bridge.samples import Bools, Floats
 from firmware_bridge.slow_channels import SlowChannel
 from trainer.baseline.archive import Timetable
-from trainer.baseline.climate import fit_conditions
+from trainer.baseline.climate import fit_conditions, term_units
 from trainer.baseline.mode_choice import least_sightings
 from trainer.baseline.regression import fit_drift_parts, fit_expectation, fit_scatter, least_digit
 from trainer.baseline.steps import as_of_the_end, undeclared_step
@@ -173,13 +173,13 @@ def _with_reliable_modes(
 
 def _fit(baseline: Baseline, readings: dict[Sense, Reading], terms: Floats, days: Floats, used: Bools) -> Baseline:
     assert baseline.conditions
-    expectations, scatters = {}, dict[Sense, Scatter]()
+    expectations, scatters, units = {}, dict[Sense, Scatter](), term_units(baseline.conditions.climate, terms)
     for sense, whole in readings.items():
         some, known = (
             Reading(whole.values[used], whole.errors[used], whole.levels[used]),
             baseline.expectations.get(sense),
         )
-        expected = expectations[sense] = fit_expectation(some, terms[used], known.error_model if known else None)
+        expected = expectations[sense] = fit_expectation(some, terms[used], known.error_model if known else None, units)
         values, errors = expected.misfit(some, terms[used]), expected.errors(some)
         scatter = fit_scatter(values, errors, least_digit(whole.values) / 2 if sense == "slow" else _LEAST_DRIFT)
         if sense == "modes":

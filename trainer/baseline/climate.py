@@ -49,6 +49,14 @@ def fit_conditions(
     return Conditions(coverage, climate, explaining, ranges * used)
 
 
+def term_units(climate: Climate | None, terms: Floats) -> Floats:
+    """A mild winter reaches only the foot of frost's curve, so what it shows takes steep slopes."""
+    units = np.ones(terms.shape[1])
+    if climate and climate.frost_c is not None:
+        units[2:4] = np.ptp(terms[:, 2]) ** 2
+    return units
+
+
 def _fit_climate(seen: Sequence[Covariates], shifts: Floats, errors: Floats) -> Climate | None:
     """The lags and the freezing point that best explain the common shift of the frequencies."""
     known = np.array([now.weather is not None for now in seen])
@@ -64,7 +72,10 @@ def _fit_climate(seen: Sequence[Covariates], shifts: Floats, errors: Floats) -> 
         climate = Climate(lags, frost_c, width_c, seen_c.min(axis=0), seen_c.max(axis=0), np.zeros(1), np.zeros(1))
         terms = climate.terms(seen_c)
         design = np.column_stack([np.ones(len(terms)), terms]) * np.sqrt(total)[:, None]
-        misfit = common * np.sqrt(total) - design @ np.linalg.lstsq(design, common * np.sqrt(total))[0]
+        # Slopes are held back as in the fit that follows, which could otherwise not follow the curve chosen here.
+        ridge = total.mean() * np.diag(np.r_[0, term_units(climate, terms) ** 2 + 1e-9])
+        weighted = common * np.sqrt(total)
+        misfit = weighted - design @ np.linalg.solve(design.T @ design + ridge, design.T @ weighted)
         # Frost must earn its terms.
         cost = float(np.abs(misfit).sum()) * (1 if frost_c is None else 1.05)
         return cost, replace(climate, mean=terms.mean(axis=0), covariance=np.cov(terms.T))

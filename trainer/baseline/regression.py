@@ -9,7 +9,7 @@ from edge_agent.pipeline.features.reading import Reading
 from firmware_bridge.samples import Floats, Ints
 
 _OUTLIER = 3.0  # standard deviations
-_RIDGE = 1.0  # as many segments, at a term's furthest, as say that its slope is zero
+_RIDGE = 1.0  # as many segments as say that a slope is zero
 _AVERAGED = 12  # segments, for the drift
 _NEAR_DAYS, _FAR_DAYS = (0, 0.4), (0.6, 2.0)  # the lags at which the fast and the slow drift are measured
 _LEAST_DAYS = 14  # that have segments at the far lags
@@ -19,8 +19,13 @@ _LEAST_INDEPENDENT = 0.01  # of a feature's variance, that the others do not exp
 _FLOOR_SHARES = np.array([0.01, 0.1, 0.3, 1, 3, 10, 100])  # of the usual variance of a segment's own estimate
 
 
-def fit_expectation(readings: Reading, terms: Floats, error_model: Floats | None = None) -> Expectation:
-    """`terms` are segments by the terms of the conditions. The error model is learnt, unless it is given."""
+def fit_expectation(
+    readings: Reading, terms: Floats, error_model: Floats | None = None, units: Floats | float = 1.0
+) -> Expectation:
+    """`terms` are segments by the terms of the conditions. The error model is learnt, unless it is given.
+
+    A slope is the less expected to be large, the larger the `units` of its term.
+    """
     levels = np.where(readings.levels > 0, readings.levels, np.nan)
     ranges = np.nan_to_num(_quantiles(levels, [0.01, 0.5, 0.99]), nan=1.0)
     centre, spread = _quantiles(readings.values, [0.5])[0], _deviation(np.diff(readings.values, axis=0))
@@ -29,8 +34,9 @@ def fit_expectation(readings: Reading, terms: Floats, error_model: Floats | None
     flat = np.array([0 * spread, spread**2])
     expectation = Expectation(slopes, ranges, flat if error_model is None else error_model)
     design = _design(expectation, readings, terms)
+    ridge = _RIDGE * np.diag(np.r_[1e-9, 1, 1, np.ones(terms.shape[1]) * units**2])
     for _ in range(2 if error_model is None else 1):
-        expectation = replace(expectation, slopes=slopes + _robust_fit(design, readings, expectation, slopes[0]))
+        expectation = replace(expectation, slopes=slopes + _robust_fit(design, readings, expectation, slopes[0], ridge))
         if error_model is None:
             learnt = _error_model(expectation.misfit(readings, terms), readings.errors)
             expectation = replace(expectation, error_model=learnt)
@@ -110,12 +116,10 @@ def _design(expectation: Expectation, readings: Reading, terms: Floats) -> Float
     return design
 
 
-def _robust_fit(design: Floats, readings: Reading, expectation: Expectation, centre: Floats) -> Floats:
+def _robust_fit(design: Floats, readings: Reading, expectation: Expectation, centre: Floats, ridge: Floats) -> Floats:
     """Iteratively reweighted least squares for each feature. Returns terms by features."""
     present, values = np.isfinite(readings.values), np.nan_to_num(readings.values - centre)
     errors, misfit = expectation.errors(readings), values
-    # A mild winter takes the terms of frost only a little way, so their slopes must be large.
-    ridge = (_RIDGE * np.ptp(design, axis=1).clip(max=1) ** 2 + 1e-9)[:, None] * np.eye(design.shape[2])
     for _ in range(4):
         variances = errors**2 + _deviation(np.where(present, misfit, np.nan)) ** 2 / 2
         weights = present / np.maximum(variances, (misfit / _OUTLIER) ** 2)
