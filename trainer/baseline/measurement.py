@@ -62,7 +62,7 @@ class MeasuringPass:
             _MOST_ERRORS, 0 if survey.rejected else survey.found - len(learnt_from_ns)
         )
         self.examples: list[Example] = []
-        self.gravity = Gravity.unknown(len(layout.channels))
+        self.gravity, self.references = Gravity.unknown(len(layout.channels)), list[Floats]()
         self.peaks: UsualPeaks | None = None
         self.rejected: Counter[str] = Counter()
         self._times_ns = array("q")
@@ -94,6 +94,7 @@ class MeasuringPass:
             quiet_share = float(np.min(levels.quiet / levels.rms.clip(1e-12)))
             self.examples.append(Example(now, measured.sensed.readings, tilt, quiet_share))
             self._taken[segment.t_ns, segment.lap] = self.examples[-1], measured.usable
+            self.references.append(np.array([self.gravity.reference, self.gravity.reference_c]))
         self.gravity.follow(segment.t_ns, rest_m_s2, air_c, tilt, standing=False)
         if segment.t_ns not in self._learnt_from_ns and self._errors.wants():
             self._errors.add(self._predictors.rmse(self._refilter.filtered(segment)))

@@ -195,5 +195,8 @@ def _group_model(
         modes = replace(candidates, tracked=np.isin(candidates.frequency_hz, reliable.tracked_hz))
         baseline = replace(baseline, senses=replace(baseline.senses, modes=modes))
     return GroupModel(
-        predictors, sensors, replace(baseline, gravity=replace(measured.gravity, origin=None)), measured.peaks
+        predictors,
+        sensors,
+        replace(baseline, gravity=measured.gravity.after_baseline(np.array(measured.references))),
+        measured.peaks,
     )

@@ -5,7 +5,7 @@ to temperature and its scatter as it goes. That finds steps. The reference's own
 what ageing gives. Neither needs a model.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -67,6 +67,8 @@ class Gravity:
         default_factory=lambda: np.zeros(1)
     )  # days of a pause that the reference has yet to make up
     resumed_day: float = 0.0  # when that pause ended
+    # The slope across the baseline's seasons times its precision, and that precision. A day's slope may be another.
+    seasons: Floats = field(default_factory=lambda: np.zeros((2, 1)))
 
     @classmethod
     def unknown(cls, channels: int) -> "Gravity":
@@ -77,10 +79,24 @@ class Gravity:
     def forget(self, columns: list[int]) -> None:
         self.reference[columns] = self.reference_c[columns] = np.nan
         self.days[columns] = self.count[columns] = self.sums[:, columns] = 0
+        self.seasons = self.seasons * ~np.isin(np.arange(len(self.days)), columns)
 
     def accept(self, mrad: Floats) -> None:
         """This tilt is the new normal, and creep is counted from here."""
         self.reference, self.origin = self.reference + mrad, None
+
+    def after_baseline(self, references: Floats) -> "Gravity":
+        """Takes the reference and its temperature through the baseline, as segments by 2 by channels."""
+        known = np.isfinite(references.sum(axis=1, keepdims=True))
+        count, references = known.sum(axis=0).clip(1), np.where(known, references, 0)
+        mrad, warm_c = ((references - references.sum(axis=0) / count) * known).swapaxes(0, 1)
+        spread = np.sum(warm_c**2, axis=0) + 1e-9
+        slope = np.sum(mrad * warm_c, axis=0) / spread
+        # What the slope leaves is ageing, of which as much again may have passed for the seasons.
+        precision = spread / np.sum(
+            2 * (mrad - slope * warm_c) ** 2 + known[:, 0] * _AGEING_MRAD**2 / 10 + 1e-9, axis=0
+        )
+        return replace(self, origin=None, seasons=np.array([slope * precision, precision]))
 
     def tilt(self, layout: Layout, t_ns: int, rest_m_s2: Floats, air_c: float | None) -> Tilt:
         """`rest_m_s2` is NaN where a channel is out."""
@@ -99,18 +115,18 @@ class Gravity:
         )
         blind = np.isnan(warmings)
         warmings[blind] = 0
-        misses = (
-            np.array([rest_m_s2 * (1000 / GRAVITY_M_S2) - reference, reference - self.origin[0]]) - slope * warmings
-        )
-        variances = slope_variance * warmings**2 + scatter
+        by_days = 1 / (slope_variance + (_SLOPE_ERROR * slope) ** 2)
+        seasonal, precision = self.seasons + np.array([slope * by_days, by_days])
+        misses = np.array([rest_m_s2 * (1000 / GRAVITY_M_S2) - reference, reference - self.origin[0]])
+        misses -= np.array([slope, seasonal / precision]) * warmings
+        variances = np.array([slope_variance, 1 / precision]) * warmings**2 + scatter
         variances[0] += blind[0] * (_BLIND_C * slope) ** 2
         young = np.minimum(_PER_DAY_MRAD * (gap + self.days / 3), _FIRST_DAY_MRAD) * np.exp(-(self.days**2))
         variances[0] += young**2 + (_AGEING_MRAD**2 / _AGEING_DAYS + scatter / _FOLLOW_DAYS) * (
             np.maximum(gap - 1, 0) + self.unwatched
         )
         ageing = np.minimum(_AGEING_MRAD**2 * (0.1 + np.abs(day - self.origin[2]) / _AGEING_DAYS), _MOST_AGEING_MRAD**2)
-        variances[1] += ageing + (_SLOPE_ERROR * slope * warmings[1]) ** 2
-        variances[1] += (blind[1] | (air_c is None)) * _SEASON_PER_SCATTER**2 * scatter
+        variances[1] += ageing + (blind[1] | (air_c is None)) * _SEASON_PER_SCATTER**2 * scatter
 
         # Sums over each node's axes; a node with an axis out has none.
         whole = (np.isnan(misses[0]) @ same_node == 0) & np.isfinite(misses[0])
