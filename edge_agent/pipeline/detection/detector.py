@@ -245,7 +245,7 @@ class Detector:
         if before != "alarm" and verdict.level not in (before, "normal"):
             verdict.since_ns = self.rule.onset_ns(judgement, recent) or verdict.since_ns
         if verdict.level == "alarm" and history.called:
-            return self._worsening.since_ns(history.called, judgement, setting, recent)
+            return self._worsening.since_ns(history.called, judgement, setting, recent, verdict.since_ns or 0)
         history.called = Told.first(judgement) if verdict.level == "alarm" else None
         return None
 

@@ -26,10 +26,10 @@ _DRIFT_TAIL = 20.0  # a year shows few draws of the drift, so the mean of any wi
 _NORMAL = 1e12  # the tail of a normal law
 _DRAWS_A_YEAR = 1500  # of segments; a busy line's baseline is thinned to about this
 _OWN_TAILS = len(DIRECTED) + 1  # the blocks up to that of gravity's length, where each feature has a tail of its own
-# A tail thins with this power of the number of segments: 1 if each errs by itself, as a frequency does, and 2 if they
-# never err together.
-_THINNING = np.array([1] + [2] * (_OWN_TAILS - 1))[:, None]
-_WILD_DRIFT = 0.3  # the share of a frequency's other variance that has the tails of its measurement
+# A tail thins with this power of the number of segments: 2 if they never err together, and 1 if each errs by itself.
+# A frequency's may, since like traffic misleads a fit alike.
+_THINNING = np.array([1.1] + [2.0] * (_OWN_TAILS - 1))[:, None]
+_WILD_DRIFT = 0.55  # the share of a frequency's other variance that has the tails of its measurement
 
 
 @dataclass(frozen=True)
@@ -108,15 +108,14 @@ class Healthy:
         drift = self._residuals.drift * (1 + context.more_drift[..., None, None])
         covariance = self._allowed + drift
         covariance += self._correlation * (errors[..., None] * errors[..., None, :])
-        covariance += self._slopes @ context.uncertainty[:, None] @ self._slopes.mT
+        covariance += (weather := self._slopes @ context.uncertainty[:, None] @ self._slopes.mT)
         diagonal = np.einsum("wbii->wbi", covariance)
         diagonal += context.lasting.reshape(shape) + ~measured
         if means.step:
             covariance[STEP, 0, : self._modes, : self._modes] = means.step.covariance
-        biases = context.lasting[:, : shape[2]]  # of the frequencies
         if means.vagueness is not None:
-            blur = _BLUR_BIAS * np.maximum(means.vagueness[:, : shape[2]] - biases - self._blurred_from, 0)
-            diagonal[:, 0], biases = diagonal[:, 0] + blur, biases + blur
+            blur = (means.vagueness - context.lasting)[:, : shape[2]] - self._blurred_from
+            diagonal[:, 0] += _BLUR_BIAS * np.maximum(blur, 0)
         # The drift's size is known from few draws, and counts by its share of the variance (Satterthwaite).
         shares = np.vecdot(drift.diagonal(axis1=2, axis2=3), measured / diagonal)
         most_tails = self._most_tails * ((measured.sum(axis=2) + 1e-9) / (shares + 1e-9)) ** 2
@@ -127,7 +126,7 @@ class Healthy:
         # With less of each shape to go by, more stray poles are taken for modes.
         tails[:, 0] *= 1 - (1 - _TAILS[0] / _TAILS[1]) * context.untrusted
         measuring = diagonal[own].copy()
-        measuring[:, 0] = means.measuring[:, : shape[2]] + biases
+        measuring[:, 0] = means.measuring[:, : shape[2]] + weather[:, 0].diagonal(axis1=1, axis2=2)
         kept = _outlier_weights(values[own], diagonal[own], measuring, tails)
         diagonal[own] /= kept
         # Frequencies drift together, so one may also be an outlier only beside the others.

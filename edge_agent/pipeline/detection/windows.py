@@ -20,7 +20,7 @@ _SUM = np.eye(len(WINDOWS))[_OWNERS].T
 _MEAN = np.array([(np.arange(WINDOWS[-1]) < window) / window for window in WINDOWS])
 
 
-def _nearest_window(step: Onset) -> int:
+def nearest_window(step: Onset) -> int:
     """The number of the longest one that holds nothing from before the step."""
     return max(bisect(WINDOWS, step.counts.max()) - 1, 0)
 
@@ -45,11 +45,11 @@ class Means:
     @property
     def measuring(self) -> Floats:
         """The variances that measurement alone gives. A step's own have the drift in them too."""
-        return self.variances[[*range(STEP), _nearest_window(self.step)]] if self.step else self.variances
+        return self.variances[[*range(STEP), nearest_window(self.step)]] if self.step else self.variances
 
     def with_step(self, step: Onset) -> "Means":
         """In one more window. It has the step's frequencies, and the rest of the window that is nearest in length."""
-        rows, modes = [*range(STEP), _nearest_window(step)], np.s_[STEP, : len(step.values)]
+        rows, modes = [*range(STEP), nearest_window(step)], np.s_[STEP, : len(step.values)]
         vagueness = None if self.vagueness is None else self.vagueness[rows]
         means = Means(self.values[rows], self.variances[rows], self.counts[rows], self.context[rows], step, vagueness)
         means.values[modes], means.counts[modes] = step.values, step.counts
@@ -106,7 +106,7 @@ class Recent:
 
     def began_with(self, step: Onset, means: Means, weights: Floats) -> bool:
         """Whether the change in the features that have these weights began within a segment of the step."""
-        change = means.values[_nearest_window(step)]
+        change = means.values[nearest_window(step)]
         began_ns = self.onset_ns(0.0, change, change * weights) if step.counts.max() < WINDOWS[-1] else None
         return began_ns is not None and sum((self.times_ns < began_ns) ^ (self.times_ns < step.t_ns)) <= 1
 

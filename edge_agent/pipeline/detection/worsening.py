@@ -1,12 +1,15 @@
 """While an alarm stands, puts what has come on top of it to the same rule."""
 
+import math
 from bisect import bisect
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from edge_agent.pipeline.detection.conditions import DAY_NS
+from edge_agent.pipeline.detection.expectation import DRIFT_DAYS
 from edge_agent.pipeline.detection.rule import Judgement, Rule, Setting, as_distance
-from edge_agent.pipeline.detection.windows import STEP, WINDOWS, Means, Recent
+from edge_agent.pipeline.detection.windows import STEP, WINDOWS, Means, Recent, nearest_window
 from firmware_bridge.samples import Floats
 
 _WORSE = 0.75  # times the alarm's threshold: damage that is known is far likelier to grow than new damage is to come
@@ -31,7 +34,10 @@ class Told:
         """If the bridge was losing its modes by now, to lose the rest is nothing new."""
         least, most, variances = np.zeros((3, judgement.weighed.scores.shape[1]))
         told = cls(least, most, variances, bool(judgement.lost_odds))
-        told.take(judgement.weighed.means, judgement.window)
+        means = judgement.weighed.means
+        if judgement.window == STEP and means.step:  # a step leaves out where the drift stood
+            told.take(means, nearest_window(means.step))
+        told.take(means, judgement.window)
         return told
 
     @property
@@ -56,12 +62,12 @@ class Worsening:
         self._unreliable = [*at.get("shapes", ()), *at.get("rotation", ())]
         self._unreliable += [*np.setdiff1d(at["modes"], steady)] if len(steady := rule.residuals.steady_modes) else []
 
-    def since_ns(self, told: Told, judgement: Judgement, setting: Setting, recent: Recent) -> int | None:
-        """Moves `told` on by a segment. If the change has outgrown it, gives since when."""
+    def since_ns(self, told: Told, judgement: Judgement, setting: Setting, recent: Recent, began_ns: int) -> int | None:
+        """Moves `told` on by a segment. If the change that `began` then has outgrown it, gives since when."""
         assert setting.now
         means, since_ns = judgement.weighed.means, None
         told.segments += 1
-        further = self._rule.judge(self._beyond(judgement, told), setting)
+        further = self._rule.judge(self._beyond(judgement, told, (setting.now.t_ns - began_ns) / DAY_NS), setting)
         if further.evidence > _WORSE * self._alarm:
             since_ns, told.segments = self._rule.onset_ns(further, recent, told.change) or setting.now.t_ns, 0
             told.take(means, further.window)
@@ -72,7 +78,7 @@ class Worsening:
         told.worse |= since_ns is not None
         return since_ns
 
-    def _beyond(self, judgement: Judgement, told: Told) -> Means:
+    def _beyond(self, judgement: Judgement, told: Told, days: float) -> Means:
         """What the means add to a change that was told, in the senses where that is about as much again."""
         means, stack = judgement.weighed.means, self._rule.stack
         members = np.repeat(stack.members, stack.shape[1], axis=0)
@@ -89,7 +95,10 @@ class Worsening:
         size, shown, more = (weights * np.array([change**2, change * values, excess**2])) @ members
         added = values - (shown / (size + 1e-30)).clip(0, 1) @ members.T * change
         new, variances = (more >= _AS_MUCH_AGAIN**2 * size) @ members.T, means.variances[:STEP] + told.variances
-        return Means(added * new, variances * known, means.counts[:STEP] * known, means.context[:STEP])
+        # The drift was in what was told too, so only its movement in these days counts.
+        context = means.context[:STEP].copy()
+        self._rule.residuals.parts(context).more_drift[:] += min(1 - 2 * math.exp(-abs(days) / DRIFT_DAYS[1]), 0)
+        return Means(added * new, variances * known, means.counts[:STEP] * known, context)
 
 
 def sizing_windows(judgement: Judgement, told: Told | None) -> tuple[int, ...]:

@@ -28,11 +28,11 @@ SLOPES, LEVEL, NEW_YEAR_NS = np.array([0.6, -0.8]), np.tile([0, 0, 9.81], 2), 19
 NO_TILT = Gravity.unknown(6).tilt(LAYOUT, 0, np.zeros(6), None)
 
 
-def segments(first_day, count, per_day=4, frost=0.08, error=ERROR):
+def segments(first_day, count, per_day=4, frost=0.08, error=ERROR, mean_c=9):
     """The healthy bridge: the day, its weather, and the readings of each segment."""
     rng, weather = np.random.default_rng([0, first_day]), None
     for day in first_day + np.arange(-4 * per_day, count) / per_day:
-        air_c = 9 - 11 * np.cos((day - 20) / 58.1) + 3 * np.sin(day / 2.3) + 2 * np.sin(day / 0.7)
+        air_c = mean_c - 11 * np.cos((day - 20) / 58.1) + 3 * np.sin(day / 2.3) + 2 * np.sin(day / 0.7)
         weather = follow(weather, NEW_YEAR_NS + round(day * DAY_NS), air_c)
         shift = -0.0005 * weather.smoothed_c[1] + frost / (1 + np.exp(weather.smoothed_c[3] + 1))
         means = {"modes": np.log(HZ) + shift + 0.001 * np.sin(day / 3), "shapes": SHAPES.ravel(), "rotation": SLOPES}
@@ -48,7 +48,11 @@ def segments(first_day, count, per_day=4, frost=0.08, error=ERROR):
 @cache
 def baseline(frost=0.08, days=365, thermometer=True, error=ERROR):
     year = segments(365 - days if days > 100 else 150, 2 * days, 2, frost, error)
-    examples = [Example(one.now if thermometer else blind(one).now, one.readings, NO_TILT) for one in year]
+    return fitted(year if thermometer else map(blind, year))
+
+
+def fitted(year):
+    examples = [Example(one.now, one.readings, NO_TILT) for one in year]
     modes = ModeSet(HZ, SHAPES, 0 * SHAPES, HZ < 0, HZ > 0)
     timetable = SimpleNamespace(starts_ns=[one.now.t_ns for one in examples], per_year=1460)
     senses = Senses(modes, rotation=Rotation(np.arange(6) % 3 == 0, SLOPES))
@@ -98,7 +102,7 @@ def test_in_frost_with_no_thermometer_shapes_vouch_only_for_a_fall_that_came_wit
     story = changed([blind(one) for one in segments(day, 36)], 24, modes=[-fall] * 4)
     turn = SHAPES * np.outer([1, -1, 1, 0], [0.1, 0.1, 0.2, 0, -0.1, -0.1])
     found = levels(changed(story, turned_at, shapes=turn), baseline())
-    assert ("a" in found[:32]) == alarm, found
+    assert ("a" in found[:29]) == alarm, found
 
 
 def test_neither_a_mild_reading_nor_time_turns_a_sudden_fall_into_weather():
@@ -217,3 +221,44 @@ def test_a_small_step_counts_though_the_drift_stood_further_above_the_baseline()
     story = changed(list(segments(560, 200, 48, error=0.001)), 0, modes=[0.005] * 4)
     found = levels(changed(story, 150, modes=[-0.004] * 4), baseline(error=0.001))
     assert set(found[:150]) == {"n"} and "n" not in found[170:], found
+
+
+@pytest.mark.parametrize("mean_c", [13, 14])
+def test_a_winter_that_only_touched_frost_prepares_for_a_colder_one(mean_c):
+    frost = np.array([0.1, 0.4, 0.2, 0.05])
+    model = fitted(segments(0, 730, 2, frost, mean_c=mean_c))
+    assert "a" not in levels(segments(365, 240, frost=frost, mean_c=mean_c - 1), model)
+
+
+def test_a_lean_is_measured_against_the_slope_of_the_seasons_and_not_of_the_days():
+    gravity, references = Gravity.unknown(6), []
+    for day in np.arange(0, 545, 0.25):
+        if day == 365:
+            gravity = gravity.after_baseline(np.array(references))
+        season_c, sun_c = 10 - 11 * np.cos(day / 58.1), 5 * np.sin(2 * np.pi * day)
+        mrad = 0.1 * season_c + 0.3 * sun_c + max(day - 455, 0) / 9
+        now = round(day * DAY_NS), LEVEL + 9.81e-3 * mrad * np.eye(6)[0], season_c + sun_c
+        gravity.follow(*now, tilt := gravity.tilt(LAYOUT, *now), standing=False)
+        references.append([gravity.reference.copy(), gravity.reference_c.copy()])
+    assert tilt.shown_mrad[0] == pytest.approx(10, abs=1.5)
+
+
+def test_sharp_readings_far_beyond_the_drift_are_no_outliers():
+    model = baseline(error=0.0005)
+    fall = -3.2 * np.sqrt(model.scatters["modes"].drift.diagonal())
+    assert calls(changed(list(segments(560, 30, error=0.0005)), 20, modes=fall), model)[0] <= 22
+
+
+def test_a_near_pole_that_is_taken_for_a_higher_mode_for_two_days_is_no_alarm():
+    story = list(segments(560, 60))
+    changed(story[20:28], 0, modes=[0, 0, -0.01, 0])
+    assert "a" not in levels(story, baseline())
+
+
+@pytest.mark.parametrize("drift_c_per_day", [-0.15, -0.25, 0.2])
+def test_a_thermometer_that_drifts_through_the_winter_is_no_alarm(drift_c_per_day):
+    story, weather = list(segments(360, 240)), None
+    for number, one in enumerate(story):
+        weather = follow(weather, one.now.t_ns, one.now.weather.air_c + drift_c_per_day * number / 4)
+        one.now = replace(one.now, weather=weather)
+    assert "a" not in levels(story, baseline())

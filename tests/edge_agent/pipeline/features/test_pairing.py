@@ -60,3 +60,12 @@ def test_a_mode_that_is_not_there_leaves_its_neighbour_alone():
 @pytest.mark.parametrize(("before", "after"), [([], []), (HZ, []), ([], HZ)])
 def test_an_empty_set_gives_no_pairs(before, after):
     assert paired(before, after) == {}
+
+
+@pytest.mark.parametrize(("between", "found"), [([], True), ([10, 12, 14, 16, 18], False)])
+def test_a_break_takes_no_mode_down_past_many_that_stay(between, found):
+    hz = np.array([4, 5, *between, 24])
+    mac = 0.05 + 0.93 * np.eye(len(hz))
+    mac[-1, -1] = 0.85
+    pairs = pair(hz, np.r_[3.3, 4, between, 8.2], mac, 0 * hz + 0.02, 0 * hz + 0.02, far_penalty=3 * (mac == 0.85))
+    assert (len(hz) - 1 in pairs[0]) == found
