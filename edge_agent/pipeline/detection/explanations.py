@@ -21,7 +21,7 @@ from firmware_bridge.samples import Bools, Floats
 
 MOST_DIRECTIONS = 4
 _DRAWS, _TILT_DRAWS = 256, 72
-_NAMED_GAIN = 0.13  # a node on a pier moves by nearly this much more or less with the ground
+_NAMED_GAIN = 0.13  # a smaller one may be the ground's doing, even where the baseline showed none of that
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         whole = misread.gain(channels[columns].sum(axis=0))
         parts = [(None, whole)] if len(columns) > 1 else []
         for channel, gain in parts + [(layout.channels[at], misread.gain(channels[at])) for at in columns]:
-            least = max(_NAMED_GAIN, misread.by_weather(gain))
+            least = max(_NAMED_GAIN, misread.by_ground(gain))
             for size, price in (0.04, 4.0), (0.4, 7.0):
                 fault = Fault(node, channel, "gain", "its vibration reads {:+.0%} beside the other sensors'")
                 yield Row("gain", price, size * gain[None], fault=fault, named_from=least, units=np.array([size]))
@@ -258,7 +258,7 @@ class _Misreading:
     """What a sensor's errors of unit size do to the stacked residuals."""
 
     def __init__(self, baseline: Baseline, layout: Layout, stack: Stack, up: Floats) -> None:
-        self._ratios, self._expectations = baseline.ratios(), baseline.expectations
+        self._ratios, self._baseline = baseline.ratios(), baseline
         self._senses, self._stack, self._up, self._channels = baseline.senses, stack, up, len(layout.channels)
 
     def mixed(self, matrix: Floats) -> Floats:
@@ -271,14 +271,18 @@ class _Misreading:
     def gain(self, by_channel: Floats) -> Floats:
         return self.mixed(np.diag(by_channel))
 
-    def by_weather(self, gain: Floats) -> float:
-        """The most of this gain that one term of the weather gives, as at a node beside a pier on frozen ground."""
-        if "shapes" not in self._expectations:
+    def by_ground(self, gain: Floats) -> float:
+        """How much of this gain a sound sensor shows, as on a pier: one term of the weather, and the drift on top."""
+        if not (expected := self._baseline.expectations.get("shapes")):
             return 0.0
-        shapes = self._ratios["shapes"][0]
+        shapes, drift = self._ratios["shapes"][0], self._baseline.scatters["shapes"].drift
         moved = gain[self._stack.at["shapes"]].reshape(shapes.shape)
-        moved = (moved - shapes * np.sum(moved * shapes, axis=1, keepdims=True)).ravel()  # a shape has no size
-        return float(np.abs(self._expectations["shapes"].slopes[3:] @ moved).max(initial=0) / (moved @ moved + 1e-9))
+        moved = moved - shapes * np.sum(moved * shapes, axis=1, keepdims=True)  # a shape has no size
+        weather = np.abs(expected.slopes[3:] @ moved.ravel()).max(initial=0) / (np.sum(moved**2) + 1e-9)
+        # The ground moves all modes at once, so the steadiest mode bounds its drift.
+        by_mode = np.einsum("aiaj->aij", drift.reshape(2 * shapes.shape)) + shapes[:, :, None] * shapes[:, None]
+        precision = np.vecdot(moved, np.linalg.solve(by_mode, moved[..., None])[..., 0]).max()
+        return float(weather + 3 / np.sqrt(precision + 1e-9))
 
     def delay(self, columns: list[int]) -> Floats:
         """What is left of a node's delay shrinks its part of each shape with the square of the frequency."""

@@ -262,3 +262,14 @@ def test_a_thermometer_that_drifts_through_the_winter_is_no_alarm(drift_c_per_da
         weather = follow(weather, one.now.t_ns, one.now.weather.air_c + drift_c_per_day * number / 4)
         one.now = replace(one.now, weather=weather)
     assert "a" not in levels(story, baseline())
+
+
+@pytest.mark.parametrize(("by_ground", "gain", "named"), [(0, 0.16, True), (0.07, 0.16, False), (0.07, 0.5, True)])
+def test_a_gain_is_named_only_beyond_what_the_ground_did_in_the_baseline(by_ground, gain, named):
+    def louder(story, more):
+        shapes = SHAPES * (1 + more * np.eye(6)[2])
+        return changed(story, 0, shapes=shapes / np.vecdot(shapes, SHAPES)[:, None] - SHAPES)
+
+    year = [louder([one], by_ground * np.sin(at / 19))[0] for at, one in enumerate(segments(0, 730, 2))]
+    found = decisions(louder(list(segments(560, 20)), gain), fitted(year))
+    assert any(decision.faults for decision, _ in found) == named
