@@ -31,7 +31,7 @@ _UNKNOWN_UNLIKENESS, _LEAST_UNLIKENESS = 0.05, 0.001
 _SPLIT_GAP, _SPLIT_MAC = 0.05, 0.9
 _BLEND = 0.4  # of a blend's excess damping ratio: the error of its log frequency
 _BROKEN_FALL, _BROKEN_DOUBT = 0.08, 0.05  # beyond the lowest mode's; and the chance that such poles are all strays
-_HIDDEN_RAD = 0.05
+_HIDDEN_RAD, _VEERING_SHIFT = 0.05, 0.2
 _LEAST_SEEN = 0.15  # of a shape's length, on the channels in use
 _SHAPE_DOUBT = 0.03  # frost or damage may turn a smaller part of a shape right round
 _Skews = list[list[tuple[int, Skew]]]  # by segment: each node's number, and its skew against the first of them
@@ -178,14 +178,14 @@ def _costs(*stacked: Any, layout: Layout, modes: ModeSet) -> tuple[Floats, ...]:
     """From the poles' fields and the usable and trusted channels: what `pair` takes, as segments by modes by poles."""
     *fields, usable, trusted = (part[:, None] for part in stacked)
     poles, usable, trusted, habits = Poles(*fields), usable.mT, trusted.mT, _habits(modes)
-    mac, loose = _mac(modes, poles.shapes[:, 0], layout, trusted)
+    shifts = np.log(poles.frequency_hz / modes.frequency_hz[:, None])
+    mac, loose = (_veered(own, shifts, modes) for own in _mac(modes, poles.shapes[:, 0], layout, trusted))
     usual = np.array([habits.error, habits.strength, habits.presence])
     error, strength, presence = np.where(usual > 0, usual, _UNKNOWN_HABITS)[:, :, None]
     heard, vague = modes.shapes**2 @ usable, poles.error / MOST_ERROR
     strength, precise = strength * np.sqrt(heard), vague < 1
     strongest = poles.amplitude_m_s2.max(axis=2, keepdims=True, initial=1e-30, where=precise)
     strengths = np.minimum(poles.amplitude_m_s2 / strongest, 1)
-    shifts = np.log(poles.frequency_hz / modes.frequency_hz[:, None])
     # A strong pole that is too vague to give still shows that its mode has not gone elsewhere.
     telling = precise | (np.abs(shifts) < 3 * poles.error * ((vague < 2) & (strengths > 0.5)))
     possible = (heard > _LEAST_SEEN**2) & (loose > _LEAST_MAC) & telling
@@ -214,6 +214,14 @@ def _costs(*stacked: Any, layout: Layout, modes: ModeSet) -> tuple[Floats, ...]:
     # But a stray is seldom the strongest pole of all, and sharp, with a dependable mode's damping.
     far_penalty *= 1 - presence * (strengths * np.maximum(1 - vague, 0) / (1 + misfit)) ** 2
     return loose, np.where(possible, penalty, np.inf), missing, far_penalty, _oddness(poles, modes, loose, shifts)
+
+
+def _veered(mac: Floats, shifts: Floats, modes: ModeSet) -> Floats:
+    """A mode that has fallen to the lowest, if their shapes are alike, takes on its shape, as coupled modes do."""
+    coupled = (modes.shapes @ modes.shapes[:1].T) ** 2 > _LEAST_MAC
+    near = 1 / (1 + np.square((shifts / _VEERING_SHIFT) ** 2))
+    veered: Floats = np.maximum(mac, coupled * (1 - near) * (mac * near)[:, :1])
+    return veered
 
 
 def _oddness(poles: Poles, modes: ModeSet, mac: Floats, shifts: Floats) -> Floats:
