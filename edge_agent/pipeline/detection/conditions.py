@@ -4,6 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class Coverage:
         )
 
 
-def _fastest_weather(span_ns: int) -> float:
+def fastest_weather(span_ns: Any) -> Any:
     """How far it can move a log frequency in this time."""
     return _MOST_AT_ONCE + _MOST_PER_DAY * abs(span_ns) / DAY_NS
 
@@ -133,7 +134,7 @@ class Conditions:
         bound = most if common > 0 else least
         weather = math.copysign(max(min(abs(common), 2 * abs(bound) - abs(common)), 0), common)
         if earlier and most and not self.blind(now):
-            reach = _fastest_weather(now.t_ns - earlier[0])
+            reach = fastest_weather(now.t_ns - earlier[0])
             return (0.0, earlier) if weather > before + reach else (weather, (now.t_ns, max(weather, before - reach)))
         weather = weather if weather >= self.lowest_now(now, earlier) else min(before, 0.0)
         return weather, (now.t_ns, weather)
@@ -143,7 +144,7 @@ class Conditions:
         least = self._bounds(now)[0]
         if not (earlier and self.blind(now)):
             return least
-        return max(min(earlier[1], 0) - _fastest_weather(now.t_ns - earlier[0]), least)
+        return max(min(earlier[1], 0) - fastest_weather(now.t_ns - earlier[0]), least)
 
     def _bounds(self, now: Covariates) -> tuple[float, float]:
         """The least and the greatest common shift."""

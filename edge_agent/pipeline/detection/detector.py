@@ -110,8 +110,8 @@ class Detector:
         listening = measured.trusted & ~tilt.far & loaded
         lost_odds = self._lost_odds(history, np.isnan(without_works[self._modes]), listening)
         standing = frozenset(trouble for trouble, segments in history.troubles.items() if segments >= _STANDING)
-        setting, recent = Setting(now, tilt.up, tilt.mrad_per_c, standing), self._windows(history)
-        means = rule.healthy.add(recent, now.t_ns, residual, verdict.level == "alarm")
+        means = rule.healthy.add(recent := self._windows(history), now.t_ns, residual, verdict.level == "alarm")
+        setting = Setting(now, tilt.up, tilt.mrad_per_c, standing, rule.healthy.rise_pace(recent))
         judgement = rule.judge(means, setting, lost_odds)
         unsettled = history.works.rough or measured.rate_doubt  # either may make a step on any day
         if unsettled or self._plain(judgement):

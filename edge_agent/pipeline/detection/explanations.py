@@ -98,7 +98,7 @@ class RowTable:
         for at, row in enumerate(rows):
             directions[at, : len(row.directions)], means[at] = row.directions, row.mean
         bridge, one_way = np.array([(row.bridge, row.one_way) for row in rows], bool).reshape(-1, 2).T
-        return cls(rows, directions, means, np.array([row.price for row in rows], float), bridge, one_way)
+        return cls(rows, directions, means, np.array([row.price + row.sudden for row in rows], float), bridge, one_way)
 
     def __add__(self, other: "RowTable") -> "RowTable":
         _, *arrays = zip(vars(self).values(), vars(other).values(), strict=True)
@@ -205,6 +205,7 @@ def thermometer_rows(
     slopes: Floats,
     tilt_per_c: Floats,
     step: Onset | None,
+    rise_pace: float,
 ) -> Iterator[Row]:
     """The deck is at another of the temperatures that the baseline saw, and one that suits the season.
 
@@ -236,7 +237,8 @@ def thermometer_rows(
         # The nodes' offsets show all of a new error, and none of one that their reference has taken up.
         tilts, spread = errors_c[at] / 2 * tilt_per_c, np.hypot(errors_c[at] / 2.5, 2) * tilt_per_c
         directions = np.array([*(others - mean), 0.15 * mean + alike, spread])
-        return Row("thermometer", price, directions, mean + tilts + alike, one_way=harder > 0)
+        outran = min(2 * max(rise_pace**2 - 1, 0), 10)  # whatever the thermometer reads, frost takes its time
+        return Row("thermometer", price, directions, mean + tilts + alike, outran, one_way=harder > 0)
 
     for at in np.argsort(prices)[:10]:
         level = row(at, prices[at])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_agent.pipeline.detection.baseline import Baseline
-from edge_agent.pipeline.detection.conditions import Coverage
+from edge_agent.pipeline.detection.conditions import Coverage, fastest_weather
 from edge_agent.pipeline.detection.expectation import USUAL_PARTS
 from edge_agent.pipeline.detection.onsets import Onsets, OnsetSearch
 from edge_agent.pipeline.detection.residuals import Residual, Residuals
@@ -99,6 +99,15 @@ class Healthy:
         if (step.values < -_BEYOND_BIAS * self._residuals.usual_errors[:modes])[:2].any():  # the first bending mode
             step = replace(step, shared=recent.began_with(step, means, self._ratio_weights))
         return means.with_step(step)
+
+    def rise_pace(self, recent: Recent) -> float:
+        """How fast the lowest frequency itself rose to where it stays, as a multiple of the fastest weather."""
+        shifts = recent.values[:, 0] + self._residuals.parts(recent.context).terms @ self._slopes[0, 0]
+        heard = np.isfinite(recent.variances[:, 0]) & (recent.times_ns > 0)
+        least, most = shifts[heard] + np.sqrt(recent.variances[heard, 0]) * [[-2], [2]]
+        # Two segments on either side, as one may be a stray pole.
+        rises = np.minimum.accumulate(least)[1:-2] - np.maximum(most[2:-1], most[3:])
+        return float(np.max(rises / fastest_weather(np.diff(recent.times_ns[heard])[1:-1]), initial=0))
 
     def weigh(self, means: Means) -> Weighed:
         stack, windows = self._residuals.stack, len(means.values)

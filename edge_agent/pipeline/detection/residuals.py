@@ -46,7 +46,7 @@ class Context(NamedTuple):
     """Views of that array."""
 
     lasting: Floats  # variances, by feature, that averaging does not reduce
-    terms: Floats  # of the conditions
+    terms: Floats  # of the conditions, and last the shift that was put down to unseen weather
     uncertainty: Floats  # their covariance
     more_drift: Floats  # as a share of its variance
     untrusted: Floats  # how unsound the sensors are
@@ -123,7 +123,7 @@ class Residuals:
             at = self.steady_modes
             unseen, earlier = conditions.unseen_weather(now, values[at], variances[at], earlier)
             if unseen:
-                values[at] -= unseen
+                values[at], terms[-1] = values[at] - unseen, unseen
                 lasting += (unseen * self._per_unseen) ** 2
                 frozen[at] = max(unseen, 0)
         if tilt.far.any():

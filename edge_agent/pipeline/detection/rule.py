@@ -59,6 +59,7 @@ class Setting:
     up: Floats  # each one's share of gravity
     mrad_per_c: Floats
     standing: frozenset[str] = frozenset()  # the troubles that have been rivals for a while
+    rise_pace: float = 0.0  # as `Healthy` gives it
 
 
 class Rule:
@@ -134,7 +135,7 @@ class Rule:
             return self._sensor_rows[key]
         tilts = self.stack.vector({"tilt": np.nan_to_num(setting.mrad_per_c)})
         terms = self.residuals.parts(context).terms[:-1]
-        rows = list(thermometer_rows(conditions, now, terms, self.residuals.slopes, tilts, step))
+        rows = list(thermometer_rows(conditions, now, terms, self.residuals.slopes, tilts, step, setting.rise_pace))
         return self._sensor_rows[key] + RowTable.of(rows, self.stack)
 
 

@@ -273,3 +273,13 @@ def test_a_gain_is_named_only_beyond_what_the_ground_did_in_the_baseline(by_grou
     year = [louder([one], by_ground * np.sin(at / 19))[0] for at, one in enumerate(segments(0, 730, 2))]
     found = decisions(louder(list(segments(560, 20)), gain), fitted(year))
     assert any(decision.faults for decision, _ in found) == named
+
+
+@pytest.mark.parametrize(("segments_to_rise", "alarm"), [(1, True), (12, False)])
+def test_a_wrong_thermometer_excuses_a_rise_only_if_it_came_as_slowly_as_frost(segments_to_rise, alarm):
+    frost = np.array([0.12, 0, 0, 0])  # just as a seized bearing would move them
+    story = list(segments(415, 40, frost=frost, mean_c=17))
+    for first in range(20, 20 + segments_to_rise):
+        changed(story, first, modes=0.9 * frost / segments_to_rise)
+    found = levels(story, fitted(segments(0, 730, 2, frost)))
+    assert ("a" in found) == alarm, found
