@@ -14,12 +14,13 @@ _PRIORS = {
     "gyration": (0.6, 1.25),
     "torsion": (0.5, 4.0),
     "lateral": (5.0, 6.0),
-    "restraint": (0.2, 3.0),
+    "restraint": (0.2, 3.0),  # this and the supports are of a usual span
     "end_lateral": (30.0, 4.0),
     "pier_lateral": (5.0, 4.0),
     "height_m": (0.025, 2.0),  # times the longest span
 }
 _SUPPORT, _SUPPORT_FACTOR, _EACH_SUPPORT_FACTOR, _EACH_SPAN_FACTOR, _COUPLING = 80.0, 3.0, 1.25, 1.1, 0.3
+_USUAL_SPAN_M = 30.0  # the ground and the track are as stiff under a short deck, which is itself far stiffer
 # How closely a beam can give a real deck's log frequencies and unit shapes: before it is fitted, and after.
 _ROUGH, _CLOSE = (0.1, 0.2), (0.02, 0.06)
 _UNPAIRED = 16.0  # as a chi-square: a mode that is further off belongs to a member, or to no beam
@@ -110,6 +111,8 @@ def _properties(beam: Beam, draw: Floats) -> Properties:
         supports=_SUPPORT * _SUPPORT_FACTOR**support * _EACH_SUPPORT_FACTOR**supports,
         spans=_EACH_SPAN_FACTOR**spans,
     )
+    longer = beam.longest_m / _USUAL_SPAN_M
+    found = replace(found, restraint=found.restraint / longer, supports=found.supports * longer)
     return replace(found, first_hz=found.first_hz / beam.longest_m, height_m=found.height_m * beam.longest_m)
 
 

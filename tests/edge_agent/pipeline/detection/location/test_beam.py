@@ -4,7 +4,7 @@ import pytest
 from edge_agent.pipeline.detection.location.beam import UP, Beam, Probes, Properties
 from edge_agent.pipeline.detection.location.decks import Deck
 from edge_agent.pipeline.detection.location.signatures import Signatures
-from edge_agent.pipeline.detection.location.updating import Fit
+from edge_agent.pipeline.detection.location.updating import Fit, Measured, fit_beams
 from edge_agent.pipeline.features.modes import ModeSet
 from edge_agent.pipeline.features.senses import Senses
 from trainer.simulation.skidtrask import HEALTHY, LENGTH_M, Crack, bridge_modes
@@ -40,3 +40,13 @@ def test_a_loss_moves_modes_as_in_the_simulator(element, loss):
     turned = after.shapes(at_m).T
     turned *= (np.sum(shapes**2, axis=1) / np.sum(turned * shapes, axis=1))[:, None]
     assert changes["shapes"][0] == pytest.approx((turned - shapes).ravel(), abs=0.15 * np.abs(turned - shapes).max())
+
+
+def test_a_short_deck_is_expected_to_stand_on_the_same_ground_as_a_long_one():
+    def springs(span_m):
+        beam, none = Beam(np.array([0, span_m]), 3, 4), np.zeros(0)
+        (fit,) = fit_beams(beam, [Probes(none, none, none, none)], Measured(none, none, none, none), 1)
+        ei, _, supports = beam.rigidities(fit.properties)
+        return supports[0, 0], fit.properties.restraint * ei / span_m
+
+    assert springs(12.0) == pytest.approx(springs(36.0))
