@@ -40,9 +40,9 @@ class Calibration:
         return math.sqrt(self.location + self.scale * rarity + (self.shown_scale or self.scale) * self._busier)
 
     def watch(self, false_per_year: float) -> float:
-        """Where one stretch in twenty reaches. On a busy line, whose stretches are short, it is one in ten by the
-        baseline's own law."""
-        quiet, busy = 3 * self.scale, 2.2 * (self.shown_scale or self.scale)
+        """Where one stretch in thirteen reaches by the floor. On a busy line, whose stretches are short, it is one in
+        ten by the baseline's own law."""
+        quiet, busy = 2.6 * self.scale, 2.2 * (self.shown_scale or self.scale)
         above = busy + (quiet - busy) * math.exp(-self._busier) + self._busier / 4
         return min(math.sqrt(self.location + above), 0.9 * self.alarm(false_per_year))
 
