@@ -56,7 +56,8 @@ class Misread(NamedTuple):
 
 MISREAD = Misread(6, 14, 3)
 MISREADINGS = "gain", "delay", "axes"  # the rows that foresee such a fault
-STRAYS = (0.3, 7.5), (0.3, 15), (0.02, 6), (0.02, 6), (0.02, 6), (0.045, 4.5)  # by window: the size and the price
+# By window: a stray pole's distance, its price, and the further price if it stands for a mode that was never missed.
+STRAYS = (0.3, 7.5, 6), (0.3, 15, 6), (0.02, 6, 0), (0.02, 6, 0), (0.02, 6, 0), (0.045, 4.5, 0)
 COINCIDENCE = 2.0  # the further price of a sensor's fault that would have begun just when the frequencies fell
 
 
@@ -186,16 +187,18 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
                 yield Row("exchange", 4, moves[1:], moves[0], fault=exchanged)
 
 
-def stray_rows(baseline: Baseline, stack: Stack, size: float, price: float) -> Iterator[Row]:
+def stray_rows(baseline: Baseline, stack: Stack, size: float, price: float, further: float) -> Iterator[Row]:
     """Another pole is taken for a mode: in one segment it may lie anywhere, and for days on end, near.
 
     Only the first bending mode may fall by itself. It is one of the lowest two, and a beam tells which.
+    A far pole is taken only when the mode's own is missing, which some modes never were in a whole year.
     """
     count, placed = len(stack.at["modes"]), baseline.placed.get("modes")
     falls = np.ones(count) if placed is None else np.maximum(-placed, 0).sum(axis=0)
     bending = (np.arange(count) < 2) & (falls >= falls[:2].max(initial=0) / 2)
-    for alone in stack.vector({"modes": np.eye(count)})[~bending]:
-        yield Row("stray", price, size * alone[None])
+    missed = baseline.longest_misses.clip(baseline.conditions.coverage.shortness if baseline.conditions else 1, 1)
+    for at in np.flatnonzero(~bending):
+        yield Row("stray", price + further * (1 - missed[at]), size * stack.vector({"modes": np.eye(count)[at, None]}))
 
 
 def thermometer_rows(

@@ -30,6 +30,7 @@ _WORTH_EXPLAINING = 2.5  # nats. Rivals can only lower the odds, and these are b
 _WORTH_NAMING = 16.0  # as a chi-square
 _CERTAIN = 25.0  # odds above any threshold
 _SETTLED = 4.0  # odds below which a rival has explained a window
+_SOUND = 0.05  # of the sensors' unsoundness: a few lost packets
 _SEARCHED_DIRECTION = 3  # every third is enough to choose between onsets
 _NAMING_WINDOW = WINDOWS.index(4)
 
@@ -72,7 +73,11 @@ class Rule:
         rows = sensor_rows(baseline, layout, self.stack, np.zeros(len(layout.channels)))
         gains = np.unique([row.directions[0] / row.units[0] for row in rows if row.name == "gain"], axis=0)
         self._gains = gains.T.reshape(*self.stack.shape, -1).copy()
-        self._strays = [RowTable.of(list(stray_rows(baseline, self.stack, *row)), self.stack) for row in STRAYS]
+        self._strays = {
+            (at, rare): RowTable.of(list(stray_rows(baseline, self.stack, size, price, further * rare)), self.stack)
+            for at, (size, price, further) in enumerate(STRAYS)
+            for rare in (False, True)
+        }
         self._sensor_rows: dict[bytes, RowTable] = {}
 
     def judge(self, means: Means, setting: Setting, lost_odds: float = 0.0) -> Judgement:
@@ -99,8 +104,10 @@ class Rule:
                 or (odd and at >= _NAMING_WINDOW and not step)
                 or (at == _NAMING_WINDOW and odds > _WORTH_EXPLAINING)
             ):
-                onset = weighed.means.step if step else None
-                table = self._table(setting, weighed.means.context[at], onset) + self._strays[at]
+                onset, context = weighed.means.step if step else None, self.residuals.parts(weighed.means.context[at])
+                # With unsound sensors any mode may go missing. And no break leaves both of the lowest modes in place.
+                rare = context.untrusted.item() < _SOUND and not weighed.means.counts[at, :2].all()
+                table = self._table(setting, context.terms, onset) + self._strays[at, rare]
                 if standing or onset:
                     prices = [_price(row, standing, onset) for row in table.rows]
                     table = replace(table, prices=np.array(prices, float))
@@ -126,7 +133,7 @@ class Rule:
         strengths = np.einsum("bir,bir->r", weighed.precision[_NAMING_WINDOW] @ self._gains, self._gains)
         return bool((scores**2 > _WORTH_NAMING * strengths + 1e-9).any())
 
-    def _table(self, setting: Setting, context: Floats, step: Onset | None) -> RowTable:
+    def _table(self, setting: Setting, terms: Floats, step: Onset | None) -> RowTable:
         if (key := (setting.up.round(1) + 0.0).tobytes()) not in self._sensor_rows:
             rows = list(sensor_rows(self.baseline, self._layout, self.stack, setting.up))
             self._sensor_rows = {key: RowTable.of(rows, self.stack)}
@@ -134,7 +141,6 @@ class Rule:
         if not conditions or not conditions.climate:
             return self._sensor_rows[key]
         tilts = self.stack.vector({"tilt": np.nan_to_num(setting.mrad_per_c)})
-        terms = self.residuals.parts(context).terms[:-1]
         rows = list(thermometer_rows(conditions, now, terms, self.residuals.slopes, tilts, step, setting.rise_pace))
         return self._sensor_rows[key] + RowTable.of(rows, self.stack)
 

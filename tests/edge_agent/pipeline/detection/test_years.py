@@ -283,3 +283,11 @@ def test_a_wrong_thermometer_excuses_a_rise_only_if_it_came_as_slowly_as_frost(s
         changed(story, first, modes=0.9 * frost / segments_to_rise)
     found = levels(story, fitted(segments(0, 730, 2, frost)))
     assert ("a" in found) == alarm, found
+
+
+@pytest.mark.parametrize(("missed", "heard", "alarm"), [(False, 6, True), (True, 6, False), (False, 5, False)])
+def test_one_far_fall_alarms_at_once_only_in_a_mode_that_never_goes_missing(missed, heard, alarm):
+    year, story = list(segments(0, 730, 2)), list(segments(560, 21))
+    changed(year[::50] * missed, 0, modes=[0, 0, np.nan, 0])
+    changed(story, 20, modes=[0, np.nan, -0.1, 0])[-1].heard = heard
+    assert (levels(story, fitted(year))[-1] == "a") == alarm
