@@ -15,6 +15,7 @@ _ROUGH_SEGMENTS, STEP_SEGMENTS = 8, 30  # after which the step is first used, an
 _MASS_SHIFT, _MASS_DEVIATION = -0.015, 0.02  # of all log frequencies
 _UNEVEN_MASS = 0.1  # of its shift, by which each frequency may differ
 _DEVIATIONS = {"modes": 0.007, "shapes": 0.015, "rotation": 0.02, "tilt": 1.0, "lean": 1.0}
+_OTHER_WEATHER = 0.08  # of the weather's effect on each feature: new surfacing or bearings answer to it otherwise
 _USUAL_ERRORS = 3.0  # for any other sense
 _BEGUN_WITHIN_NS = 7 * DAY_NS  # of their end: a change that began later is not theirs
 
@@ -42,12 +43,12 @@ class Works:
 
     def allow(self, residual: Residual, residuals: Residuals) -> None:
         """Takes the steps off a residual, in place, and adds what is not known of them to its context."""
-        (lasting, _, uncertainty, more_drift, _), stack = residuals.parts(residual.context), residuals.stack
+        (lasting, terms, uncertainty, more_drift, _), stack = residuals.parts(residual.context), residuals.stack
         latest = self.step(residuals) if self.name and not self.rough else None
         for step in self.earlier, latest:
             if step is not None:
                 residual.values[:] -= step[0]
-                lasting += step[1]
+                lasting += step[1] + (_OTHER_WEATHER * terms @ residuals.slopes) ** 2
                 # A step holds the drift of the days in which it was learned.
                 more_drift += 1
         if self.rough:
