@@ -240,7 +240,7 @@ def thermometer_rows(
         # The nodes' offsets show all of a new error, and none of one that their reference has taken up.
         tilts, spread = errors_c[at] / 2 * tilt_per_c, np.hypot(errors_c[at] / 2.5, 2) * tilt_per_c
         directions = np.array([*(others - mean), 0.15 * mean + alike, spread])
-        outran = min(2 * max(rise_pace**2 - 1, 0), 10)  # whatever the thermometer reads, frost takes its time
+        outran = min(4 * rise_pace**2, 10)  # whatever the thermometer reads, frost takes its time
         return Row("thermometer", price, directions, mean + tilts + alike, outran, one_way=harder > 0)
 
     for at in np.argsort(prices)[:10]:
