@@ -109,7 +109,9 @@ class Residuals:
             terms[:-1], uncertainty[:-1, :-1] = conditions.terms(now)
             values = self._expectation.misfit(reading := Reading(*stacked), terms[:-1])
             variances = self._expectation.variances(reading) + self.least_variances
-            unheard = (np.isnan(values) * self.ratios**2).reshape(self.stack.shape).sum(axis=1)
+            # A shape that is not heard at all adds nothing to a mean, so it adds no bias either.
+            missing, squares = np.isnan(values).reshape(self.stack.shape), self.ratios.reshape(self.stack.shape) ** 2
+            unheard = np.vecdot(missing, squares) * ~missing.all(axis=1)
             lasting += _PARTIAL_BIAS**2 * unheard.repeat(self.stack.shape[1])
             mixed = 0.0 if usable.all() else self.bias_without(usable) ** 2
             lasting[self._modes] += np.maximum(mixed, _UNTRUSTED_BIAS * unsound * self.usual_errors[self._modes] ** 2)
@@ -126,8 +128,6 @@ class Residuals:
                 values[at], terms[-1] = values[at] - unseen, unseen
                 lasting += (unseen * self._per_unseen) ** 2
                 frozen[at] = max(unseen, 0)
-        if tilt.far.any():
-            lasting += np.append(tilt.turned_rad, 0)[self.column_of] ** 2
         values[self.of_gravity], variances[self.of_gravity], lasting[self.of_gravity] = tilt.residuals
         passing = _PASSING / 2 if conditions and conditions.climate and not now.weather else _PASSING
         return Residual(values, variances, context, unseen, frozen, passing), earlier

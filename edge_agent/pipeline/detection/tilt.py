@@ -22,7 +22,6 @@ _LEAST_MRAD = 0.08
 _PER_C_MRAD = 0.5  # what temperature may do to an axis before that has been learnt
 _PER_DAY_MRAD, _FIRST_DAY_MRAD = 24.0, 3.0  # how fast and how far the first sunrise may move it
 _MOST_MOVE = 3.0  # standard deviations by which one segment may move the reference
-_OFF_LEVEL_RAD = 0.02  # a usual mounting with its offsets. Gravity shows this share of a turn about the vertical
 _AGEING_MRAD, _AGEING_DAYS, _MOST_AGEING_MRAD = 0.7, 180.0, 2.0
 _SLOPE_ERROR = 0.3  # of what was learnt over days, when it is taken across seasons
 _BLIND_C, _SEASON_PER_SCATTER = 5.0, 5.0  # with no thermometer
@@ -38,18 +37,12 @@ class Tilt:
     far: Bools  # the node is well off its reference
     # Of the senses tilt, lean and gravity, one after another: values, the segment's variances, and lasting ones.
     residuals: Floats
-    compared: Floats  # days since the last reading, warming, the miss, its error, the slope, and the node's move
+    compared: Floats  # days since the last reading, warming, the miss, its error, and the slope
 
     @property
     def mrad_per_c(self) -> Floats:
         slope: Floats = self.compared[4]
         return slope
-
-    @property
-    def turned_rad(self) -> Floats:
-        """How far each axis may have turned. A level one may have done so about the vertical, which hardly shows."""
-        turned: Floats = self.compared[5] * self.far / 1000
-        return np.where(self.up**2 < 0.5, turned / _OFF_LEVEL_RAD, turned)
 
 
 @dataclass
@@ -63,9 +56,8 @@ class Gravity:
     count: Floats
     sums: Floats  # running means of: warming squared, warming times shift, and the squared miss
     origin: Floats | None = None  # the reference, its temperature and its day, when the baseline ended
-    unwatched: Floats = field(
-        default_factory=lambda: np.zeros(1)
-    )  # days of a pause that the reference has yet to make up
+    # The days of a pause that the reference has yet to make up.
+    unwatched: Floats = field(default_factory=lambda: np.zeros(1))
     resumed_day: float = 0.0  # when that pause ended
     # The slope across the baseline's seasons times its precision, and that precision. A day's slope may be another.
     seasons: Floats = field(default_factory=lambda: np.zeros((2, 1)))
@@ -146,11 +138,10 @@ class Gravity:
         askew = np.fmax((_ASKEW * longer) ** 2, 0)
         lasting = np.concatenate([variances[0] / 2 + askew, variances[1], along_variance])
         own = np.concatenate([variances[0] / 2, scatter, along_variance])
-        far = (np.fmax(np.abs(mrad[0]), 0) ** 2 + np.fmax(np.abs(longer * up), 0) ** 2) / variances[
-            0
-        ] @ same_node > _FAR
+        moved_squares = np.fmax(np.abs(mrad[0]), 0) ** 2 + np.fmax(np.abs(longer * up), 0) ** 2
+        far = moved_squares / variances[0] @ same_node > _FAR
         crept = np.fmax(np.abs(mrad[1]), 0) ** 2 / variances[1] @ same_node > _FAR / 2
-        compared = np.array([gap, warmings[0], misses[0], np.sqrt(variances[0]), slope, np.hypot(lengths[0], along[0])])
+        compared = np.array([gap, warmings[0], misses[0], np.sqrt(variances[0]), slope])
         return Tilt(
             mrad[0],
             mrad[0] + crept * mrad[1],
@@ -164,7 +155,7 @@ class Gravity:
         self, t_ns: int, rest_m_s2: Floats, air_c: float | None, tilt: Tilt, standing: bool, alarm: bool = False
     ) -> None:
         """While a change or a fault is `standing`, a node that is far off keeps its reference, so it does not fade."""
-        gap, warming, miss, error, slope, _ = tilt.compared
+        gap, warming, miss, error, slope = tilt.compared
         # After a pause every reference would leap to the first reading, before the rule has had time to judge it.
         pause = np.where(np.isfinite(miss), np.maximum(gap - 1, 0), 0) + self.unwatched
         self.resumed_day = self.resumed_day if self.unwatched.any() else t_ns / DAY_NS

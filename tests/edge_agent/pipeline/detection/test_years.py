@@ -72,14 +72,14 @@ def changed(story, first, blur=1, **changes):
     return story
 
 
-def decisions(story, model):
+def decisions(story, model, works=None):
     detector = Detector(model, LAYOUT, 0.2)
     memory = detector.first_gravity(), RuleMemory(), Verdict()
     for one in story:
         heard = np.arange(6) < one.heard
         seen = SimpleNamespace(rest=one.rest, coverage=1.0 * heard)
         measured = Measurement(seen, heard, heard, sensed=Sensed(one.readings, None))
-        yield detector.examine(one.now, measured, True, {}, memory), memory[2].level
+        yield detector.examine(one.now, measured, True, works or {}, memory), memory[2].level
 
 
 def levels(story, model):
@@ -291,3 +291,16 @@ def test_one_far_fall_alarms_at_once_only_in_a_mode_that_never_goes_missing(miss
     changed(year[::50] * missed, 0, modes=[0, 0, np.nan, 0])
     changed(story, 20, modes=[0, np.nan, -0.1, 0])[-1].heard = heard
     assert (levels(story, fitted(year))[-1] == "a") == alarm
+
+
+def test_segments_that_miss_a_mode_do_not_blur_its_shape_in_the_others():
+    story = changed(list(segments(560, 30)), 0, shapes=SHAPES * np.outer([1, 0, 0, 0], [0, 0, 0.1, 0, 0, -0.06]))
+    whole = list(decisions(story, baseline()))[-1][0].judgement.weighed.squares[4]
+    changed(story[::5], 0, shapes=np.outer([np.nan, 0, 0, 0], np.ones(6)))
+    assert list(decisions(story, baseline()))[-1][0].judgement.weighed.squares[4] == pytest.approx(whole, 0.3, 3)
+
+
+def test_works_may_change_how_the_bridge_answers_to_frost():
+    story = changed(list(segments(620, 560, frost=0.08 * np.array([0.8, 1, 0.85, 1]))), 8, modes=[-0.02] * 4)
+    works = {"resurfacing": (story[7].now.t_ns, story[8].now.t_ns)}
+    assert "alarm" not in {level for _, level in decisions(story, baseline(), works)}
