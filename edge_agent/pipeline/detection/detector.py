@@ -41,7 +41,7 @@ class RuleMemory:
     misses: Floats | None = None  # by mode, the segments in a row that have not shown it
     unseen: Unseen | None = None
     fallen: bool = False  # the frequencies fell faster than any weather moves them, or into an alarm
-    troubles: dict[str, int] = field(default_factory=dict)  # the segments in a row in which each was a rival
+    troubles: dict[str, int] = field(default_factory=dict)  # the segments for which each has been a rival
     called: Told | None = None  # about the standing alarm
     step: tuple[Floats, Onset] | None = None  # on which an alarm rests, with its modes in Hz, for the next model
     works: Works = field(default_factory=Works)
@@ -179,8 +179,10 @@ class Detector:
 
     def _remember(self, judgement: Judgement, alarm: bool, history: RuleMemory) -> None:
         step, modes = judgement.weighed.means.step, self.baseline.senses.modes
-        troubles = () if alarm else (rival.row.trouble for rival in judgement.rivals)
-        history.troubles = {trouble: history.troubles.get(trouble, 0) + 1 for trouble in troubles}
+        troubles = [] if alarm else list(dict.fromkeys(rival.row.trouble for rival in judgement.rivals))
+        # Time makes a trouble no surprise, but not several that only together can stand in for a change of the bridge.
+        counts = len(troubles) == 1 or judgement.evidence < self.watch
+        history.troubles = {trouble: history.troubles.get(trouble, 0) + counts for trouble in troubles}
         history.step = (modes.tracked_hz, step) if modes and step and alarm and not self._plain(judgement) else None
         sudden = step and step.pace > 1 and judgement.window == STEP and judgement.evidence > self.watch
         told = history.called.change[self._modes] if history.called else np.zeros(0)

@@ -5,6 +5,7 @@ Prices are in nats: minus the log of a row's prior odds. A new kind of trouble i
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from firmware_bridge.samples import Bools, Floats
 
 MOST_DIRECTIONS = 4
 _DRAWS, _TILT_DRAWS = 256, 72
+_NEW_ERROR, _SURE_LEAP = 0.3, 2.0  # the share of a thermometer's error that may be new with no leap; a leap, in nats
 _NAMED_GAIN = 0.13  # a smaller one may be the ground's doing, even where the baseline showed none of that
 
 
@@ -160,7 +162,7 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         yield Row("axes", 4, np.vstack([turns * [[0.03], [0.03], [0.06]], 0.03 * whole]))
         yield Row("axes", 6, np.vstack([turns * [[0.2], [0.2], [1]], level]))
         turned = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and nothing else has changed")
-        for mrad, price in (0.6, 6.5), (6.0, 8), (50.0, 8), (1000.0, 8):
+        for mrad, price in (0.6, 6.5), (6.0, 8), (20.0, 8), (100.0, 8), (1000.0, 8):
             yield Row("turn", price, mrad * tilts, fault=turned, named_from=2, units=np.full(2, mrad))
         replaced = Fault(node, None, "orientation", "gravity has turned by {:.1f} mrad, and has another length")
         yield Row(
@@ -172,11 +174,12 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
         crept = Fault(node, None, "orientation", "gravity has crept by {:.1f} mrad, and nothing else has changed")
         for mrad in 6.0, 40.0:
             yield Row("creep", 5, mrad * leans, fault=crept, named_from=2, units=np.full(2, mrad))
-        # A support that has softened lets the node on it lean, and move more.
+        # A support that has softened lets the node on it lean, and move more: up and down, and often sideways too.
         vertical = misread.gain(channels[columns].T @ up[columns] ** 2)
-        for more in (0.15, 0.35, 0.8) if senses.modes else ():
-            directions = np.vstack([5 * tilts, more / 3 * vertical, more / 3 * level])
-            yield Row("support", 2, directions, more * vertical, bridge=True)
+        sides = [misread.gain(channels[at]) for at in columns if up[at] ** 2 < 0.5]
+        for more, side in product((0.15, 0.35, 0.8), sides) if senses.modes else ():
+            directions = np.vstack([5 * tilts, more / 3 * vertical, more / 2 * side])
+            yield Row("support", 2, directions, more * (vertical + side / 2), bridge=True)
         # Where two nodes read gravity much alike, to exchange them is to lean.
         exchanged = Fault(node, None, "orientation", "it seems to have changed places with another node")
         for other in list(layout.triaxial.values())[: list(layout.triaxial).index(node)]:
@@ -191,14 +194,15 @@ def stray_rows(baseline: Baseline, stack: Stack, size: float, price: float, furt
     """Another pole is taken for a mode: in one segment it may lie anywhere, and for days on end, near.
 
     Only the first bending mode may fall by itself. It is one of the lowest two, and a beam tells which.
-    A far pole is taken only when the mode's own is missing, which some modes never were in a whole year.
+    A far pole is taken only when the mode's own is missing, which some modes seldom or never were in a whole year.
     """
     count, placed = len(stack.at["modes"]), baseline.placed.get("modes")
     falls = np.ones(count) if placed is None else np.maximum(-placed, 0).sum(axis=0)
     bending = (np.arange(count) < 2) & (falls >= falls[:2].max(initial=0) / 2)
-    missed = baseline.longest_misses.clip(baseline.conditions.coverage.shortness if baseline.conditions else 1, 1)
+    shortness = baseline.conditions.coverage.shortness if baseline.conditions else 1
+    seldom = (1 - shortness) / (1 + baseline.longest_misses) ** 2
     for at in np.flatnonzero(~bending):
-        yield Row("stray", price + further * (1 - missed[at]), size * stack.vector({"modes": np.eye(count)[at, None]}))
+        yield Row("stray", price + further * seldom[at], size * stack.vector({"modes": np.eye(count)[at, None]}))
 
 
 def thermometer_rows(
@@ -238,7 +242,8 @@ def thermometer_rows(
     def row(at: int, price: float, harder: float = 0.0) -> Row:
         mean, others, alike = moves[at, 0], moves[at, 1:], harder * slopes[-1]
         # The nodes' offsets show all of a new error, and none of one that their reference has taken up.
-        tilts, spread = errors_c[at] / 2 * tilt_per_c, np.hypot(errors_c[at] / 2.5, 2) * tilt_per_c
+        new_c = errors_c[at] * min(_NEW_ERROR + leap / _SURE_LEAP, 1)
+        tilts, spread = new_c / 2 * tilt_per_c, np.hypot(new_c / 2.5, 2) * tilt_per_c
         directions = np.array([*(others - mean), 0.15 * mean + alike, spread])
         outran = min(4 * rise_pace**2, 10)  # whatever the thermometer reads, frost takes its time
         return Row("thermometer", price, directions, mean + tilts + alike, outran, one_way=harder > 0)

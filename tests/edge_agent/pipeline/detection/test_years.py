@@ -293,6 +293,13 @@ def test_one_far_fall_alarms_at_once_only_in_a_mode_that_never_goes_missing(miss
     assert (levels(story, fitted(year))[-1] == "a") == alarm
 
 
+@pytest.mark.parametrize(("missed_in_a_row", "alarm"), [(1, True), (6, False)])
+def test_a_far_fall_counts_for_more_the_less_its_mode_goes_missing(missed_in_a_row, alarm):
+    year, story = list(segments(0, 730, 2)), list(segments(560, 21))
+    changed([one for at, one in enumerate(year) if at % 50 < missed_in_a_row], 0, modes=[0, 0, np.nan, 0])
+    assert (levels(changed(story, 20, modes=[-0.004, np.nan, -0.06, 0]), fitted(year))[-1] == "a") == alarm
+
+
 def test_segments_that_miss_a_mode_do_not_blur_its_shape_in_the_others():
     story = changed(list(segments(560, 30)), 0, shapes=SHAPES * np.outer([1, 0, 0, 0], [0, 0, 0.1, 0, 0, -0.06]))
     whole = list(decisions(story, baseline()))[-1][0].judgement.weighed.squares[4]
@@ -304,3 +311,36 @@ def test_works_may_change_how_the_bridge_answers_to_frost():
     story = changed(list(segments(620, 560, frost=0.08 * np.array([0.8, 1, 0.85, 1]))), 8, modes=[-0.02] * 4)
     works = {"resurfacing": (story[7].now.t_ns, story[8].now.t_ns)}
     assert "alarm" not in {level for _, level in decisions(story, baseline(), works)}
+
+
+def tilted(mrad, too_warm_c=0):
+    """The levels once the nodes have tilted, on a bridge whose offsets follow the air and whose modes hardly do."""
+    story, weather, rng = list(segments(530, 160, frost=0, error=0.02)), None, np.random.default_rng(0)
+    for number, one in enumerate(story):
+        air_c, later = one.now.weather.air_c, number >= 120
+        by_air = np.array([-0.03, -0.1, 0, -0.02, -0.25, 0]) * rng.normal(air_c) + rng.normal(0, 0.03, 6)
+        one.rest = LEVEL + 9.81e-3 * (by_air + later * np.array(mrad))
+        one.now = replace(one.now, weather=(weather := follow(weather, one.now.t_ns, air_c + later * too_warm_c)))
+    return levels(story, baseline(frost=0, error=0.02))[120:]
+
+
+def test_a_support_that_leans_and_settles_is_not_a_knock_and_a_thermometer_that_never_leapt():
+    assert set(tilted([-1.2, 0.9, 0, 0.1, 2.2, 0])[6:]) == {"a"}
+
+
+@pytest.mark.parametrize(("knock_mrad", "too_warm_c"), [(0, 8), (0, 12), (0, -8), (3, 0), (17, 8), (17, -8), (300, 8)])
+def test_a_knock_and_a_wrong_thermometer_are_no_lean(knock_mrad, too_warm_c):
+    assert "a" not in tilted(knock_mrad * np.array([0.8, -0.6, 0, 0, 0, 0]), too_warm_c)
+
+
+def test_a_lean_that_the_equipment_never_explained_does_not_fade():
+    assert "n" not in tilted([-1, 0.7, 0, 0.1, 1.8, 0])[6:]
+
+
+@pytest.mark.parametrize("sideways", [0, 0.33])
+def test_a_soft_support_lets_its_node_move_more_sideways_too(sideways):
+    shapes, story = SHAPES * [1, 1, 1, 1, 1 + sideways, 1.33], list(segments(560, 70))
+    for one in story[40:]:
+        one.rest = LEVEL + 0.04 * np.eye(6)[4]
+    found = levels(changed(story, 40, shapes=shapes / np.vecdot(shapes, SHAPES)[:, None] - SHAPES), baseline())
+    assert set(found[43:]) == {"a"}, found
