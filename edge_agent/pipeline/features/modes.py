@@ -217,10 +217,10 @@ def _costs(*stacked: Any, layout: Layout, modes: ModeSet) -> tuple[Floats, ...]:
 
 
 def _veered(mac: Floats, shifts: Floats, modes: ModeSet) -> Floats:
-    """A mode that has fallen to the lowest, if their shapes are alike, takes on its shape, as coupled modes do."""
+    """A mode that has fallen to the lowest or past it takes on its shape if the two are alike, as coupled modes do."""
     coupled = (modes.shapes @ modes.shapes[:1].T) ** 2 > _LEAST_MAC
     near = 1 / (1 + np.square((shifts / _VEERING_SHIFT) ** 2))
-    veered: Floats = np.maximum(mac, coupled * (1 - near) * (mac * near)[:, :1])
+    veered: Floats = np.maximum(mac, coupled * (1 - near) * (mac * np.where(shifts < 0, 1, near))[:, :1])
     return veered
 
 

@@ -102,13 +102,14 @@ def test_a_mode_that_falls_on_to_its_neighbour_shares_that_pole(lowest_rad, hz, 
     assert list(map(dict(zip(found, hz[at], strict=True)).get, range(3))) == [*expected_hz, hz[1]]
 
 
-@pytest.mark.parametrize(("upper_rad", "expected_hz"), [(0.6, [2.43, 2.17]), (1.3, [2.43])], ids=["like", "unlike"])
-def test_a_mode_that_falls_past_the_lowest_may_take_on_its_shape(upper_rad, expected_hz):
+@pytest.mark.parametrize("fallen_hz", [2.17, 2.0])
+@pytest.mark.parametrize(("upper_rad", "found"), [(0.6, 2), (1.3, 1)], ids=["like", "unlike"])
+def test_a_mode_that_falls_past_the_lowest_may_take_on_its_shape(upper_rad, found, fallen_hz):
     def between(rad):
         return np.cos(rad) * np.eye(6)[0] + np.sin(rad) * np.eye(6)[2]
 
     habits, every = Habits(*np.array([[0.015], [0.003], [0.5], [0.6]]).repeat(2, axis=1)), np.ones(6, bool)
-    shapes, hz = np.array([between(0), between(upper_rad)]), np.array([2.17, 2.43])
+    shapes, hz = np.array([between(0), between(upper_rad)]), np.array([fallen_hz, 2.43])
     modes = ModeSet(np.array([2.41, 3.2]), shapes, np.zeros((2, 6)), ~every[:2], every[:2], habits=habits)
     poles = Poles(hz, 0 * hz + 0.015, 0 * hz + 0.003, np.array([0.4, 1]), np.array([between(-0.15), between(0)]) + 0j)
-    assert hz[match(poles, Layout.of(SITE, "all"), modes, every, every)[1]].tolist() == expected_hz
+    assert hz[match(poles, Layout.of(SITE, "all"), modes, every, every)[1]].tolist() == [2.43, fallen_hz][:found]
