@@ -193,16 +193,29 @@ def sensor_rows(baseline: Baseline, layout: Layout, stack: Stack, up: Floats) ->
 def stray_rows(baseline: Baseline, stack: Stack, size: float, price: float, further: float) -> Iterator[Row]:
     """Another pole is taken for a mode: in one segment it may lie anywhere, and for days on end, near.
 
-    Only the first bending mode may fall by itself. It is one of the lowest two, and a beam tells which.
+    Only the first bending mode may fall by itself.
     A far pole is taken only when the mode's own is missing, which some modes seldom or never were in a whole year.
     """
-    count, placed = len(stack.at["modes"]), baseline.placed.get("modes")
-    falls = np.ones(count) if placed is None else np.maximum(-placed, 0).sum(axis=0)
-    bending = (np.arange(count) < 2) & (falls >= falls[:2].max(initial=0) / 2)
+    bending = _bending(baseline, stack)
     shortness = baseline.conditions.coverage.shortness if baseline.conditions else 1
     seldom = (1 - shortness) / (1 + baseline.longest_misses) ** 2
     for at in np.flatnonzero(~bending):
-        yield Row("stray", price + further * seldom[at], size * stack.vector({"modes": np.eye(count)[at, None]}))
+        yield Row("stray", price + further * seldom[at], size * stack.vector({"modes": np.eye(len(bending))[at, None]}))
+
+
+def load_rows(baseline: Baseline, stack: Stack) -> Iterator[Row]:
+    """One segment may show only the loaded bridge, which is heavier, as when a train's axles cancel its ring-down."""
+    for at in np.flatnonzero(_bending(baseline, stack)):
+        fall = -stack.vector({"modes": np.eye(len(stack.at["modes"]))[at]})
+        yield Row("load", 10, 0.015 * fall[None], 0.025 * fall, one_way=True)
+
+
+def _bending(baseline: Baseline, stack: Stack) -> Bools:
+    """By mode, whether it may be the first bending mode. That is one of the lowest two, and a beam tells which."""
+    count, placed = len(stack.at["modes"]), baseline.placed.get("modes")
+    falls = np.ones(count) if placed is None else np.maximum(-placed, 0).sum(axis=0)
+    bending: Bools = (np.arange(count) < 2) & (falls >= falls[:2].max(initial=0) / 2)
+    return bending
 
 
 def thermometer_rows(

@@ -14,6 +14,7 @@ from edge_agent.pipeline.detection.explanations import (
     Row,
     RowTable,
     damage_directions,
+    load_rows,
     sensor_rows,
     stray_rows,
     thermometer_rows,
@@ -73,8 +74,11 @@ class Rule:
         rows = sensor_rows(baseline, layout, self.stack, np.zeros(len(layout.channels)))
         gains = np.unique([row.directions[0] / row.units[0] for row in rows if row.name == "gain"], axis=0)
         self._gains = gains.T.reshape(*self.stack.shape, -1).copy()
+        loads = list(load_rows(baseline, self.stack))
         self._strays = {
-            (at, rare): RowTable.of(list(stray_rows(baseline, self.stack, size, price, further * rare)), self.stack)
+            (at, rare): RowTable.of(
+                [*stray_rows(baseline, self.stack, size, price, further * rare), *(() if at else loads)], self.stack
+            )
             for at, (size, price, further) in enumerate(STRAYS)
             for rare in (False, True)
         }

@@ -300,6 +300,12 @@ def test_a_far_fall_counts_for_more_the_less_its_mode_goes_missing(missed_in_a_r
     assert (levels(changed(story, 20, modes=[-0.004, np.nan, -0.06, 0]), fitted(year))[-1] == "a") == alarm
 
 
+@pytest.mark.parametrize(("fall", "lasting", "alarm"), [(0.04, 1, False), (0.04, 2, True), (0.15, 1, True)])
+def test_one_train_may_weigh_the_first_mode_down_a_little(fall, lasting, alarm):
+    story = changed(list(segments(560, 20 + lasting)), 20, modes=[-fall, 0, 0, 0])
+    assert ("a" in levels(story, baseline())) == alarm
+
+
 def test_segments_that_miss_a_mode_do_not_blur_its_shape_in_the_others():
     story = changed(list(segments(560, 30)), 0, shapes=SHAPES * np.outer([1, 0, 0, 0], [0, 0, 0.1, 0, 0, -0.06]))
     whole = list(decisions(story, baseline()))[-1][0].judgement.weighed.squares[4]
