@@ -98,7 +98,7 @@ def _draw_signal(axes: Axes, sketch: _Envelope, channel: int, length_s: float, p
 
 
 def _draw_spectrum(axes: Axes, sketch: _Envelope, channel: int) -> None:
-    if sketch.power is not None and sketch.power[2:, channel].all():
+    if sketch.power is not None and len(sketch.power) > 3 and sketch.power[2:, channel].all():
         frequencies_hz = np.fft.rfftfreq(sketch.length, 1 / sketch.tally.rates_hz[0])
         decibels = 10 * np.log10(sketch.power[2:-1, channel] / sketch.windows)
         axes.semilogx(frequencies_hz[2:-1], decibels, color=_INK, linewidth=0.8)

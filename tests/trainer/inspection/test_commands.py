@@ -190,6 +190,7 @@ def test_a_slow_file_beside_a_fast_one_is_left_out_by_name(heading):
     assert "in slow.csv: sampled too slowly for vibration" in spanward("inspect", "fast.csv", "slow.csv")
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("step_s", [1, 600])
 def test_a_thermometer_has_no_passages(step_s):
     celsius = 10 + np.random.default_rng(0).standard_t(1, (2000, 1)).clip(-9, 9)
